@@ -1,0 +1,101 @@
+/**
+ * @file
+ * Grants, and one-sided reads and writes.
+ *
+ * The owner grants memory, exports the grant and sends those bytes in a message. The holder imports
+ * them and then reads or writes. The owner takes no part in an access, but should keep polling:
+ * TCP needs that for every access, shared memory for writes, and every transport for the first use
+ * of a grant that has several ranges or is open to any peer, and to reopen a lost lane.
+ */
+#ifndef QUIESCE_ACCESS_H
+#define QUIESCE_ACCESS_H
+
+#include <quiesce/operation.h>
+
+QS_BEGIN_DECLS
+
+enum qs_access {
+    QS_ACCESS_READ = 1 << 0,
+    QS_ACCESS_WRITE = 1 << 1
+};
+
+/** The size of an exported grant. */
+#define QS_GRANT_BYTES 48
+
+/**
+ * Lets @p peer, or QS_ANY_PEER, access @p ranges as if they were one run of bytes.
+ *
+ * A grant is an operation. Its `timeout_ns` is its lifetime, which by default has no end. Its one
+ * completion, QS_EVENT_GRANT, comes after it is revoked, expires or loses its peer, and says that
+ * the memory is the caller's again.
+ */
+QS_API qs_status qs_grant(qs_worker *worker, qs_peer peer, const qs_range *ranges, size_t count,
+                          unsigned access, const qs_op_options *options, qs_op *grant);
+
+/**
+ * Writes a grant's portable form, with the lifetime that it has left. The bytes are a secret.
+ *
+ * @retval QS_REVOKED, QS_EXPIRED  The grant is ending.
+ */
+QS_API qs_status qs_grant_export(qs_worker *worker, qs_op grant, uint8_t bytes[QS_GRANT_BYTES]);
+
+/**
+ * Sets a grant's lifetime to @p lifetime_ns from now, or to QS_FOREVER. Holders go by the lifetime
+ * that they imported, so export it to them again.
+ *
+ * @retval QS_REVOKED, QS_EXPIRED  Too late: the grant is ending.
+ */
+QS_API qs_status qs_grant_renew(qs_worker *worker, qs_op grant, uint64_t lifetime_ns);
+
+/** Starts ending a grant, as QS_REVOKED. Its completion needs no help from any holder. */
+QS_API qs_status qs_revoke(qs_worker *worker, qs_op grant);
+
+/** A holder's view of a grant. It is a plain value, with nothing to free. */
+typedef struct qs_remote {
+    uint64_t size;       /**< Bytes granted. */
+    uint64_t expires_ns; /**< When it lapses by qs_now_ns() here, or QS_FOREVER. */
+    uint32_t access;     /**< From qs_access. */
+    uint32_t reserved;
+    uint64_t token[3]; /**< Opaque. */
+} qs_remote;
+
+/** Decodes an exported grant. Its lifetime counts from this call. Any thread may call it. */
+QS_API qs_status qs_grant_import(const void *bytes, size_t size, qs_remote *remote);
+
+/** One part of a batch: @p size bytes at @p offset in a grant, and their place here. */
+typedef struct qs_piece {
+    const qs_remote *remote;
+    uint64_t offset;
+    void *local;
+    size_t size;
+} qs_piece;
+
+/**
+ * Starts reading a peer's granted memory into @p destination. After a failure its contents are
+ * unspecified and will not change.
+ *
+ * @retval QS_OUT_OF_RANGE, QS_DENIED, QS_EXPIRED  @p remote does not allow it.
+ */
+QS_API qs_status qs_read(qs_worker *worker, qs_peer peer, const qs_remote *remote, uint64_t offset,
+                         void *destination, size_t size, const qs_op_options *options, qs_op *op);
+
+/**
+ * Starts writing @p source into a peer's granted memory, and refuses as qs_read() does. Success
+ * means that the bytes are in place. Writes are not ordered with each other or with sends. A failed
+ * write may land in part, but never over a write to that peer started after its completion.
+ * Takes QS_NOTIFY, and with that QS_WITH_DATA and QS_CONFIRM.
+ */
+QS_API qs_status qs_write(qs_worker *worker, qs_peer peer, const qs_remote *remote, uint64_t offset,
+                          const void *source, size_t size, const qs_op_options *options, qs_op *op);
+
+/** Reads @p count pieces as one operation. If one fails, all stop, and then it completes. */
+QS_API qs_status qs_readv(qs_worker *worker, qs_peer peer, const qs_piece *pieces, size_t count,
+                          const qs_op_options *options, qs_op *op);
+
+/** Writes @p count pieces as one operation. If one fails, all stop, and then it completes. */
+QS_API qs_status qs_writev(qs_worker *worker, qs_peer peer, const qs_piece *pieces, size_t count,
+                           const qs_op_options *options, qs_op *op);
+
+QS_END_DECLS
+
+#endif

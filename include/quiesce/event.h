@@ -1,0 +1,91 @@
+/** @file Events, and the three ways to wait for them. */
+#ifndef QUIESCE_EVENT_H
+#define QUIESCE_EVENT_H
+
+#include <quiesce/status.h>
+
+QS_BEGIN_DECLS
+
+/** An event whose `op` is set is that operation's completion. Ignore kinds you do not know. */
+typedef enum qs_event_kind {
+    QS_EVENT_SEND = 1,
+    QS_EVENT_RECV = 2,
+    QS_EVENT_PROBE = 3,
+    QS_EVENT_READ = 4,
+    QS_EVENT_WRITE = 5,
+    /** A grant has ended and its memory is quiet. The status says why, and is never QS_OK. */
+    QS_EVENT_GRANT = 6,
+    QS_EVENT_FLUSH = 7,
+    QS_EVENT_CONNECT = 8,
+    QS_EVENT_CLOSE = 9,
+
+    /** A peer connected unasked, or one that was down is back with a new association. */
+    QS_EVENT_PEER_UP = 32,
+    /** The association ended, for the reason in the status. It follows the completions it caused. */
+    QS_EVENT_PEER_DOWN = 33,
+    /** A driver has not let go of a lane in time. Operations that it holds stay pending. */
+    QS_EVENT_STUCK = 34
+} qs_event_kind;
+
+/** What a completed operation did. */
+typedef enum qs_effect {
+    QS_EFFECT_DONE = 0,    /**< It succeeded. */
+    QS_EFFECT_NONE = 1,    /**< It failed, and certainly did nothing. */
+    QS_EFFECT_UNKNOWN = 2, /**< It failed, and may have happened in part or in full. */
+    QS_EFFECT_CONSUMED = 3 /**< A receive failed after matching: that message is gone. */
+} qs_effect;
+
+typedef struct qs_event {
+    qs_event_kind kind;
+    qs_status status;
+    qs_effect effect;
+    uint32_t flags;     /**< QS_WITH_DATA if the message carried `data`. */
+    qs_op op;           /**< The operation that completed; its handle is now stale. */
+    qs_peer peer;       /**< The other side. For a receive or a probe, the sender. */
+    void *user;         /**< From the operation's options, or for a peer from qs_peer_keep(). */
+    uint64_t tag;       /**< The message's tag. */
+    uint64_t data;      /**< The message's 64 bits of side data. */
+    uint64_t size;      /**< The size of the message, even if truncated, or of the transfer. */
+    qs_message message; /**< The message that a probe claimed. */
+    /** NULL on success, else the cause and cure. Valid until the next poll or wait. */
+    const char *detail;
+    /** PEER_DOWN, CLOSE: sends that succeeded as "accepted" and were never confirmed. */
+    uint32_t unconfirmed;
+    /** PEER_DOWN, CLOSE: messages from the peer that can no longer be received. */
+    uint32_t dropped;
+    uint64_t reserved[3]; /**< Zero. Later versions put new fields here. */
+} qs_event;
+
+/**
+ * Does the worker's pending work and stores up to @p capacity events. Call it in a loop to spin.
+ * A capacity of zero makes progress and leaves the events queued.
+ *
+ * @return The number of events, or QS_INVALID.
+ */
+QS_API int qs_poll(qs_worker *worker, qs_event *events, int capacity);
+
+/**
+ * As qs_poll(), but blocks until there is an event, @p timeout_ns has passed, qs_wake() is called
+ * or a signal handler runs. It spins for the worker's `spin_ns` and then sleeps.
+ */
+QS_API int qs_wait(qs_worker *worker, qs_event *events, int capacity, uint64_t timeout_ns);
+
+/**
+ * A descriptor for the caller's own loop, which the worker owns. After qs_arm() has returned
+ * QS_OK, it becomes readable as soon as qs_poll() has work, deadlines included. Do not read it.
+ */
+QS_API int qs_worker_fd(const qs_worker *worker);
+
+/**
+ * Prepares to sleep on qs_worker_fd(). Each poll undoes it.
+ *
+ * @retval QS_AGAIN  There is work now: poll, then arm again.
+ */
+QS_API qs_status qs_arm(qs_worker *worker);
+
+/** Ends the current or next sleep. Safe from any thread and from a signal handler. */
+QS_API void qs_wake(qs_worker *worker);
+
+QS_END_DECLS
+
+#endif

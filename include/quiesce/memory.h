@@ -1,0 +1,53 @@
+/**
+ * @file
+ * Memory that is registered once. Any other memory works in every call too, more slowly. The
+ * library hooks no allocator and remembers no address after an operation completes.
+ */
+#ifndef QUIESCE_MEMORY_H
+#define QUIESCE_MEMORY_H
+
+#include <quiesce/status.h>
+
+QS_BEGIN_DECLS
+
+/**
+ * Takes whole 4 KiB pages from the worker's pool. The buffer outlives any peer. It is pinned for
+ * each RDMA device in use, and a peer on shared memory copies from it with no system call. A forked
+ * child does not have it. Blocks while the pool grows.
+ *
+ * @retval QS_AGAIN    The pool is full now: free something, then retry.
+ * @retval QS_TOO_BIG  @p size is over the pool's limit.
+ */
+QS_API qs_status qs_alloc(qs_worker *worker, size_t size, void **buffer);
+
+/**
+ * Returns a buffer to the pool. NULL is allowed.
+ *
+ * @retval QS_BUSY     An operation or a grant uses it: wait for that completion.
+ * @retval QS_INVALID  It is not a live buffer from this worker's qs_alloc().
+ */
+QS_API qs_status qs_free(qs_worker *worker, void *buffer);
+
+typedef enum qs_memory_kind {
+    QS_MEMORY_HOST = 0 /**< The only kind so far. */
+} qs_memory_kind;
+
+typedef struct qs_region_options {
+    uint32_t struct_size; /**< sizeof(qs_region_options). */
+    qs_memory_kind kind;
+} qs_region_options;
+
+/**
+ * Registers the caller's memory, which must stay mapped until qs_deregister(). Operations find the
+ * region by address. Regions may overlap; a worker has at most 65,536. Blocks while pages are
+ * pinned. If a device refuses to pin them, that is logged and the memory works as unregistered.
+ */
+QS_API qs_status qs_register(qs_worker *worker, void *address, size_t size,
+                             const qs_region_options *options, qs_region *region);
+
+/** @retval QS_BUSY  An operation or a grant uses the region: wait for that completion. */
+QS_API qs_status qs_deregister(qs_worker *worker, qs_region region);
+
+QS_END_DECLS
+
+#endif

@@ -1,0 +1,61 @@
+/**
+ * @file
+ * Tagged messages. Those from one peer match in the order sent, and receives in the order posted.
+ */
+#ifndef QUIESCE_MESSAGE_H
+#define QUIESCE_MESSAGE_H
+
+#include <quiesce/event.h>
+#include <quiesce/operation.h>
+
+QS_BEGIN_DECLS
+
+/**
+ * Starts sending a message. Takes QS_CONFIRM and QS_WITH_DATA.
+ *
+ * A short message succeeds as "accepted" once it is with the kernel, ring or NIC and the library
+ * has a copy to replay; it then arrives whether or not the sender polls. A long one, or a short one
+ * when the peer holds too many unmatched, waits for a receive, and succeeds when that has the bytes.
+ * The first send after a poll leaves at once; later ones may leave together in the next poll.
+ */
+QS_API qs_status qs_send(qs_worker *worker, qs_peer peer, uint64_t tag, const void *source,
+                         size_t size, const qs_op_options *options, qs_op *op);
+
+/** As qs_send(), gathering the message from @p count ranges. */
+QS_API qs_status qs_sendv(qs_worker *worker, qs_peer peer, uint64_t tag, const qs_range *ranges,
+                          size_t count, const qs_op_options *options, qs_op *op);
+
+/**
+ * Starts receiving the first message from @p peer, or QS_ANY_PEER, whose tag equals @p tag outside
+ * the options' `tag_ignore`. After a failure other than QS_TRUNCATED the buffer's contents are
+ * unspecified and will not change.
+ */
+QS_API qs_status qs_recv(qs_worker *worker, qs_peer peer, uint64_t tag, void *destination,
+                         size_t size, const qs_op_options *options, qs_op *op);
+
+/** As qs_recv(), scattering the message over @p count ranges. */
+QS_API qs_status qs_recvv(qs_worker *worker, qs_peer peer, uint64_t tag, const qs_range *ranges,
+                          size_t count, const qs_op_options *options, qs_op *op);
+
+/** Completes when a message that qs_recv() would match is here, and describes it. Takes QS_CLAIM. */
+QS_API qs_status qs_probe(qs_worker *worker, qs_peer peer, uint64_t tag,
+                          const qs_op_options *options, qs_op *op);
+
+/**
+ * A probe that answers at once, in @p found, from what earlier polls brought in. Takes QS_CLAIM.
+ *
+ * @retval QS_AGAIN  No such message is here.
+ */
+QS_API qs_status qs_peek(qs_worker *worker, qs_peer peer, uint64_t tag,
+                         const qs_op_options *options, qs_event *found);
+
+/** Starts receiving a claimed message. Its handle is stale from now on, or once its peer closes. */
+QS_API qs_status qs_recv_claimed(qs_worker *worker, qs_message message, const qs_range *ranges,
+                                 size_t count, const qs_op_options *options, qs_op *op);
+
+/** Drops a claimed message. If its send still waits, that fails as QS_DISCARDED. */
+QS_API qs_status qs_discard(qs_worker *worker, qs_message message);
+
+QS_END_DECLS
+
+#endif

@@ -1,0 +1,91 @@
+/**
+ * @file
+ * Peers. A lost lane is reopened and its work replayed with no event. When the association ends
+ * (the other side closes, restarts or stays out of reach), operations on the peer fail, its grants
+ * end, and QS_EVENT_PEER_DOWN follows. Messages that had arrived whole can still be received.
+ *
+ * After that event, a peer from qs_connect() connects again for its next operation. A peer that
+ * connected unasked refuses operations with the event's status, and is freed once its last message
+ * is received, unless it is kept.
+ */
+#ifndef QUIESCE_PEER_H
+#define QUIESCE_PEER_H
+
+#include <quiesce/operation.h>
+
+QS_BEGIN_DECLS
+
+/**
+ * Adds a peer and starts connecting, with one lane for each address in the list:
+ * `rdma://HOST:PORT`, `tcp://HOST:PORT`, `shm://NAME`, or `HOST:PORT` for the best of the three.
+ *
+ * The peer takes operations at once. Connecting is retried until the deadline, so the other side
+ * may start later; an unknown host, a missing device or a refused key fails at once. If the
+ * operation fails, so do the others on this peer, and the peer is freed with its completion.
+ */
+QS_API qs_status qs_connect(qs_worker *worker, const char *address, const qs_op_options *options,
+                            qs_peer *peer, qs_op *op);
+
+/**
+ * Completes when every send and write started on @p peer before it has ended, and the peer's worker
+ * has confirmed all the sends that succeeded.
+ */
+QS_API qs_status qs_flush(qs_worker *worker, qs_peer peer, const qs_op_options *options, qs_op *op);
+
+/**
+ * Closes a peer, which takes no new operations from now on. Its unmatched receives and its grants
+ * end as QS_CLOSED. A graceful close lets the other operations finish and waits for the peer to
+ * confirm what was sent. With QS_FORCE, at the deadline or on a cancel, they end as QS_CLOSED.
+ *
+ * Whatever its status, the completion comes after those of all the peer's operations, and frees
+ * the peer. A graceful close succeeds only if nothing is unconfirmed.
+ *
+ * @retval QS_STALE  The peer is closed or closing. To hurry a close, cancel it.
+ */
+QS_API qs_status qs_close(qs_worker *worker, qs_peer peer, const qs_op_options *options, qs_op *op);
+
+/** Keeps a peer until qs_close(), and sets the `user` of its events. Any peer may be kept. */
+QS_API qs_status qs_peer_keep(qs_worker *worker, qs_peer peer, void *user);
+
+typedef enum qs_peer_state {
+    QS_PEER_STATE_CONNECTING = 1, /**< It has no association yet, or none again. */
+    QS_PEER_STATE_UP = 2,         /**< It has an association, perhaps with no lane just now. */
+    QS_PEER_STATE_DOWN = 3
+} qs_peer_state;
+
+typedef struct qs_peer_info {
+    uint32_t struct_size; /**< Set by the caller to sizeof(qs_peer_info). */
+    qs_peer_state state;
+    qs_transport transport; /**< Of the lane that carries messages, or that last did. */
+    uint32_t lanes;         /**< Lanes that work now. */
+    void *user;
+    uint64_t lane_failures;
+    uint64_t messages_sent;
+    uint64_t messages_received;
+    uint64_t unexpected_count;
+    uint64_t unexpected_bytes;
+    /** Why a `HOST:PORT` address passed over better transports; otherwise empty. */
+    char choice[QS_TEXT_BYTES];
+    /** Why a lane last failed or could not open; otherwise empty. */
+    char last_failure[QS_TEXT_BYTES];
+} qs_peer_info;
+
+QS_API qs_status qs_peer_query(const qs_worker *worker, qs_peer peer, qs_peer_info *info);
+
+typedef struct qs_lane_info {
+    uint32_t struct_size;   /**< Set by the caller to sizeof(qs_lane_info). */
+    qs_transport transport; /**< QS_TRANSPORT_NONE while no lane works in this place. */
+    /* Totals over every lane that has been in this place, one-sided access from here included. */
+    uint64_t bytes_sent;
+    uint64_t bytes_received;
+    uint64_t failures;
+    char address[128]; /**< The other end. */
+} qs_lane_info;
+
+/** Describes the lane for address number @p index, below QS_MAX_LANES, of the connecting side. */
+QS_API qs_status qs_lane_query(const qs_worker *worker, qs_peer peer, unsigned index,
+                               qs_lane_info *info);
+
+QS_END_DECLS
+
+#endif

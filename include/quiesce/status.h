@@ -1,0 +1,54 @@
+/** @file What a call or an operation came to. */
+#ifndef QUIESCE_STATUS_H
+#define QUIESCE_STATUS_H
+
+#include <quiesce/types.h>
+
+QS_BEGIN_DECLS
+
+/** Failures are negative, so that a call which returns a count can return one too. */
+typedef enum qs_status {
+    QS_OK = 0,
+    QS_AGAIN = -1,           /**< Not now: poll or free something, then try again. */
+    QS_TOO_BIG = -2,         /**< It can never fit within the limits. */
+    QS_INVALID = -3,         /**< An argument is wrong. */
+    QS_STALE = -4,           /**< The handle names nothing any more. */
+    QS_BUSY = -5,            /**< An operation or a grant still uses the memory. */
+    QS_NO_RESOURCES = -6,    /**< The system is out of memory, descriptors or locked pages. */
+    QS_TIMED_OUT = -7,       /**< The deadline passed. */
+    QS_CANCELLED = -8,       /**< qs_cancel() stopped it. */
+    QS_TRUNCATED = -9,       /**< The message is longer than the buffer, which has its start. */
+    QS_WITHDRAWN = -10,      /**< The sender gave up after the message had matched. */
+    QS_DISCARDED = -11,      /**< The receiver gave up after the message had matched. */
+    QS_REVOKED = -12,        /**< The grant was revoked. */
+    QS_EXPIRED = -13,        /**< The grant's lifetime passed. */
+    QS_DENIED = -14,         /**< The grant does not allow this peer this kind of access. */
+    QS_OUT_OF_RANGE = -15,   /**< The access reaches past the end of the grant. */
+    QS_CLOSED = -16,         /**< This side closed the peer. */
+    QS_PEER_CLOSED = -17,    /**< The other side closed. */
+    QS_PEER_RESTARTED = -18, /**< Another worker now answers at the peer's address. */
+    QS_UNREACHABLE = -19,    /**< The peer had no lane for the peer timeout. */
+    QS_REFUSED = -20,        /**< The two sides do not share a key. */
+    QS_INCOMPATIBLE = -21,   /**< The other side speaks another protocol or version. */
+    QS_BROKEN = -22,         /**< The peer broke the protocol, or a device refused an access. */
+    QS_BAD_ADDRESS = -23,    /**< The address is malformed, unknown or not this machine's. */
+    QS_ADDRESS_IN_USE = -24, /**< Something else listens there. */
+    QS_NO_DEVICE = -25,      /**< No RDMA device serves the address. */
+    QS_STUCK = -26           /**< A driver will not let go of memory. */
+} qs_status;
+
+/** A few words for @p status, such as "timed out". Never NULL. */
+QS_API const char *qs_status_name(qs_status status);
+
+/** A sentence for @p status that names the usual cause and cure. Never NULL. */
+QS_API const char *qs_status_text(qs_status status);
+
+/**
+ * The cause and cure of this thread's latest refused call, as one line of printable ASCII.
+ * It is valid until the thread's next call to the library.
+ */
+QS_API const char *qs_last_error(void);
+
+QS_END_DECLS
+
+#endif

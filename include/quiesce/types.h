@@ -1,0 +1,81 @@
+/** @file Handles, units and limits that the rest of the API shares. */
+#ifndef QUIESCE_TYPES_H
+#define QUIESCE_TYPES_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define QS_API __attribute__((visibility("default")))
+
+/* clang-format off */
+#ifdef __cplusplus
+#define QS_BEGIN_DECLS extern "C" {
+#define QS_END_DECLS }
+#define QS_ANY_PEER (qs_peer{UINT64_MAX})
+#else
+#define QS_BEGIN_DECLS
+#define QS_END_DECLS
+/** In place of a peer: receive from anyone, or grant to every admitted peer. */
+#define QS_ANY_PEER ((qs_peer){UINT64_MAX})
+#endif
+/* clang-format on */
+
+/** Times are nanoseconds: `50 * QS_MS`. */
+#define QS_US UINT64_C(1000)
+#define QS_MS UINT64_C(1000000)
+#define QS_SECOND UINT64_C(1000000000)
+#define QS_FOREVER UINT64_MAX
+
+/** The most entries in one scatter list, grant or batch. */
+#define QS_MAX_RANGES 65536
+/** The most bytes in one operation. */
+#define QS_MAX_SIZE (UINT64_C(1) << 46)
+/** The most lanes to one peer, which is the most addresses in one list. */
+#define QS_MAX_LANES 8
+/** Room for any address list, with its terminator. */
+#define QS_ADDRESS_BYTES 1024
+/** Room for any sentence that the library writes, with its terminator. */
+#define QS_TEXT_BYTES 384
+
+/** One thread's context. It listens, owns peers, memory and operations, and yields events. */
+typedef struct qs_worker qs_worker;
+
+/*
+ * Handles are values. An id of zero names nothing, and no id is issued twice by one worker, so a
+ * handle that has outlived its object gives QS_STALE.
+ */
+
+/** Another worker. */
+typedef struct qs_peer {
+    uint64_t id;
+} qs_peer;
+
+/** An operation or a grant, until its completion is delivered. */
+typedef struct qs_op {
+    uint64_t id;
+} qs_op;
+
+/** Memory of the caller's that is registered. */
+typedef struct qs_region {
+    uint64_t id;
+} qs_region;
+
+/** A message that a probe has claimed. */
+typedef struct qs_message {
+    uint64_t id;
+} qs_message;
+
+/** A run of local memory. */
+typedef struct qs_range {
+    void *address;
+    size_t size;
+} qs_range;
+
+typedef enum qs_transport {
+    QS_TRANSPORT_NONE = 0,
+    QS_TRANSPORT_SHM = 1,
+    QS_TRANSPORT_RDMA = 2,
+    QS_TRANSPORT_TCP = 3
+} qs_transport;
+
+#endif

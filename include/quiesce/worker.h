@@ -1,0 +1,125 @@
+/** @file Opening, configuring and closing a worker. */
+#ifndef QUIESCE_WORKER_H
+#define QUIESCE_WORKER_H
+
+#include <quiesce/status.h>
+
+QS_BEGIN_DECLS
+
+enum qs_worker_flags {
+    /** Allow listening beyond this machine with no key. */
+    QS_NO_AUTH = 1 << 0,
+    /** Shared memory: do not let peers map this worker's pool, which shows them all of it. */
+    QS_NO_POOL_MAPPING = 1 << 1,
+    /** Shared memory: never read a peer's heap with process_vm_readv(); use the ring. */
+    QS_NO_PROCESS_READ = 1 << 2,
+    /** Verbs: use memory windows even on a device that does not check their bounds. */
+    QS_FORCE_WINDOWS = 1 << 3,
+    /** Verbs: never use memory windows. */
+    QS_NO_WINDOWS = 1 << 4
+};
+
+typedef enum qs_log_level {
+    QS_LOG_WARNING = 1, /**< A lane was lost or a stranger was turned away. */
+    QS_LOG_INFO = 2     /**< A peer or a lane came or went. */
+} qs_log_level;
+
+/** Takes one line of printable ASCII, on the worker's thread. It must not call the worker. */
+typedef void (*qs_log_function)(void *user, qs_log_level level, const char *line);
+
+/** Zero means the default in every field, and NULL in place of the struct means all defaults. */
+typedef struct qs_worker_options {
+    uint32_t struct_size; /**< sizeof(qs_worker_options). */
+    uint32_t flags;       /**< From qs_worker_flags. */
+
+    uint64_t timeout_ns;      /**< For operations that set none. Default 30 s. */
+    uint64_t peer_timeout_ns; /**< How long an association outlives its last lane. Default 30 s. */
+    uint64_t lane_timeout_ns; /**< How long a lane's transport may stay silent. Default 1 s. */
+    /** How long the fence waits for a NIC or a peer before it destroys the lane. Default 10 ms. */
+    uint64_t fence_grace_ns;
+    uint64_t spin_ns; /**< How long qs_wait() spins before it sleeps. Default 20 us; 1 for never. */
+
+    uint64_t pool_bytes;      /**< The pool's limit. Default 1 GiB, at most 16 TiB. */
+    uint64_t pool_step_bytes; /**< The least by which the pool grows. Default 4 MiB. */
+    uint32_t max_operations;  /**< Pending operations and grants. Default 65,536, at most 2^22. */
+    uint32_t max_peers;       /**< Peers that connected unasked. Default 16,384, at most 2^20. */
+
+    /** Memory for unmatched messages from one peer. Default 4 MiB, at least 1 KiB. */
+    uint64_t peer_unexpected_bytes;
+    /** The same from all peers together, beyond 1 KiB each. Default 64 MiB. */
+    uint64_t unexpected_bytes;
+    /** Unmatched messages from one peer, with or without data. Default 16,384, at least 8. */
+    uint32_t peer_unexpected_count;
+    /** The same from all peers together, beyond 8 each. Default 262,144, at most 2^22. */
+    uint32_t unexpected_count;
+
+    /** Longer messages wait for a receive. Default: by transport. At most 65,000. */
+    uint32_t eager_bytes;
+    /** Transfers move in slices of this size. Default: by transport. From 64 to 1 MiB. */
+    uint32_t slice_bytes;
+    /** Unconfirmed messages kept for each peer, to replay. Default 1 MiB, at least 256. */
+    uint32_t replay_bytes;
+    /** Verbs: receive buffers for each lane. Default 16, from 4 to 1,024. */
+    uint32_t queue_depth;
+
+    /** The shared key, 16 to 4,096 bytes. Both sides must have the same one, or both none. */
+    const void *key;
+    size_t key_size;
+    /** A file to read the key from instead. One trailing newline is not part of the key. */
+    const char *key_file;
+
+    qs_log_function log; /**< Default: nothing is logged. */
+    void *log_user;
+} qs_worker_options;
+
+#define QS_WORKER_OPTIONS(...)                                                                     \
+    ((qs_worker_options){.struct_size = sizeof(qs_worker_options), __VA_ARGS__})
+
+/** Opens a worker. A forked child must not use it, and may open its own. */
+QS_API qs_status qs_worker_open(const qs_worker_options *options, qs_worker **worker);
+
+/**
+ * Force-closes every peer, blocks until all memory is quiet, and frees the worker and its pool.
+ * Its return stands for every completion that was not delivered. Sends that are only accepted may
+ * be lost: close peers gracefully first to avoid that. NULL is allowed.
+ *
+ * @retval QS_STUCK  A driver will not stop. The worker stays open, and buffers of pending
+ *                   operations are still not safe. Poll it or call again.
+ */
+QS_API qs_status qs_worker_close(qs_worker *worker);
+
+/**
+ * Listens on each address of a comma-separated list, or on none if one fails. Port 0 picks a free
+ * port. Blocks while it looks up a host name. A worker listens in at most 64 places.
+ *
+ * @param bound  NULL, or QS_ADDRESS_BYTES of room for the list as a client should give it.
+ * @retval QS_REFUSED  The address reaches beyond this machine, with no key and no QS_NO_AUTH.
+ */
+QS_API qs_status qs_listen(qs_worker *worker, const char *address, char *bound);
+
+/** Totals since the worker opened, and then amounts in use now. */
+typedef struct qs_worker_stats {
+    uint32_t struct_size; /**< Set by the caller to sizeof(qs_worker_stats). */
+    uint32_t reserved;
+    uint64_t timed_out;      /**< Operations that ended by their deadlines. */
+    uint64_t cancelled;      /**< Operations that ended by a cancel. */
+    uint64_t slices;         /**< Slices of large transfers that were issued. */
+    uint64_t lane_failures;  /**< Working lanes that were lost, or that a fence destroyed. */
+    uint64_t forced_fences;  /**< Lanes that a fence destroyed when its grace ran out. */
+    uint64_t replayed_bytes; /**< Bytes of messages that were sent again on another lane. */
+    uint64_t refused_lanes;  /**< Incoming connections that were turned away. */
+    uint64_t sleeps;         /**< Times that the worker was armed. */
+
+    uint64_t operations;
+    uint64_t peers;
+    uint64_t lanes;
+    uint64_t unexpected_count;
+    uint64_t unexpected_bytes;
+    uint64_t pool_used_bytes;
+} qs_worker_stats;
+
+QS_API qs_status qs_worker_query(const qs_worker *worker, qs_worker_stats *stats);
+
+QS_END_DECLS
+
+#endif

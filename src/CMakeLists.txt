@@ -1,0 +1,23 @@
+pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET GLOBAL libsodium)
+pkg_check_modules(RDMA REQUIRED IMPORTED_TARGET GLOBAL libibverbs librdmacm)
+
+# Everything but the system calls, which the library below adds.
+file(GLOB_RECURSE portable_sources CONFIGURE_DEPENDS
+     base/*.c wire/*.c transport/*.c core/*.c protocol/*.c)
+add_library(quiesce-portable OBJECT ${portable_sources})
+target_include_directories(quiesce-portable PUBLIC . ${PROJECT_SOURCE_DIR}/include
+                           ${RDMA_INCLUDE_DIRS})
+target_compile_definitions(quiesce-portable PRIVATE QUIESCE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(quiesce-portable PUBLIC PkgConfig::SODIUM)
+
+file(GLOB os_sources CONFIGURE_DEPENDS os/*.c)
+add_library(quiesce SHARED ${os_sources})
+add_library(Quiesce::quiesce ALIAS quiesce)
+target_include_directories(quiesce PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(quiesce PRIVATE quiesce-portable PkgConfig::RDMA Threads::Threads)
+set_target_properties(quiesce PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+
+# The hot path crosses every layer, and is inlined across them at link time.
+set_target_properties(quiesce quiesce-portable PROPERTIES INTERPROCEDURAL_OPTIMIZATION_RELEASE ON)
+target_compile_options(quiesce-portable PRIVATE -fno-semantic-interposition -fno-plt)
