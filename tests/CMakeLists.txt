@@ -8,6 +8,15 @@ if(NOT Python3_EXECUTABLE AND EXISTS /usr/bin/python3)
 endif()
 find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
 
+# Adds a test of the project's set-up. It runs nothing that a sanitizer could watch, so sanitized
+# builds leave it out.
+function(add_setup_test name script)
+  if(NOT QUIESCE_SANITIZE)
+    add_test(NAME ${name} COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/${script} -v)
+    set_tests_properties(${name} PROPERTIES LABELS setup ENVIRONMENT "${ARGN}")
+  endif()
+endfunction()
+
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(suite IN LISTS suites)
   cmake_path(GET suite PARENT_PATH folder)

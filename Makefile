@@ -1,0 +1,51 @@
+# Entry points. The build itself is in CMakeLists.txt and CMakePresets.json.
+
+PREFIX ?= /usr/local
+PYTHON ?= /usr/bin/python3
+
+.PHONY: all demo test lint format bench install clean
+.NOTPARALLEL:
+
+# Tests, and the packages that they need, join the build at the first `make test`.
+define build_release
+@test -f build/build.ninja || cmake --preset release -DQUIESCE_BUILD_TESTS=OFF
+cmake --build --preset release
+endef
+
+all:
+	@scripts/install-packages build
+	$(build_release)
+
+demo: all
+	examples/demo.sh build/bin
+
+test:
+	@scripts/install-packages build test guest
+	cmake --preset release -DQUIESCE_BUILD_TESTS=ON
+	cmake --build --preset release
+	ctest --preset release
+	cmake --preset sanitize
+	cmake --build --preset sanitize
+	ctest --preset sanitize
+
+# CHECKS picks among those in scripts/lint, as in `make lint CHECKS="ruff mypy"`.
+lint:
+	@scripts/install-packages build test format lint
+	@scripts/lint $(CHECKS)
+
+format:
+	@scripts/install-packages format
+	@scripts/lint --fix
+
+# `make bench BENCH_OPTIONS=--help` lists the options.
+bench:
+	@scripts/install-packages build bench
+	$(build_release)
+	@ucx=$$(scripts/find-tool ucx) && QUIESCE_UCX_DIR=$$ucx $(PYTHON) -m bench $(BENCH_OPTIONS)
+
+install: all
+	cmake --install build --prefix "$(PREFIX)"
+	@case "$$(id -u):$(DESTDIR):$(PREFIX)" in 0::/usr | 0::/usr/local) /sbin/ldconfig ;; esac
+
+clean:
+	rm -rf build
