@@ -1,0 +1,1 @@
+"""Compares Quiesce with its baselines, in short alternating runs."""
