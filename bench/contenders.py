@@ -80,7 +80,8 @@ class Ucx:
         perftest = [str(host.ucx_perftest), "-p", str(port)]
         options = ["-f", "-v", "-t", {"latency": "tag_lat", "stream": "tag_bw"}[workload.test]]
         options += ["-s", str(workload.size_bytes), "-O", str(self.window)]
-        options += ["-n", str(workload.count), "-w", str(workload.count // 10)]
+        # The same warm-up as `quiesce perf`.
+        options += ["-n", str(workload.count), "-w", str(min(workload.count // 10, 10_000))]
         with host.serve(perftest, variables, lambda _: _listener(port)) as address:
             return parse_ucx_report(host.run_client([*perftest, address, *options], variables))
 
