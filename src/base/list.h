@@ -1,0 +1,104 @@
+/* A circular list whose nodes know whether they are linked. A zeroed node is not. */
+#ifndef BASE_LIST_H
+#define BASE_LIST_H
+
+#include "base/basics.h"
+
+struct link {
+    struct link *next;
+    struct link *previous;
+};
+
+struct list {
+    struct link ends;
+};
+
+static inline void list_init(struct list *list)
+{
+    list->ends.next = &list->ends;
+    list->ends.previous = &list->ends;
+}
+
+static inline bool list_empty(const struct list *list)
+{
+    return list->ends.next == &list->ends;
+}
+
+static inline bool is_linked(const struct link *link)
+{
+    return link->next != NULL;
+}
+
+static inline void link_before(struct link *place, struct link *link)
+{
+    assert(!is_linked(link));
+    link->next = place;
+    link->previous = place->previous;
+    place->previous->next = link;
+    place->previous = link;
+}
+
+static inline void list_append(struct list *list, struct link *link)
+{
+    link_before(&list->ends, link);
+}
+
+static inline void list_prepend(struct list *list, struct link *link)
+{
+    link_before(list->ends.next, link);
+}
+
+static inline void list_remove(struct link *link)
+{
+    assert(is_linked(link) && link->next->previous == link && link->previous->next == link);
+    link->previous->next = link->next;
+    link->next->previous = link->previous;
+    link->next = NULL;
+}
+
+static inline void list_remove_if_linked(struct link *link)
+{
+    if (is_linked(link))
+        list_remove(link);
+}
+
+static inline void list_move_to_end(struct list *list, struct link *link)
+{
+    list_remove_if_linked(link);
+    list_append(list, link);
+}
+
+/* Moves every node of `from` to `to`, which need not be initialised. */
+static inline void list_take_all(struct list *to, struct list *from)
+{
+    list_init(to);
+    if (list_empty(from))
+        return;
+    to->ends = from->ends;
+    to->ends.next->previous = &to->ends;
+    to->ends.previous->next = &to->ends;
+    list_init(from);
+}
+
+static inline void *list_item(const struct list *list, struct link *link, size_t offset)
+{
+    return link == &list->ends ? NULL : (char *)link - offset;
+}
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): types and declared names cannot take parentheses. */
+#define LIST_FIRST(list, type, member)                                                             \
+    ((type *)list_item(list, (list)->ends.next, offsetof(type, member)))
+#define LIST_NEXT(list, item, type, member)                                                        \
+    ((type *)list_item(list, (item)->member.next, offsetof(type, member)))
+
+/* The body may remove the current item, and no other. */
+#define LIST_FOR_EACH(item, list, type, member)                                                    \
+    for (type *item = LIST_FIRST(list, type, member), *item##_next = NULL;                         \
+         item && (item##_next = LIST_NEXT(list, item, type, member), true); item = item##_next)
+
+/* The body must remove the current item or leave the loop, and may change the list in any way. */
+#define LIST_DRAIN(item, list, type, member)                                                       \
+    for (type *item = LIST_FIRST(list, type, member); item; item = LIST_FIRST(list, type, member))
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+#endif

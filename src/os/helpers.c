@@ -1,0 +1,146 @@
+#include "os/helpers.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#define MAX_THREADS 16
+
+struct job_queue {
+    struct os_job *first;
+    struct os_job *last;
+    unsigned count;
+};
+
+struct os_helpers {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    struct job_queue waiting;
+    struct job_queue finished;
+    pthread_t threads[MAX_THREADS];
+    unsigned thread_count;
+    unsigned running;
+    bool closing;
+    int fd;
+};
+
+static void push(struct job_queue *queue, struct os_job *job)
+{
+    job->next = NULL;
+    *(queue->count++ ? &queue->last->next : &queue->first) = job;
+    queue->last = job;
+}
+
+static struct os_job *pop(struct job_queue *queue)
+{
+    struct os_job *job = queue->first;
+
+    if (job) {
+        queue->first = job->next;
+        queue->count--;
+    }
+    return job;
+}
+
+/* The lock is held before and after. */
+static void run_job(struct os_helpers *helpers, struct os_job *job)
+{
+    helpers->running++;
+    pthread_mutex_unlock(&helpers->lock);
+    job->run(job);
+    pthread_mutex_lock(&helpers->lock);
+    helpers->running--;
+    push(&helpers->finished, job);
+    if (helpers->finished.count == 1)
+        eventfd_write(helpers->fd, 1);
+}
+
+static void *serve(void *argument)
+{
+    struct os_helpers *helpers = argument;
+
+    pthread_mutex_lock(&helpers->lock);
+    while (!helpers->closing) {
+        struct os_job *job = pop(&helpers->waiting);
+        if (job)
+            run_job(helpers, job);
+        else
+            pthread_cond_wait(&helpers->changed, &helpers->lock);
+    }
+    pthread_mutex_unlock(&helpers->lock);
+    return NULL;
+}
+
+static void add_thread(struct os_helpers *helpers)
+{
+    sigset_t all;
+    sigset_t before;
+
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    if (pthread_create(&helpers->threads[helpers->thread_count], NULL, serve, helpers) == 0)
+        helpers->thread_count++;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+int os_helpers_open(struct os_helpers **helpers)
+{
+    int fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+
+    if (fd < 0)
+        return -errno;
+    *helpers = malloc(sizeof(**helpers));
+    if (!*helpers) {
+        close(fd);
+        return -ENOMEM;
+    }
+    **helpers = (struct os_helpers){
+        .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER, .fd = fd};
+    return 0;
+}
+
+void os_helpers_close(struct os_helpers *helpers)
+{
+    pthread_mutex_lock(&helpers->lock);
+    helpers->closing = true;
+    pthread_cond_broadcast(&helpers->changed);
+    pthread_mutex_unlock(&helpers->lock);
+    for (unsigned i = 0; i < helpers->thread_count; i++)
+        pthread_join(helpers->threads[i], NULL);
+    close(helpers->fd);
+    free(helpers);
+}
+
+int os_helpers_fd(const struct os_helpers *helpers)
+{
+    return helpers->fd;
+}
+
+void os_helpers_submit(struct os_helpers *helpers, struct os_job *job)
+{
+    pthread_mutex_lock(&helpers->lock);
+    if (helpers->running + helpers->waiting.count >= helpers->thread_count &&
+        helpers->thread_count < MAX_THREADS)
+        add_thread(helpers);
+    if (helpers->thread_count == 0)
+        run_job(helpers, job);
+    else
+        push(&helpers->waiting, job);
+    pthread_mutex_unlock(&helpers->lock);
+    pthread_cond_signal(&helpers->changed);
+}
+
+struct os_job *os_helpers_take(struct os_helpers *helpers)
+{
+    eventfd_t count = 0;
+
+    pthread_mutex_lock(&helpers->lock);
+    struct os_job *job = pop(&helpers->finished);
+    if (job && helpers->finished.count == 0)
+        eventfd_read(helpers->fd, &count);
+    pthread_mutex_unlock(&helpers->lock);
+    return job;
+}

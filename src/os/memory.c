@@ -1,0 +1,107 @@
+#include "os/memory.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static int map(int fd, size_t size, int protection, int flags, void **address)
+{
+    void *mapped = mmap(NULL, size, protection, flags | MAP_NORESERVE, fd, 0);
+
+    if (mapped == MAP_FAILED)
+        return -errno;
+    madvise(mapped, size, MADV_DONTFORK);
+    *address = mapped;
+    return 0;
+}
+
+void *os_map_private(size_t size)
+{
+    void *address = NULL;
+
+    map(-1, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, &address);
+    return address;
+}
+
+static int size_map_and_seal(int fd, size_t size, enum os_sharing sharing, void **address)
+{
+    int seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
+
+    if (ftruncate(fd, (off_t)size) != 0)
+        return -errno;
+    int error = map(fd, size, PROT_READ | PROT_WRITE, MAP_SHARED, address);
+    if (error)
+        return error;
+    if (fcntl(fd, F_ADD_SEALS, seals | (sharing == OS_PEERS_READ ? F_SEAL_FUTURE_WRITE : 0)) != 0) {
+        error = -errno;
+        munmap(*address, size);
+    }
+    return error;
+}
+
+int os_shared_create(size_t size, enum os_sharing sharing, void **address)
+{
+    struct rlimit limit;
+
+    /* Growing a file past this limit raises SIGXFSZ, which would end the program. */
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur)
+        return -EFBIG;
+    int fd = memfd_create("quiesce", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (fd < 0)
+        return -errno;
+    int error = size_map_and_seal(fd, size, sharing, address);
+    if (error)
+        close(fd);
+    return error ? error : fd;
+}
+
+int os_shared_map(int fd, size_t size, enum os_sharing sharing, void **address)
+{
+    struct stat status;
+    int seals = fcntl(fd, F_GET_SEALS);
+
+    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &status) != 0 ||
+        (size_t)status.st_size != size)
+        return -EPROTO;
+    return map(fd, size, sharing == OS_PEERS_WRITE ? PROT_READ | PROT_WRITE : PROT_READ, MAP_SHARED,
+               address);
+}
+
+void os_unmap(void *address, size_t size)
+{
+    if (address)
+        munmap(address, size);
+}
+
+void os_release_pages(void *address, size_t size)
+{
+    madvise(address, size, MADV_DONTNEED);
+}
+
+ssize_t os_read_process(pid_t process, const struct iovec *local, const struct iovec *remote,
+                        size_t count)
+{
+    ssize_t copied = process_vm_readv(process, local, count, remote, count, 0);
+
+    return copied < 0 ? -errno : copied;
+}
+
+ssize_t os_read_file(const char *path, void *bytes, size_t size)
+{
+    size_t filled = 0;
+    ssize_t got = 1;
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+    if (fd < 0)
+        return -errno;
+    while (filled < size && (got > 0 || (got < 0 && errno == EINTR))) {
+        got = read(fd, (char *)bytes + filled, size - filled);
+        filled += got > 0 ? (size_t)got : 0;
+    }
+    ssize_t result = got < 0 ? -errno : (ssize_t)filled;
+    close(fd);
+    return result;
+}

@@ -1,0 +1,34 @@
+/* Pages, shared or private. A forked child gets none of them. Failures are -errno. */
+#ifndef OS_MEMORY_H
+#define OS_MEMORY_H
+
+#include "base/basics.h"
+
+#include <sys/types.h>
+#include <sys/uio.h>
+
+#define OS_PAGE_BYTES UINT64_C(4096)
+
+enum os_sharing {
+    OS_PEERS_READ,
+    OS_PEERS_WRITE
+};
+
+/* Zeroed pages that take memory only once touched. NULL if there is no room. */
+void *os_map_private(size_t size);
+/* The same, with a descriptor to pass on, which is returned. Nobody can resize it. */
+int os_shared_create(size_t size, enum os_sharing sharing, void **address);
+/* Maps a peer's descriptor, after checking that it has this size and cannot shrink. */
+int os_shared_map(int fd, size_t size, enum os_sharing sharing, void **address);
+void os_unmap(void *address, size_t size);
+/* Gives back this process's share of mapped pages. Shared contents are kept. */
+void os_release_pages(void *address, size_t size);
+
+/* Copies each remote part to its local one in order, all from one address space. */
+ssize_t os_read_process(pid_t process, const struct iovec *local, const struct iovec *remote,
+                        size_t count);
+
+/* Reads at most `size` bytes from the start of a file. */
+ssize_t os_read_file(const char *path, void *bytes, size_t size);
+
+#endif

@@ -1,0 +1,52 @@
+/* Stream sockets, none of which blocks or raises SIGPIPE. Failures are -errno. */
+#ifndef OS_SOCKET_H
+#define OS_SOCKET_H
+
+#include "base/basics.h"
+
+#include <netinet/in.h>
+#include <sys/types.h>
+#include <sys/uio.h>
+
+union ip_address {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+};
+
+/*
+ * Looks up a host, IPv4 first, and returns how many addresses it stored: zero with *why set if
+ * there are none. Blocks, unless `numeric_only`.
+ */
+unsigned os_resolve(const char *host, bool numeric_only, union ip_address *addresses,
+                    unsigned capacity, const char **why);
+bool os_address_is_local(const union ip_address *address);
+/* An address by which others reach this machine; false if it has only loopback. */
+bool os_outward_address(int family, union ip_address *address);
+
+/* These return a descriptor. Listening stores the real port in the address. */
+int os_tcp_listen(union ip_address *address);
+int os_tcp_accept(int listener, union ip_address *remote);
+/* The socket turns writable when os_socket_error() has the result. */
+int os_tcp_connect(const union ip_address *address);
+int os_socket_error(int fd);
+/* Whether retransmissions or window probes have gone unanswered for this long. */
+bool os_tcp_is_silent(int fd, uint64_t timeout_ns);
+
+/* Sockets in the abstract namespace. Both ends give -EPERM for another user's process. */
+int os_local_listen(const char *name);
+int os_local_accept(int listener, pid_t *remote);
+int os_local_connect(const char *name, pid_t *remote);
+
+#define OS_MAX_PASSED_FDS 2
+/* Passes descriptors with a short message, whole or not at all. Unused entries are -1, and last. */
+int os_send_fds(int fd, const void *bytes, size_t size, const int fds[OS_MAX_PASSED_FDS]);
+ssize_t os_receive_fds(int fd, void *bytes, size_t size, int fds[OS_MAX_PASSED_FDS]);
+
+ssize_t os_send(int fd, const struct iovec *parts, size_t count);
+/* Zero at the end of the stream. */
+ssize_t os_receive(int fd, const struct iovec *parts, size_t count);
+/* Shuts down before closing, since a forked child may hold the socket too. */
+void os_socket_close(int fd);
+
+#endif

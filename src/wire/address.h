@@ -1,0 +1,40 @@
+/* Addresses as people write them, and as sockets take them. */
+#ifndef WIRE_ADDRESS_H
+#define WIRE_ADDRESS_H
+
+#include "base/error.h"
+#include "os/socket.h"
+
+#define ADDRESS_MAX_HOST_BYTES 253
+#define ADDRESS_MAX_NAME_BYTES 80
+#define ENDPOINT_TEXT_BYTES 96
+
+struct address {
+    qs_transport transport; /* QS_TRANSPORT_NONE asks for the best. */
+    uint16_t port;
+    char host[ADDRESS_MAX_HOST_BYTES + 1]; /* Or the name, for shared memory. */
+};
+
+/* Parses a comma-separated list. */
+qs_status address_parse_list(const char *text, struct address addresses[QS_MAX_LANES],
+                             unsigned *count);
+
+/* One place to listen at or connect to. */
+struct endpoint {
+    qs_transport transport;
+    union ip_address ip;
+    char name[ADDRESS_MAX_NAME_BYTES + 1];
+};
+
+uint16_t ip_port(const union ip_address *ip);
+void ip_set_port(union ip_address *ip, uint16_t port);
+bool ip_is_loopback(const union ip_address *ip);
+bool ip_is_wildcard(const union ip_address *ip);
+
+/* The endpoint that a HOST:PORT address has on a transport. */
+struct endpoint endpoint_at(qs_transport transport, const union ip_address *ip);
+struct endpoint endpoint_named(const char *name);
+/* Writes it in a form that address_parse_list() takes, and returns the text. */
+const char *endpoint_format(const struct endpoint *endpoint, char text[ENDPOINT_TEXT_BYTES]);
+
+#endif

@@ -1,0 +1,53 @@
+#include "wire/frame.h"
+
+/* Room for a later version to say more in its HELLO or REJECT, and still be understood. */
+#define GREETING_PAYLOAD_BYTES 256
+
+const struct frame_shape frame_shapes[FRAME_TYPES] = {
+    [FRAME_HELLO] = {4, GREETING_PAYLOAD_BYTES},
+    [FRAME_REJECT] = {3, GREETING_PAYLOAD_BYTES},
+    [FRAME_CHALLENGE] = {2, 0},
+    [FRAME_JOIN] = {11, 0},
+    [FRAME_WELCOME] = {6, 0},
+    [FRAME_MESSAGE] = {1, WIRE_MAX_EAGER_BYTES},
+    [FRAME_DATA_MESSAGE] = {2, WIRE_MAX_EAGER_BYTES},
+    [FRAME_OFFER] = {4, 0},
+    [FRAME_VOID] = {0, WIRE_MAX_EAGER_BYTES + 16},
+    [FRAME_WITHDRAW] = {1, 0},
+    [FRAME_FINISH] = {1, 0},
+    [FRAME_FENCE] = {1, 0},
+    [FRAME_FENCED] = {1, 0},
+    [FRAME_FORFEIT] = {2, 0},
+    [FRAME_RESUME] = {1, 0},
+    [FRAME_ACK] = {3, 0},
+    [FRAME_PING] = {0, 0},
+    [FRAME_BYE] = {1, 0},
+    [FRAME_ASK_KEYS] = {3, 0},
+    [FRAME_KEYS] = {6, WIRE_KEYS_PER_FRAME *WIRE_KEY_BYTES},
+    [FRAME_REVOKE] = {3, 0},
+    [FRAME_REVOKED] = {1, 0},
+    [FRAME_READ] = {6, 0},
+    [FRAME_READ_REPLY] = {1, WIRE_MAX_SLICE_BYTES},
+    [FRAME_WRITE] = {5, WIRE_MAX_SLICE_BYTES},
+    [FRAME_WRITE_REPLY] = {1, 0},
+};
+
+uint8_t *frame_encode(const struct frame *frame, uint8_t *bytes)
+{
+    size_t head_size = frame_head_size(frame->type);
+
+    assert(frame->payload_size <= frame_shapes[frame->type].max_payload_size);
+    wire_store(bytes, frame_header(frame->type, frame->flags, frame->status,
+                                   head_size + frame->payload_size));
+    for (size_t i = 0; i < frame_shapes[frame->type].field_count; i++)
+        wire_store(bytes + FRAME_HEADER_BYTES + 8 * i, frame->fields[i]);
+    return bytes + head_size;
+}
+
+void frame_void(uint8_t *bytes, unsigned flags)
+{
+    size_t size = wire_load(bytes) >> 32;
+
+    memset(bytes, 0, size);
+    wire_store(bytes, frame_header(FRAME_VOID, flags, QS_OK, size));
+}

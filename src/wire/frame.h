@@ -1,0 +1,197 @@
+/*
+ * Frames. Every lane is a stream of them, whatever its transport. A frame is an 8-byte header
+ * (type, flags, negated status, zero, 32-bit size of the whole frame), then its type's 64-bit
+ * fields, then any payload. Numbers are little-endian.
+ */
+#ifndef WIRE_FRAME_H
+#define WIRE_FRAME_H
+
+#include "base/error.h"
+
+#include <endian.h>
+
+#define WIRE_VERSION 1
+#define WIRE_MAGIC UINT64_C(0x0a65637365697551) /* "Quiesce\n" */
+
+#define FRAME_HEADER_BYTES 8
+#define FRAME_MAX_FIELDS 12
+#define FRAME_MAX_HEAD_BYTES (FRAME_HEADER_BYTES + 8 * FRAME_MAX_FIELDS)
+#define WIRE_MAX_EAGER_BYTES 65000
+#define WIRE_MAX_SLICE_BYTES (1024 * 1024)
+/* READ and WRITE frames on one lane that have no answer yet. */
+#define WIRE_MAX_SLICES 256
+/* A KEYS payload is a run of entries: address, size and key. */
+#define WIRE_KEY_BYTES 24
+#define WIRE_KEYS_PER_FRAME 256
+/* A message this short takes no byte credit. */
+#define WIRE_FREE_BYTES 32
+
+enum frame_type {
+    /* The handshake. The first two fields of HELLO and REJECT are the same in every version. */
+    FRAME_HELLO = 1,
+    FRAME_REJECT,
+    FRAME_CHALLENGE,
+    FRAME_JOIN,
+    FRAME_WELCOME,
+    /* Sequenced: part of the association's log, and replayed until acknowledged. */
+    FRAME_MESSAGE,
+    FRAME_DATA_MESSAGE,
+    FRAME_OFFER,
+    FRAME_VOID,
+    FRAME_WITHDRAW,
+    FRAME_FINISH,
+    FRAME_FENCE,
+    FRAME_FENCED,
+    FRAME_FORFEIT,
+    /* The rest die with their lane. */
+    FRAME_RESUME,
+    FRAME_ACK,
+    FRAME_PING,
+    FRAME_BYE,
+    FRAME_ASK_KEYS,
+    FRAME_KEYS,
+    FRAME_REVOKE,
+    FRAME_REVOKED,
+    FRAME_READ,
+    FRAME_READ_REPLY,
+    FRAME_WRITE,
+    FRAME_WRITE_REPLY,
+    FRAME_TYPES
+};
+
+enum frame_flags {
+    FRAME_ACK_NOW = 1 << 0,   /* Sequenced frames: acknowledge without delay. */
+    FRAME_WITH_DATA = 1 << 1, /* OFFER. */
+    FRAME_KEYED = 1 << 2,     /* HELLO, CHALLENGE: the sender has a shared key. */
+    FRAME_RESUMING = 1 << 3,  /* JOIN: the association must exist already. */
+    FRAME_RECLAIM = 1 << 4,   /* ACK: please give back unused credit. */
+    FRAME_CONFIRM = 1 << 5    /* A message whose send has not succeeded until it is acknowledged. */
+};
+
+/* Names granted memory: its owner's handle, and a keyed hash of that. An offer has no secret. */
+struct token {
+    uint64_t handle;
+    uint64_t secret[2];
+};
+
+/* Totals since the association began. */
+struct credit {
+    uint64_t count;
+    uint64_t bytes;
+};
+
+struct frame {
+    uint8_t type;
+    uint8_t flags;
+    qs_status status;
+    uint32_t payload_size;
+    /* clang-format off */
+    union {
+        uint64_t fields[FRAME_MAX_FIELDS];
+        struct { uint64_t magic, version, nonce[2]; } hello;
+        struct { uint64_t magic, version, worker; } reject;
+        struct { uint64_t nonce[2]; } challenge;
+        struct {
+            uint64_t proof[2], association, secret[2], previous, worker, lane, place;
+            struct credit limit;
+        } join;
+        struct { uint64_t proof[2], worker, epoch; struct credit limit; } welcome;
+        struct { uint64_t tag, data, size, handle; } message; /* And OFFER. */
+        uint64_t handle;       /* WITHDRAW, FINISH, REVOKED. */
+        uint64_t lane;         /* FENCE, FENCED. */
+        uint64_t position;     /* RESUME, BYE. */
+        uint64_t slice;        /* READ_REPLY, WRITE_REPLY. */
+        struct credit forfeit;
+        struct { uint64_t position; struct credit limit; } ack;
+        struct token token;    /* ASK_KEYS, REVOKE. */
+        struct { struct token token; uint64_t access, count, first; } keys;
+        struct { uint64_t slice; struct token token; uint64_t offset, size; } access;
+    };
+    /* clang-format on */
+};
+
+struct frame_shape {
+    uint8_t field_count;
+    uint32_t max_payload_size;
+};
+
+extern const struct frame_shape frame_shapes[FRAME_TYPES];
+
+static inline uint64_t wire_load(const uint8_t *bytes)
+{
+    uint64_t value = 0;
+
+    memcpy(&value, bytes, sizeof(value));
+    return le64toh(value);
+}
+
+static inline void wire_store(uint8_t *bytes, uint64_t value)
+{
+    value = htole64(value);
+    memcpy(bytes, &value, sizeof(value));
+}
+
+/* The byte credit that a message's payload takes: the room that its receiver sets aside. */
+static inline uint64_t wire_cost(uint64_t payload_size)
+{
+    return payload_size <= WIRE_FREE_BYTES ? 0 : UINT64_C(2) << log2_floor(payload_size - 1);
+}
+
+static inline bool frame_is_handshake(unsigned type)
+{
+    return type <= FRAME_WELCOME;
+}
+
+static inline bool frame_is_sequenced(unsigned type)
+{
+    return type >= FRAME_MESSAGE && type <= FRAME_FORFEIT;
+}
+
+/* A bulk frame's payload moves straight between the lane and the application's memory. */
+static inline bool frame_is_bulk(unsigned type)
+{
+    return type == FRAME_READ_REPLY || type == FRAME_WRITE;
+}
+
+/* The header and the fields. */
+static inline size_t frame_head_size(unsigned type)
+{
+    return FRAME_HEADER_BYTES + (size_t)8 * frame_shapes[type].field_count;
+}
+
+static inline uint64_t frame_header(unsigned type, unsigned flags, qs_status status, size_t size)
+{
+    return type | flags << 8 | (unsigned)-status << 16 | (uint64_t)size << 32;
+}
+
+/* Writes the head, and returns where the payload goes. */
+uint8_t *frame_encode(const struct frame *frame, uint8_t *bytes);
+
+/* False if it is malformed. Reads each byte once, so the bytes may be in shared memory. */
+static inline bool frame_decode_header(const uint8_t *bytes, struct frame *frame)
+{
+    uint64_t header = wire_load(bytes);
+    unsigned type = header & 0xff;
+    int negated_status = (int)(header >> 16 & 0xffff);
+
+    if (type == 0 || type >= FRAME_TYPES || negated_status > -STATUS_LOWEST)
+        return false;
+    uint64_t payload_size = (header >> 32) - frame_head_size(type);
+    frame->type = (uint8_t)type;
+    frame->flags = (uint8_t)(header >> 8);
+    frame->status = (qs_status)-negated_status;
+    frame->payload_size = (uint32_t)payload_size;
+    return payload_size <= frame_shapes[type].max_payload_size;
+}
+
+/* The bytes hold the whole head of a frame whose header is decoded. */
+static inline void frame_decode_fields(const uint8_t *bytes, struct frame *frame)
+{
+    for (size_t i = 0; i < frame_shapes[frame->type].field_count; i++)
+        frame->fields[i] = wire_load(bytes + FRAME_HEADER_BYTES + 8 * i);
+}
+
+/* Turns an encoded frame into a VOID of the same size. */
+void frame_void(uint8_t *bytes, unsigned flags);
+
+#endif
