@@ -1,0 +1,254 @@
+/* A shared-memory channel's socket, set-up and end. */
+#include "os/clock.h"
+#include "os/memory.h"
+#include "transport/acceptor.h"
+#include "transport/shm/shm.h"
+#include "wire/frame.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define SOCKET_NAME_BYTES (ADDRESS_MAX_NAME_BYTES + 16)
+#define NOTICES_PER_POLL 8
+
+static const char *socket_name(const struct endpoint *endpoint, char name[SOCKET_NAME_BYTES])
+{
+    (void)snprintf(name, SOCKET_NAME_BYTES, "quiesce/%s", endpoint->name);
+    return name;
+}
+
+void shm_lose(struct shm_channel *shm, qs_status status, const char *why)
+{
+    on_lost(&shm->channel,
+            FAIL(status, "process %d, a peer on shared memory, %s; see its log for why",
+                 (int)shm->process, why));
+}
+
+int shm_notify(struct shm_channel *shm, struct shm_notice notice, int fd)
+{
+    notice.version = WIRE_VERSION;
+    return os_send_fds(shm->fd, &notice, sizeof(notice), (int[]){fd, -1});
+}
+
+static void use_segment(struct shm_channel *shm, struct shm_segment *segment, int side)
+{
+    shm->segment = segment;
+    shm->mine = &segment->sides[side];
+    shm->theirs = &segment->sides[1 - side];
+    shm->produce_limit = SHM_RING_BYTES;
+}
+
+static int take_notice(struct shm_channel *shm, const struct shm_notice *notice, int fd)
+{
+    void *segment = NULL;
+
+    if (notice->kind == SHM_NOTICE_SEGMENT && !shm->segment) {
+        int error = os_shared_map(fd, sizeof(struct shm_segment), OS_PEERS_WRITE, &segment);
+        if (!error)
+            use_segment(shm, segment, 1);
+        return error;
+    }
+    if (notice->kind == SHM_NOTICE_MEMORY && shm->segment && shm->peer_memory.kind == 0) {
+        shm_meet_memory(shm, notice, fd);
+        return 0;
+    }
+    return notice->kind == SHM_NOTICE_BELL ? 0 : -EPROTO;
+}
+
+int shm_take_notices(struct shm_channel *shm)
+{
+    for (int i = 0; i < NOTICES_PER_POLL && !shm->socket_error; i++) {
+        struct shm_notice notice;
+        int fds[OS_MAX_PASSED_FDS];
+        ssize_t size = os_receive_fds(shm->fd, &notice, sizeof(notice), fds);
+
+        if (size == -EAGAIN)
+            break;
+        if (size == sizeof(notice))
+            shm->socket_error = take_notice(shm, &notice, fds[0]);
+        else
+            shm->socket_error = size < 0 ? (int)size : (size == 0 ? -ECONNRESET : -EPROTO);
+        os_close(fds[0]);
+        os_close(fds[1]);
+    }
+    return shm->socket_error;
+}
+
+static void ready(struct watch *watch, unsigned readiness)
+{
+    struct shm_channel *shm = CONTAINER_OF(watch, struct shm_channel, watch);
+
+    (void)readiness;
+    if (shm->fd < 0)
+        return;
+    if (shm->connecting) {
+        shm->connecting = false;
+        os_poller_change(shm->channel.host->poller, shm->fd, OS_READABLE, watch);
+        on_connected(&shm->channel);
+        return;
+    }
+    int error = shm_take_notices(shm);
+    on_signal(&shm->channel);
+    if (!error)
+        return;
+    /* What the peer put in the ring before it went still counts. */
+    for (int i = 0; i < 4 && shm_poll(&shm->channel); i++)
+        continue;
+    if (error == -ECONNRESET)
+        shm_lose(shm, QS_UNREACHABLE, "has exited or closed its end");
+    else
+        on_lost(&shm->channel, fail_errno(-error, "share memory with process %d", shm->process));
+}
+
+static void close_socket(struct shm_channel *shm)
+{
+    os_poller_remove(shm->channel.host->poller, shm->fd);
+    os_socket_close(shm->fd);
+    shm->fd = -1;
+}
+
+static void shm_stop(struct channel *channel, bool linger)
+{
+    struct shm_channel *shm = shm_of(channel);
+
+    (void)linger; /* The ring outlives this side. */
+    if (shm->mine)
+        shm_conceal_all(shm);
+    shm->mine = NULL;
+    close_socket(shm);
+    on_quiet(channel);
+}
+
+static void shm_release(struct channel *channel)
+{
+    struct shm_channel *shm = shm_of(channel);
+
+    if (shm->fd >= 0)
+        close_socket(shm);
+    os_unmap(shm->peer_pool, shm->peer_memory.pool_size);
+    os_unmap(shm->segment, sizeof(struct shm_segment));
+    free(shm);
+}
+
+/* Takes over the socket. Returns 0 or -errno. */
+static int open_channel(struct host *host, int fd, pid_t process, const struct endpoint *remote,
+                        unsigned readiness, struct shm_channel **opened)
+{
+    struct shm_channel *shm = malloc(sizeof(*shm));
+
+    if (!shm) {
+        os_socket_close(fd);
+        return -ENOMEM;
+    }
+    *shm = (struct shm_channel){
+        .channel = {&shm_transport, host, NULL, *remote},
+        .watch.ready = ready,
+        .fd = fd,
+        .process = process,
+        .process_is_unreadable = host->options.flags & QS_NO_PROCESS_READ,
+    };
+    int error = os_poller_add(host->poller, fd, readiness, &shm->watch);
+    if (error)
+        shm_release(&shm->channel);
+    else
+        *opened = shm;
+    return error;
+}
+
+static int offer_segment(struct shm_channel *shm)
+{
+    void *segment = NULL;
+    int fd = os_shared_create(sizeof(struct shm_segment), OS_PEERS_WRITE, &segment);
+
+    if (fd < 0)
+        return fd;
+    use_segment(shm, segment, 0);
+    int error = os_random(&shm->segment->cookie, sizeof(shm->segment->cookie));
+    if (!error)
+        error = shm_notify(shm, (struct shm_notice){.kind = SHM_NOTICE_SEGMENT}, fd);
+    os_close(fd);
+    return error;
+}
+
+static qs_status shm_connect(struct host *host, const struct endpoint *endpoint,
+                             struct channel **channel)
+{
+    char text[SOCKET_NAME_BYTES];
+    struct shm_channel *shm = NULL;
+    pid_t process = 0;
+    int fd = os_local_connect(socket_name(endpoint, text), &process);
+    int error = fd < 0 ? fd : open_channel(host, fd, process, endpoint, OS_WRITABLE, &shm);
+
+    if (!error) {
+        shm->connecting = true;
+        error = offer_segment(shm);
+        if (!error) {
+            *channel = &shm->channel;
+            return QS_OK;
+        }
+        shm_release(&shm->channel);
+    }
+    if (error == -EPERM)
+        return FAIL(QS_UNREACHABLE,
+                    "%s belongs to another user; run both sides as one user, or use tcp://",
+                    endpoint_format(endpoint, text));
+    return fail_errno(-error, "connect to %s", endpoint_format(endpoint, text));
+}
+
+static int accept_one(struct host *host, int listening_fd)
+{
+    struct endpoint remote = {.transport = QS_TRANSPORT_SHM};
+    struct shm_channel *shm = NULL;
+    pid_t process = 0;
+    int fd = os_local_accept(listening_fd, &process);
+
+    if (fd < 0)
+        return fd;
+    (void)snprintf(remote.name, sizeof(remote.name), "process-%d", (int)process);
+    int error = open_channel(host, fd, process, &remote, OS_READABLE, &shm);
+    if (!error && !on_accepted(&shm->channel))
+        shm_release(&shm->channel);
+    return error;
+}
+
+static qs_status shm_listen(struct host *host, struct endpoint *endpoint,
+                            struct listener **listener)
+{
+    char name[SOCKET_NAME_BYTES];
+
+    return acceptor_open(host, endpoint, os_local_listen(socket_name(endpoint, name)), accept_one,
+                         listener);
+}
+
+static qs_status shm_check(void)
+{
+    void *page = NULL;
+    int fd = os_shared_create(OS_PAGE_BYTES, OS_PEERS_WRITE, &page);
+
+    if (fd < 0)
+        return fail_errno(-fd, "create shared memory");
+    os_unmap(page, OS_PAGE_BYTES);
+    os_close(fd);
+    return QS_OK;
+}
+
+const struct transport shm_transport = {
+    .kind = QS_TRANSPORT_SHM,
+    .eager_bytes = 8 * KIB,
+    .slice_bytes = 1 * MIB,
+    .window_slices = 2,
+    .check = shm_check,
+    .listen = shm_listen,
+    .unlisten = acceptor_close,
+    .connect = shm_connect,
+    .write = shm_write,
+    .poll = shm_poll,
+    .arm = shm_arm,
+    .stop = shm_stop,
+    .release = shm_release,
+    .expose = shm_expose,
+    .key = shm_key,
+    .conceal = shm_conceal,
+    .post = shm_post,
+};

@@ -1,0 +1,151 @@
+/*
+ * Reads with one copy. Only the owner ever writes to its memory, and a reader that is too late
+ * finds out by itself: each exposure has a guard word in the segment, which the owner changes
+ * before the memory is reused and the reader checks after its copy.
+ *
+ * A key is a generation and a guard's index. A guard is that generation and, once it has been
+ * concealed, the reason.
+ */
+#include "os/memory.h"
+#include "transport/shm/shm.h"
+
+#include <errno.h>
+
+#define LOW_BITS 16
+#define LOW_MASK ((UINT64_C(1) << LOW_BITS) - 1)
+#define MAX_POOL_BYTES (UINT64_C(1) << 44)
+
+/* A peer learns where memory lies only once it is admitted and has a use for that. */
+static bool introduce(struct shm_channel *shm)
+{
+    const struct host *host = shm->channel.host;
+    struct shm_notice notice = {.kind = SHM_NOTICE_MEMORY,
+                                .segment_address = (uintptr_t)shm->segment,
+                                .pool_address = (uintptr_t)host->pool,
+                                .pool_size = host->pool_size};
+
+    if (!shm->introduced)
+        shm->introduced = shm_notify(shm, notice, host->pool_fd) == 0;
+    return shm->introduced;
+}
+
+void shm_meet_memory(struct shm_channel *shm, const struct shm_notice *notice, int pool_fd)
+{
+    void *pool = NULL;
+
+    shm->peer_memory = *notice;
+    if (pool_fd >= 0 && notice->pool_size <= MAX_POOL_BYTES &&
+        os_shared_map(pool_fd, notice->pool_size, OS_PEERS_READ, &pool) == 0)
+        shm->peer_pool = pool;
+}
+
+enum expose_result shm_expose(struct channel *channel, struct exposure *exposure)
+{
+    struct shm_channel *shm = shm_of(channel);
+    size_t word = 0;
+
+    while (word < COUNT_OF(shm->guards_in_use) && shm->guards_in_use[word] == UINT64_MAX)
+        word++;
+    if (word == COUNT_OF(shm->guards_in_use) || !introduce(shm))
+        return EXPOSE_UNAVAILABLE;
+    unsigned bit = (unsigned)__builtin_ctzll(~shm->guards_in_use[word]);
+    uint64_t generation = ++shm->generation << LOW_BITS;
+    shm->guards_in_use[word] |= UINT64_C(1) << bit;
+    exposure->key = generation | (word * 64 + bit);
+    atomic_store_explicit(&shm->mine->guards[word * 64 + bit], generation, memory_order_release);
+    return EXPOSE_DONE;
+}
+
+uint64_t shm_key(const struct exposure *exposure, const struct segment *segment)
+{
+    (void)segment;
+    return exposure->key;
+}
+
+bool shm_conceal(struct channel *channel, struct exposure *exposure, qs_status reason)
+{
+    struct shm_channel *shm = shm_of(channel);
+    uint64_t index = exposure->key & LOW_MASK;
+
+    atomic_store_explicit(&shm->mine->guards[index],
+                          (exposure->key & ~LOW_MASK) | (uint64_t)-reason, memory_order_relaxed);
+    /* No later store to the memory may be seen before the guard's. */
+    atomic_thread_fence(memory_order_seq_cst);
+    shm->guards_in_use[index / 64] &= ~(UINT64_C(1) << index % 64);
+    return true;
+}
+
+void shm_conceal_all(struct shm_channel *shm)
+{
+    for (size_t index = 0; index < CHANNEL_MAX_EXPOSURES; index++) {
+        if (shm->guards_in_use[index / 64] >> index % 64 & 1)
+            atomic_store_explicit(&shm->mine->guards[index], 0, memory_order_relaxed);
+    }
+    atomic_thread_fence(memory_order_seq_cst);
+}
+
+static qs_status check_guard(const struct shm_channel *shm, uint64_t key)
+{
+    uint64_t guard = atomic_load_explicit(
+        &shm->theirs->guards[(key & LOW_MASK) % CHANNEL_MAX_EXPOSURES], memory_order_acquire);
+    uint64_t reason = guard ^ (key & ~LOW_MASK);
+
+    return reason <= -STATUS_LOWEST ? (qs_status) - (int)reason : QS_AGAIN;
+}
+
+static void *remote_pointer(uint64_t address)
+{
+    return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+/* The cookie comes in the same call, so a process that took over the peer's id cannot pass. */
+static int read_process(struct shm_channel *shm, const struct request *request)
+{
+    uint64_t cookie = 0;
+    struct iovec local[] = {{&cookie, sizeof(cookie)}, {request->local, request->size}};
+    struct iovec remote[] = {{remote_pointer(shm->peer_memory.segment_address), sizeof(cookie)},
+                             {remote_pointer(request->remote), request->size}};
+    ssize_t copied = os_read_process(shm->process, local, remote, 2);
+
+    if (copied < 0 || cookie != shm->segment->cookie)
+        return -ESRCH;
+    return (size_t)copied == sizeof(cookie) + request->size ? 0 : -EFAULT;
+}
+
+static int copy_from_peer(struct shm_channel *shm, const struct request *request)
+{
+    uint64_t offset = request->remote - shm->peer_memory.pool_address;
+
+    if (shm->peer_pool && span_fits(offset, request->size, shm->peer_memory.pool_size)) {
+        memcpy(request->local, shm->peer_pool + offset, request->size);
+        return 0;
+    }
+    return shm->process_is_unreadable ? -ESRCH : read_process(shm, request);
+}
+
+enum post_result shm_post(struct channel *channel, const struct request *request, qs_status *reason)
+{
+    struct shm_channel *shm = shm_of(channel);
+
+    if (UNLIKELY(shm->peer_memory.kind == 0)) {
+        shm_take_notices(shm);
+        on_signal(channel); /* A bell may have been among them. */
+        if (shm->peer_memory.kind == 0)
+            return POST_UNAVAILABLE;
+    }
+    *reason = check_guard(shm, request->key);
+    if (*reason != QS_OK)
+        return POST_REFUSED;
+    int error = copy_from_peer(shm, request);
+    atomic_thread_fence(memory_order_acquire);
+    *reason = check_guard(shm, request->key);
+    if (*reason != QS_OK)
+        return POST_REFUSED;
+    if (error == -ESRCH) {
+        /* It is dead, or the call is denied. The stream copes with both. */
+        shm->process_is_unreadable = true;
+        return POST_UNAVAILABLE;
+    }
+    *reason = error ? QS_BROKEN : QS_OK;
+    return error ? POST_REFUSED : POST_DONE;
+}

@@ -1,0 +1,142 @@
+/*
+ * The stream, as records in a ring. A record starts on a line with a word that holds its size and a
+ * stamp made from its position, so a short one crosses between cores as a single line.
+ */
+#include "transport/parts.h"
+#include "transport/shm/shm.h"
+
+#define WORD_BYTES 8
+/* Short enough for the reader to empty one record while the writer fills the next. */
+#define MAX_RECORD_BYTES (SHM_RING_BYTES / 4)
+#define PUBLISH_EVERY_BYTES (SHM_RING_BYTES / 4)
+
+static _Atomic uint64_t *word_at(struct shm_side *side, uint64_t position)
+{
+    return (_Atomic uint64_t *)(void *)&side->ring[position % SHM_RING_BYTES];
+}
+
+static uint32_t stamp_for(uint64_t position)
+{
+    return (uint32_t)(position / SHM_LINE_BYTES + 1);
+}
+
+static uint64_t bytes_to_ring_end(uint64_t position)
+{
+    return SHM_RING_BYTES - position % SHM_RING_BYTES;
+}
+
+static COLD void ring_bell(struct shm_channel *shm)
+{
+    if (atomic_exchange(&shm->theirs->asleep, 0) != 0)
+        shm_notify(shm, (struct shm_notice){.kind = SHM_NOTICE_BELL}, -1);
+}
+
+/* Pairs with the fence in shm_arm(): either the sleeper sees our store, or we see its flag. */
+static void wake_if_asleep(struct shm_channel *shm, enum shm_wake_reason reason)
+{
+    atomic_thread_fence(memory_order_seq_cst);
+    if (UNLIKELY(atomic_load_explicit(&shm->theirs->asleep, memory_order_relaxed) & reason))
+        ring_bell(shm);
+}
+
+static uint64_t room_now(struct shm_channel *shm)
+{
+    uint64_t consumed = atomic_load_explicit(&shm->theirs->consumed, memory_order_acquire);
+
+    if (UNLIKELY(shm->produced - consumed > SHM_RING_BYTES || consumed % SHM_LINE_BYTES != 0)) {
+        shm_lose(shm, QS_BROKEN, "corrupted the shared ring");
+        return 0;
+    }
+    shm->produce_limit = consumed + SHM_RING_BYTES;
+    return shm->produce_limit - shm->produced;
+}
+
+static void put_record(struct shm_channel *shm, struct parts_reader *reader, size_t size)
+{
+    _Atomic uint64_t *word = word_at(shm->mine, shm->produced);
+    uint64_t stamp = stamp_for(shm->produced);
+
+    shm->produced += round_up(WORD_BYTES + size, SHM_LINE_BYTES);
+    /* The reader looks at the next line straight away. An old payload there must not fool it. */
+    _Atomic uint64_t *next = word_at(shm->mine, shm->produced);
+    uint64_t leftover = atomic_load_explicit(next, memory_order_relaxed);
+    if (UNLIKELY(leftover >> 32 == stamp_for(shm->produced)))
+        atomic_store_explicit(next, ~leftover, memory_order_relaxed);
+    parts_read(reader, (uint8_t *)word + WORD_BYTES, size);
+    atomic_store_explicit(word, stamp << 32 | size, memory_order_release);
+}
+
+size_t shm_write(struct channel *channel, const struct iovec *parts, size_t count)
+{
+    struct shm_channel *shm = shm_of(channel);
+    struct parts_reader reader = {parts, 0};
+    size_t size = parts_size(parts, count);
+    size_t written = 0;
+
+    while (written < size) {
+        uint64_t room = shm->produce_limit - shm->produced;
+        if (UNLIKELY(room == 0))
+            room = room_now(shm);
+        if (UNLIKELY(room == 0)) {
+            shm->wants_room = true;
+            break;
+        }
+        room = min_u64(room, min_u64(bytes_to_ring_end(shm->produced), MAX_RECORD_BYTES));
+        size_t run = min_u64(size - written, room - WORD_BYTES);
+        put_record(shm, &reader, run);
+        written += run;
+    }
+    if (written > 0)
+        wake_if_asleep(shm, SHM_WAKE_ON_INPUT);
+    return written;
+}
+
+static bool take_record(struct shm_channel *shm)
+{
+    _Atomic uint64_t *word = word_at(shm->theirs, shm->consumed);
+    uint64_t header = atomic_load_explicit(word, memory_order_acquire);
+    uint32_t size = (uint32_t)header;
+
+    if (header >> 32 != stamp_for(shm->consumed))
+        return false;
+    if (UNLIKELY(size > bytes_to_ring_end(shm->consumed) - WORD_BYTES)) {
+        shm_lose(shm, QS_BROKEN, "corrupted the shared ring");
+        return true;
+    }
+    on_input(&shm->channel, (const uint8_t *)word + WORD_BYTES, size);
+    shm->consumed += round_up(WORD_BYTES + size, SHM_LINE_BYTES);
+    if (UNLIKELY(shm->consumed - shm->published >= PUBLISH_EVERY_BYTES) && shm->mine) {
+        shm->published = shm->consumed;
+        atomic_store_explicit(&shm->mine->consumed, shm->consumed, memory_order_release);
+        wake_if_asleep(shm, SHM_WAKE_ON_ROOM);
+    }
+    return true;
+}
+
+bool shm_poll(struct channel *channel)
+{
+    struct shm_channel *shm = shm_of(channel);
+    uint64_t stop_at = shm->consumed + SHM_RING_BYTES / 2;
+    bool worked = false;
+
+    while (shm->mine && shm->consumed < stop_at && take_record(shm))
+        worked = true;
+    if (UNLIKELY(shm->wants_room) && shm->mine && room_now(shm) > 0) {
+        shm->wants_room = false;
+        on_writable(channel);
+        worked = true;
+    }
+    return worked;
+}
+
+void shm_arm(struct channel *channel, bool armed)
+{
+    struct shm_channel *shm = shm_of(channel);
+    uint32_t reasons = SHM_WAKE_ON_INPUT | (shm->wants_room ? SHM_WAKE_ON_ROOM : 0);
+
+    if (!shm->mine)
+        return;
+    atomic_store_explicit(&shm->mine->asleep, armed ? reasons : 0, memory_order_relaxed);
+    if (armed)
+        atomic_thread_fence(memory_order_seq_cst);
+}

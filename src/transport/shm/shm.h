@@ -1,0 +1,104 @@
+/*
+ * Shared memory. Each channel is a segment with a ring and a table of guards for each side, and a
+ * local socket that passes descriptors, rings the bell and tells of the peer's death. The peer can
+ * write anywhere in the segment, so nothing read from it is trusted.
+ */
+#ifndef TRANSPORT_SHM_SHM_H
+#define TRANSPORT_SHM_SHM_H
+
+#include "transport/upcalls.h"
+
+#include <stdalign.h>
+#include <stdatomic.h>
+
+#define SHM_LINE_BYTES 64
+/* Processors fetch lines in pairs, so words that different sides write are two lines apart. */
+#define SHM_APART_BYTES 128
+#define SHM_RING_BYTES (64 * KIB)
+
+enum shm_wake_reason {
+    SHM_WAKE_ON_INPUT = 1 << 0,
+    SHM_WAKE_ON_ROOM = 1 << 1
+};
+
+/* What one side writes. */
+struct shm_side {
+    alignas(SHM_APART_BYTES) _Atomic uint64_t consumed; /* Of the other side's ring. */
+    alignas(SHM_APART_BYTES) _Atomic uint32_t asleep;   /* Cleared by whoever rings the bell. */
+    alignas(SHM_APART_BYTES) _Atomic uint64_t guards[CHANNEL_MAX_EXPOSURES];
+    alignas(SHM_APART_BYTES) uint8_t ring[SHM_RING_BYTES];
+};
+
+struct shm_segment {
+    uint64_t cookie; /* Random. Finding it in a process shows that it is still the peer. */
+    struct shm_side sides[2];
+};
+
+enum shm_notice_kind {
+    SHM_NOTICE_SEGMENT = 1, /* With the segment's descriptor. */
+    SHM_NOTICE_MEMORY,      /* Before the first exposure; with the pool's, if it may be mapped. */
+    SHM_NOTICE_BELL
+};
+
+/* A message on the socket. */
+struct shm_notice {
+    uint32_t kind;
+    uint32_t version;
+    uint64_t segment_address;
+    uint64_t pool_address;
+    uint64_t pool_size;
+};
+
+struct shm_channel {
+    struct channel channel;
+    struct shm_side *mine; /* NULL unless the channel carries bytes. */
+    struct shm_side *theirs;
+    uint64_t produced;
+    uint64_t produce_limit;
+    uint64_t consumed;
+    uint64_t published;
+    bool wants_room;
+
+    struct shm_segment *segment;
+    struct watch watch;
+    int fd; /* -1 once stopped. */
+    int socket_error;
+    pid_t process;
+    bool connecting;
+
+    /* Direct access, as the owner. */
+    bool introduced;
+    uint64_t generation;
+    uint64_t guards_in_use[CHANNEL_MAX_EXPOSURES / 64];
+    /* Direct access, as the reader. */
+    struct shm_notice peer_memory;
+    char *peer_pool;
+    bool process_is_unreadable;
+};
+
+static inline struct shm_channel *shm_of(struct channel *channel)
+{
+    return CONTAINER_OF(channel, struct shm_channel, channel);
+}
+
+/* control.c */
+int shm_notify(struct shm_channel *shm, struct shm_notice notice, int fd);
+/* Makes no upcall. Returns 0, or -errno once the socket is of no more use. */
+int shm_take_notices(struct shm_channel *shm);
+void shm_lose(struct shm_channel *shm, qs_status status, const char *why);
+
+/* ring.c */
+size_t shm_write(struct channel *channel, const struct iovec *parts, size_t count);
+bool shm_poll(struct channel *channel);
+void shm_arm(struct channel *channel, bool armed);
+
+/* direct.c */
+enum expose_result shm_expose(struct channel *channel, struct exposure *exposure);
+uint64_t shm_key(const struct exposure *exposure, const struct segment *segment);
+bool shm_conceal(struct channel *channel, struct exposure *exposure, qs_status reason);
+void shm_conceal_all(struct shm_channel *shm);
+void shm_meet_memory(struct shm_channel *shm, const struct shm_notice *notice, int pool_fd);
+enum post_result shm_post(struct channel *channel, const struct request *request,
+                          qs_status *reason);
+
+#endif

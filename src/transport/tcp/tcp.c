@@ -1,0 +1,228 @@
+/* TCP. The kernel copies within each call, so a channel is quiet as soon as its socket is closed.
+ */
+#include "transport/acceptor.h"
+#include "transport/parts.h"
+#include "transport/upcalls.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#define INPUT_BYTES (64 * KIB)
+/* After a bulk payload another often follows, and what lands in the input buffer is copied again.
+ */
+#define INPUT_AFTER_BULK_BYTES 512
+
+struct tcp_channel {
+    struct channel channel;
+    struct watch watch;
+    int fd; /* -1 once stopped. */
+    bool connecting;
+    bool wants_room;
+};
+
+static struct tcp_channel *tcp_of(struct channel *channel)
+{
+    return CONTAINER_OF(channel, struct tcp_channel, channel);
+}
+
+static void lose(struct tcp_channel *tcp, int error, const char *action)
+{
+    char text[ENDPOINT_TEXT_BYTES];
+
+    on_lost(&tcp->channel,
+            fail_errno(error, "%s %s", action, endpoint_format(&tcp->channel.remote, text)));
+}
+
+static void want_room(struct tcp_channel *tcp, bool wanted)
+{
+    if (tcp->wants_room == wanted)
+        return;
+    tcp->wants_room = wanted;
+    os_poller_change(tcp->channel.host->poller, tcp->fd, OS_READABLE | (wanted ? OS_WRITABLE : 0),
+                     &tcp->watch);
+}
+
+static void finish_connecting(struct tcp_channel *tcp)
+{
+    int error = os_socket_error(tcp->fd);
+
+    if (error) {
+        lose(tcp, -error, "connect to");
+        return;
+    }
+    tcp->connecting = false;
+    want_room(tcp, false);
+    on_connected(&tcp->channel);
+}
+
+static void ready(struct watch *watch, unsigned readiness)
+{
+    struct tcp_channel *tcp = CONTAINER_OF(watch, struct tcp_channel, watch);
+
+    if (tcp->fd < 0)
+        return;
+    if (tcp->connecting) {
+        finish_connecting(tcp);
+        return;
+    }
+    if (readiness & OS_WRITABLE) {
+        want_room(tcp, false);
+        on_writable(&tcp->channel);
+    }
+    if (readiness & OS_READABLE)
+        on_signal(&tcp->channel);
+}
+
+static size_t tcp_write(struct channel *channel, const struct iovec *parts, size_t count)
+{
+    struct tcp_channel *tcp = tcp_of(channel);
+    ssize_t sent = os_send(tcp->fd, parts, count);
+
+    /* An error is left for the input side to find, after the bytes that came before it. */
+    if (sent < (ssize_t)parts_size(parts, count))
+        want_room(tcp, true);
+    return sent < 0 ? 0 : (size_t)sent;
+}
+
+static bool tcp_poll(struct channel *channel)
+{
+    struct tcp_channel *tcp = tcp_of(channel);
+    uint8_t *input = channel->host->drivers[QS_TRANSPORT_TCP];
+    struct iovec parts[CHANNEL_MAX_PARTS];
+    size_t direct = 0;
+
+    if (tcp->fd < 0 || tcp->connecting)
+        return false;
+    size_t count = on_sink(channel, parts, CHANNEL_MAX_PARTS - 1, &direct);
+    parts[count] = (struct iovec){input, count ? INPUT_AFTER_BULK_BYTES : INPUT_BYTES};
+    ssize_t received = os_receive(tcp->fd, parts, count + 1);
+    if (received == -EAGAIN || received == -EINTR)
+        return false;
+    if (received <= 0) {
+        lose(tcp, received ? (int)-received : ECONNRESET, "go on talking to");
+        return true;
+    }
+    direct = min_u64(direct, (size_t)received);
+    if (direct > 0)
+        on_sunk(channel, direct);
+    if ((size_t)received > direct)
+        on_input(channel, input, (size_t)received - direct);
+    return true;
+}
+
+static bool tcp_probe(struct channel *channel)
+{
+    struct tcp_channel *tcp = tcp_of(channel);
+
+    if (!os_tcp_is_silent(tcp->fd, channel->host->options.lane_timeout_ns))
+        return true;
+    lose(tcp, ETIMEDOUT, "go on talking to");
+    return false;
+}
+
+static void tcp_stop(struct channel *channel, bool linger)
+{
+    struct tcp_channel *tcp = tcp_of(channel);
+
+    (void)linger; /* The kernel goes on sending what it has. */
+    os_poller_remove(channel->host->poller, tcp->fd);
+    os_socket_close(tcp->fd);
+    tcp->fd = -1;
+    on_quiet(channel);
+}
+
+static void tcp_release(struct channel *channel)
+{
+    free(tcp_of(channel));
+}
+
+/* Takes over the socket. Returns 0 or -errno. */
+static int open_channel(struct host *host, int fd, const struct endpoint *remote, bool connecting,
+                        struct tcp_channel **opened)
+{
+    void **input = &host->drivers[QS_TRANSPORT_TCP];
+    struct tcp_channel *tcp = malloc(sizeof(*tcp));
+    int error = -ENOMEM;
+
+    if (!*input)
+        *input = malloc(INPUT_BYTES);
+    if (tcp && *input) {
+        *tcp = (struct tcp_channel){.channel = {&tcp_transport, host, NULL, *remote},
+                                    .watch.ready = ready,
+                                    .fd = fd,
+                                    .connecting = connecting,
+                                    .wants_room = connecting};
+        error = os_poller_add(host->poller, fd, OS_READABLE | (connecting ? OS_WRITABLE : 0),
+                              &tcp->watch);
+    }
+    if (error) {
+        free(tcp);
+        os_socket_close(fd);
+        return error;
+    }
+    *opened = tcp;
+    return 0;
+}
+
+static qs_status tcp_connect(struct host *host, const struct endpoint *endpoint,
+                             struct channel **channel)
+{
+    char text[ENDPOINT_TEXT_BYTES];
+    struct tcp_channel *tcp = NULL;
+    int fd = os_tcp_connect(&endpoint->ip);
+    int error = fd < 0 ? fd : open_channel(host, fd, endpoint, true, &tcp);
+
+    if (error)
+        return fail_errno(-error, "connect to %s", endpoint_format(endpoint, text));
+    *channel = &tcp->channel;
+    return QS_OK;
+}
+
+static int accept_one(struct host *host, int listening_fd)
+{
+    union ip_address ip = {0};
+    struct tcp_channel *tcp = NULL;
+    int fd = os_tcp_accept(listening_fd, &ip);
+
+    if (fd < 0)
+        return fd;
+    struct endpoint remote = endpoint_at(QS_TRANSPORT_TCP, &ip);
+    int error = open_channel(host, fd, &remote, false, &tcp);
+    if (error || on_accepted(&tcp->channel))
+        return error;
+    os_poller_remove(host->poller, fd);
+    os_socket_close(fd);
+    free(tcp);
+    return 0;
+}
+
+static qs_status tcp_listen(struct host *host, struct endpoint *endpoint,
+                            struct listener **listener)
+{
+    int fd = os_tcp_listen(&endpoint->ip);
+
+    *endpoint = endpoint_at(QS_TRANSPORT_TCP, &endpoint->ip);
+    return acceptor_open(host, endpoint, fd, accept_one, listener);
+}
+
+static void tcp_shut_down(struct host *host)
+{
+    free(host->drivers[QS_TRANSPORT_TCP]);
+    host->drivers[QS_TRANSPORT_TCP] = NULL;
+}
+
+const struct transport tcp_transport = {
+    .kind = QS_TRANSPORT_TCP,
+    .eager_bytes = 65000,
+    .slice_bytes = 1 * MIB,
+    .window_slices = 4,
+    .listen = tcp_listen,
+    .unlisten = acceptor_close,
+    .connect = tcp_connect,
+    .shut_down = tcp_shut_down,
+    .write = tcp_write,
+    .poll = tcp_poll,
+    .probe = tcp_probe,
+    .stop = tcp_stop,
+    .release = tcp_release,
+};

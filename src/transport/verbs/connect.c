@@ -1,0 +1,242 @@
+/* Setting up a connection, from either end. */
+#include "os/memory.h"
+#include "transport/verbs/verbs.h"
+#include "wire/frame.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#define RESOLVE_TIMEOUT_MS 2000
+#define WANTED_INLINE_BYTES 128
+/* Seven means "for ever" on some devices. */
+#define RETRIES 6
+#define ACK_TIMEOUT_UNIT_NS UINT64_C(4096)
+
+/* Private data: the wire's magic number, then the number of receive buffers. */
+struct greeting {
+    uint8_t magic[8];
+    uint8_t depth[8];
+};
+
+static bool read_greeting(struct verbs_channel *verbs, const struct rdma_cm_event *event)
+{
+    const struct greeting *greeting = event->param.conn.private_data;
+    uint64_t depth = wire_load(greeting->depth);
+
+    verbs->credits = (uint32_t)depth - VERBS_SPARE_RECEIVES;
+    return wire_load(greeting->magic) == WIRE_MAGIC && depth >= VERBS_MIN_DEPTH &&
+           depth <= VERBS_MAX_DEPTH;
+}
+
+/* Each of the next steps returns 0 or an errno value, and leaves what it made for the teardown. */
+
+static int create_queue_pair(struct verbs_channel *verbs, uint32_t inline_bytes)
+{
+    struct ibv_qp_init_attr attributes = {
+        .send_cq = verbs->completions,
+        .recv_cq = verbs->completions,
+        .cap = {.max_send_wr = VERBS_SEND_DEPTH,
+                .max_recv_wr = verbs->depth,
+                .max_send_sge = 1,
+                .max_recv_sge = 1,
+                .max_inline_data = inline_bytes},
+        .qp_type = IBV_QPT_RC,
+    };
+
+    if (rdma_create_qp(verbs->id, verbs->device->domain, &attributes) != 0)
+        return errno;
+    verbs->queue_pair = verbs->id->qp;
+    verbs->inline_bytes = (uint32_t)min_u64(attributes.cap.max_inline_data, VERBS_BUFFER_BYTES);
+    return 0;
+}
+
+static int create_queues(struct verbs_channel *verbs)
+{
+    struct verbs_device *device = verbs->device;
+
+    verbs->buffers = os_map_private(verbs_buffers_size(verbs));
+    if (!verbs->buffers)
+        return ENOMEM;
+    verbs->buffers_key = ibv_reg_mr(device->domain, verbs->buffers, verbs_buffers_size(verbs),
+                                    IBV_ACCESS_LOCAL_WRITE);
+    if (!verbs->buffers_key)
+        return errno;
+    verbs->completions = ibv_create_cq(device->context, (int)(VERBS_SEND_DEPTH + verbs->depth),
+                                       verbs, device->completions, 0);
+    if (!verbs->completions)
+        return errno;
+    int error = create_queue_pair(verbs, WANTED_INLINE_BYTES);
+    if (error == EINVAL)
+        error = create_queue_pair(verbs, 0);
+    for (uint32_t index = 0; index < verbs->depth && !error; index++)
+        error = verbs_post_receives(verbs, &index, 1);
+    return error;
+}
+
+/* The NIC gives up, and so the lane is lost, after about the lane timeout. */
+static void set_ack_timeout(struct verbs_channel *verbs)
+{
+    uint64_t units =
+        verbs->channel.host->options.lane_timeout_ns / (RETRIES + 1) / ACK_TIMEOUT_UNIT_NS;
+    uint8_t exponent = (uint8_t)min_u64(log2_floor(max_u64(units, 256)), 31);
+
+    rdma_set_option(verbs->id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &exponent,
+                    sizeof(exponent));
+}
+
+/* Connects, or accepts the request. */
+static qs_status open_connection(struct verbs_channel *verbs, const struct rdma_conn_param *request)
+{
+    char text[ENDPOINT_TEXT_BYTES];
+    struct greeting greeting;
+    qs_status status = verbs_device_get(verbs->driver, verbs->id, &verbs->device);
+
+    if (status != QS_OK)
+        return status;
+    struct rdma_conn_param parameters = {
+        .private_data = &greeting,
+        .private_data_len = sizeof(greeting),
+        .responder_resources = verbs->device->reads_served,
+        .initiator_depth = verbs->device->reads_issued,
+        .retry_count = RETRIES,
+        .rnr_retry_count = RETRIES,
+    };
+    if (request && request->initiator_depth < parameters.initiator_depth)
+        parameters.initiator_depth = request->initiator_depth;
+    wire_store(greeting.magic, WIRE_MAGIC);
+    wire_store(greeting.depth, verbs->depth);
+    set_ack_timeout(verbs);
+    int error = create_queues(verbs);
+    if (!error && (request ? rdma_accept : rdma_connect)(verbs->id, &parameters) != 0)
+        error = errno;
+    if (error)
+        return fail_errno(error, "set up a queue pair for %s",
+                          endpoint_format(&verbs->channel.remote, text));
+    verbs_step(verbs, VERBS_STEP_FORWARD);
+    return QS_OK;
+}
+
+static qs_status connect_failure(const struct endpoint *endpoint, int error)
+{
+    char text[ENDPOINT_TEXT_BYTES];
+
+    return fail_errno(error, "connect to %s", endpoint_format(endpoint, text));
+}
+
+static qs_status take_step(struct verbs_channel *verbs, const struct rdma_cm_event *event)
+{
+    const struct endpoint *remote = &verbs->channel.remote;
+
+    switch (event->event) {
+    case RDMA_CM_EVENT_ADDR_RESOLVED:
+        return rdma_resolve_route(verbs->id, RESOLVE_TIMEOUT_MS) ? connect_failure(remote, errno)
+                                                                 : QS_OK;
+    case RDMA_CM_EVENT_ROUTE_RESOLVED:
+        return open_connection(verbs, NULL);
+    case RDMA_CM_EVENT_ESTABLISHED:
+        if (verbs->state != VERBS_CONNECTING)
+            return QS_OK;
+        if (!read_greeting(verbs, event))
+            return FAIL(QS_INCOMPATIBLE, "rdma://%s is not Quiesce; check the port", remote->name);
+        verbs_step(verbs, VERBS_STEP_FORWARD);
+        on_connected(&verbs->channel);
+        return QS_OK;
+    case RDMA_CM_EVENT_ADDR_ERROR:
+        return connect_failure(remote, event->status == -ENODEV ? ENODEV : EHOSTUNREACH);
+    case RDMA_CM_EVENT_REJECTED:
+        return connect_failure(remote, ECONNREFUSED);
+    case RDMA_CM_EVENT_ROUTE_ERROR:
+    case RDMA_CM_EVENT_CONNECT_ERROR:
+    case RDMA_CM_EVENT_UNREACHABLE:
+        return connect_failure(remote, EHOSTUNREACH);
+    case RDMA_CM_EVENT_DISCONNECTED:
+        /* What arrived before still counts. */
+        while (verbs->state == VERBS_OPEN && verbs_poll(&verbs->channel))
+            continue;
+        verbs_lose(verbs, QS_UNREACHABLE, "the other side disconnected");
+        return QS_OK;
+    case RDMA_CM_EVENT_DEVICE_REMOVAL:
+    case RDMA_CM_EVENT_ADDR_CHANGE:
+        verbs_lose(verbs, QS_NO_DEVICE, "its device or address was removed");
+        return QS_OK;
+    default:
+        return QS_OK;
+    }
+}
+
+static void channel_event(struct cm_owner *owner, const struct rdma_cm_event *event)
+{
+    struct verbs_channel *verbs = CONTAINER_OF(owner, struct verbs_channel, cm_owner);
+    qs_status status = verbs->state <= VERBS_OPEN ? take_step(verbs, event) : QS_OK;
+
+    if (status != QS_OK)
+        on_lost(&verbs->channel, status);
+}
+
+/* Takes over a reference to the driver, unless it fails. */
+static struct verbs_channel *new_channel(struct verbs_driver *driver, const struct endpoint *remote)
+{
+    struct verbs_channel *verbs = calloc(1, sizeof(*verbs));
+
+    if (!verbs)
+        return NULL;
+    verbs->channel = (struct channel){&verbs_transport, driver->host, NULL, *remote};
+    verbs->driver = driver;
+    verbs->cm_owner.event = channel_event;
+    verbs->depth = driver->host->options.queue_depth;
+    list_init(&verbs->exposures);
+    list_init(&verbs->waiting_exposures);
+    list_init(&verbs->windows);
+    return verbs;
+}
+
+qs_status verbs_connect(struct host *host, const struct endpoint *endpoint,
+                        struct channel **channel)
+{
+    union ip_address ip = endpoint->ip;
+    struct verbs_driver *driver = NULL;
+    qs_status status = verbs_driver_get(host, &driver);
+
+    if (status != QS_OK)
+        return status;
+    struct verbs_channel *verbs = new_channel(driver, endpoint);
+    int error = ip_is_loopback(&ip) ? ENODEV : ENOMEM;
+    if (verbs && error != ENODEV) {
+        if (rdma_create_id(driver->events, &verbs->id, &verbs->cm_owner, RDMA_PS_TCP) != 0) {
+            error = errno;
+        } else if (rdma_resolve_addr(verbs->id, NULL, &ip.any, RESOLVE_TIMEOUT_MS) != 0) {
+            error = errno;
+            rdma_destroy_id(verbs->id);
+        } else {
+            *channel = &verbs->channel;
+            return QS_OK;
+        }
+    }
+    free(verbs);
+    verbs_driver_put(driver);
+    return connect_failure(endpoint, error);
+}
+
+void verbs_accept(struct verbs_driver *driver, const struct rdma_cm_event *request)
+{
+    union ip_address ip;
+
+    memcpy(&ip, rdma_get_peer_addr(request->id), sizeof(ip));
+    struct endpoint remote = endpoint_at(QS_TRANSPORT_RDMA, &ip);
+    struct verbs_channel *verbs = new_channel(driver, &remote);
+    if (!verbs || !read_greeting(verbs, request) || !on_accepted(&verbs->channel)) {
+        rdma_reject(request->id, NULL, 0);
+        rdma_destroy_id(request->id);
+        free(verbs);
+        return;
+    }
+    driver->references++;
+    verbs->id = request->id;
+    verbs->id->context = &verbs->cm_owner;
+    qs_status status = open_connection(verbs, &request->param.conn);
+    /* Data can come before the event that says "established", and then that event is not needed. */
+    if (status == QS_OK)
+        verbs_step(verbs, VERBS_STEP_FORWARD);
+    else
+        on_lost(&verbs->channel, status);
+}

@@ -1,0 +1,236 @@
+/* A channel's queues: chaining work onto them, and taking completions off. */
+#include "transport/verbs/verbs.h"
+
+#include <endian.h>
+
+#define COMPLETIONS_PER_POLL 16
+#define SIGNAL_EVERY 16
+#define RECEIVE_ID (UINT64_C(1) << 63)
+
+void verbs_lose(struct verbs_channel *verbs, qs_status status, const char *why)
+{
+    if (verbs->state <= VERBS_OPEN)
+        on_lost(&verbs->channel,
+                FAIL(status, "lost rdma://%s: %s; check the other side and the network",
+                     verbs->channel.remote.name, why));
+}
+
+bool verbs_has_room(const struct verbs_channel *verbs, unsigned reserve)
+{
+    /* Stopping posts up to two markers: one to linger and one to flush. */
+    return verbs->state == VERBS_OPEN &&
+           verbs->prepared - verbs->retired + reserve + 2 < VERBS_SEND_DEPTH;
+}
+
+static void post_chain(struct verbs_channel *verbs)
+{
+    struct ibv_send_wr *refused = NULL;
+    uint32_t count = verbs->chained;
+
+    verbs->chained = 0;
+    verbs->chain[count - 1].next = NULL;
+    if (LIKELY(ibv_post_send(verbs->queue_pair, verbs->chain, &refused) == 0))
+        return;
+    /* The caller is in the middle of something, so the next poll reports it. */
+    verbs->post_failed = true;
+    on_signal(&verbs->channel);
+}
+
+struct ibv_send_wr *verbs_prepare(struct verbs_channel *verbs, enum ibv_wr_opcode opcode,
+                                  struct work work)
+{
+    if (verbs->chained == VERBS_CHAIN)
+        verbs_commit(&verbs->channel);
+    struct ibv_send_wr *request = &verbs->chain[verbs->chained];
+
+    *request = (struct ibv_send_wr){.wr_id = verbs->prepared,
+                                    .next = request + 1,
+                                    .sg_list = &verbs->chain_parts[verbs->chained],
+                                    .opcode = opcode};
+    verbs->chained++;
+    verbs->works[verbs->prepared++ % VERBS_SEND_DEPTH] = work;
+    /* A buffer weighs enough that half of them are never waiting for a signal. */
+    verbs->unsignalled += work.kind == WORK_BUFFER ? 2 * SIGNAL_EVERY / VERBS_SEND_BUFFERS : 1;
+    verbs->awaited |= work.kind >= WORK_REQUEST;
+    if (verbs->unsignalled >= SIGNAL_EVERY) {
+        request->send_flags = IBV_SEND_SIGNALED;
+        verbs->unsignalled = 0;
+    }
+    return request;
+}
+
+void verbs_commit(struct channel *channel)
+{
+    struct verbs_channel *verbs = verbs_of(channel);
+
+    if (verbs->chained == 0)
+        return;
+    if (verbs->awaited) {
+        verbs->chain[verbs->chained - 1].send_flags |= IBV_SEND_SIGNALED;
+        verbs->unsignalled = 0;
+        verbs->awaited = false;
+    }
+    /* After a refusal, later work must not overtake what was dropped. */
+    if (UNLIKELY(verbs->post_failed) && verbs->state != VERBS_FLUSHING)
+        verbs->chained = 0;
+    else
+        post_chain(verbs);
+}
+
+/* A write of no bytes needs no key and takes no receive. */
+void verbs_post_marker(struct verbs_channel *verbs)
+{
+    verbs_prepare(verbs, IBV_WR_RDMA_WRITE, (struct work){WORK_PLAIN});
+    verbs->awaited = true;
+    verbs_commit(&verbs->channel);
+}
+
+static uint8_t *receive_buffer(const struct verbs_channel *verbs, uint32_t index)
+{
+    return verbs->buffers + (size_t)index * VERBS_BUFFER_BYTES;
+}
+
+int verbs_post_receives(struct verbs_channel *verbs, const uint32_t *indexes, unsigned count)
+{
+    struct ibv_recv_wr requests[COMPLETIONS_PER_POLL];
+    struct ibv_sge parts[COMPLETIONS_PER_POLL];
+    struct ibv_recv_wr *refused = NULL;
+
+    for (unsigned i = 0; i < count; i++) {
+        parts[i] = (struct ibv_sge){(uintptr_t)receive_buffer(verbs, indexes[i]),
+                                    VERBS_BUFFER_BYTES, verbs->buffers_key->lkey};
+        requests[i] = (struct ibv_recv_wr){RECEIVE_ID | indexes[i],
+                                           i + 1 < count ? &requests[i + 1] : NULL, &parts[i], 1};
+    }
+    return ibv_post_recv(verbs->queue_pair, requests, &refused);
+}
+
+static void finish_request(struct verbs_channel *verbs, const struct work *work)
+{
+    struct stage *stage = verbs->stage;
+
+    if (work->stage_end) {
+        if (work->copy_to)
+            memcpy(work->copy_to, work->staged, work->size);
+        stage->returned = work->stage_end;
+        if (stage->returned == stage->taken) {
+            verbs->stage = NULL;
+            verbs_stage_give(stage);
+        }
+    }
+    on_posted(&verbs->channel, work->token, QS_OK);
+}
+
+/* Work ends in order, so one completion speaks for all before it. */
+static void retire_through(struct verbs_channel *verbs, uint64_t last)
+{
+    while (verbs->retired <= last && verbs->state == VERBS_OPEN) {
+        struct work work = verbs->works[verbs->retired++ % VERBS_SEND_DEPTH];
+
+        if (work.kind == WORK_BUFFER)
+            verbs->buffers_returned++;
+        else if (work.kind == WORK_REQUEST)
+            finish_request(verbs, &work);
+        else if (work.kind == WORK_INVALIDATE)
+            verbs_exposure_invalidated(work.exposure);
+    }
+}
+
+/* These come from the request itself, and would come again on any lane. */
+static bool blames_request(enum ibv_wc_status status)
+{
+    return status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_LOC_PROT_ERR ||
+           status == IBV_WC_LOC_ACCESS_ERR || status == IBV_WC_LOC_LEN_ERR;
+}
+
+static COLD void take_failure(struct verbs_channel *verbs, const struct ibv_wc *completion)
+{
+    const struct work *work = &verbs->works[completion->wr_id % VERBS_SEND_DEPTH];
+
+    if (!(completion->wr_id & RECEIVE_ID) && work->kind == WORK_REQUEST &&
+        blames_request(completion->status))
+        on_posted(&verbs->channel, work->token, QS_BROKEN);
+    verbs_lose(verbs, QS_UNREACHABLE, ibv_wc_status_str(completion->status));
+}
+
+/*
+ * Posts the receives again, and only then takes the credit that came in them: the peer's next
+ * message that only returns credit may follow at once, and needs one of those receives.
+ */
+static void refill(struct verbs_channel *verbs, const struct ibv_wc *completions, int count)
+{
+    uint32_t indexes[COMPLETIONS_PER_POLL];
+    unsigned received = 0;
+    uint64_t credits = verbs->credits;
+
+    for (int i = 0; i < count; i++) {
+        if (!(completions[i].wr_id & RECEIVE_ID))
+            continue;
+        indexes[received++] = (uint32_t)completions[i].wr_id;
+        verbs->owed += completions[i].byte_len > 0;
+        if (completions[i].wc_flags & IBV_WC_WITH_IMM)
+            credits += be32toh(completions[i].imm_data);
+    }
+    if (received > 0 && verbs_post_receives(verbs, indexes, received) != 0) {
+        verbs_lose(verbs, QS_UNREACHABLE, "the device refused work");
+        return;
+    }
+    verbs->credits = (uint32_t)min_u64(credits, VERBS_MAX_DEPTH);
+    verbs_return_credit(verbs);
+    if (!list_empty(&verbs->waiting_exposures))
+        verbs_exposures_resume(verbs);
+    if (verbs->wants_room) {
+        verbs->wants_room = false;
+        on_writable(&verbs->channel);
+    }
+}
+
+static void take_completions(struct verbs_channel *verbs, const struct ibv_wc *completions,
+                             int count)
+{
+    for (int i = 0; i < count; i++) {
+        const struct ibv_wc *completion = &completions[i];
+        bool is_receive = completion->wr_id & RECEIVE_ID;
+
+        if (UNLIKELY(verbs->state > VERBS_OPEN)) {
+            if (!is_receive)
+                verbs->retired = max_u64(verbs->retired, completion->wr_id + 1);
+        } else if (UNLIKELY(completion->status != IBV_WC_SUCCESS)) {
+            take_failure(verbs, completion);
+        } else if (is_receive) {
+            on_input(&verbs->channel, receive_buffer(verbs, (uint32_t)completion->wr_id),
+                     completion->byte_len);
+        } else {
+            retire_through(verbs, completion->wr_id);
+        }
+    }
+}
+
+bool verbs_poll(struct channel *channel)
+{
+    struct verbs_channel *verbs = verbs_of(channel);
+    struct ibv_wc completions[COMPLETIONS_PER_POLL];
+
+    if (verbs->state < VERBS_OPEN || verbs->state >= VERBS_DESTROYING)
+        return false;
+    int count = ibv_poll_cq(verbs->completions, COMPLETIONS_PER_POLL, completions);
+    if (UNLIKELY(count < 0 || verbs->post_failed) && verbs->state == VERBS_OPEN)
+        verbs_lose(verbs, QS_UNREACHABLE, "the device refused work");
+    if (count <= 0)
+        return false;
+    take_completions(verbs, completions, count);
+    if (LIKELY(verbs->state == VERBS_OPEN))
+        refill(verbs, completions, count);
+    else
+        verbs_settle(verbs);
+    return true;
+}
+
+void verbs_arm(struct channel *channel, bool armed)
+{
+    struct verbs_channel *verbs = verbs_of(channel);
+
+    if (armed && verbs->state >= VERBS_OPEN && verbs->state < VERBS_DESTROYING &&
+        ibv_req_notify_cq(verbs->completions, 0) != 0)
+        verbs->post_failed = true;
+}

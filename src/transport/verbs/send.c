@@ -1,0 +1,132 @@
+/*
+ * Work for the send queue. The stream goes as SENDs, each of which takes a credit for one of the
+ * peer's receives and returns, as immediate data, the credits owed to the peer.
+ */
+#include "transport/parts.h"
+#include "transport/verbs/verbs.h"
+
+#include <endian.h>
+
+/* Entries that each kind of work leaves free, so that it cannot starve what matters more. */
+#define RESERVE_FROM_DATA 2
+#define RESERVE_FROM_REQUESTS 24
+
+static struct ibv_send_wr *prepare_send(struct verbs_channel *verbs, enum work_kind kind)
+{
+    struct ibv_send_wr *request = verbs_prepare(verbs, IBV_WR_SEND_WITH_IMM, (struct work){kind});
+
+    request->imm_data = htobe32(verbs->owed);
+    verbs->owed = 0;
+    return request;
+}
+
+static void set_part(struct ibv_send_wr *request, const void *address, size_t size, uint32_t key)
+{
+    request->num_sge = 1;
+    *request->sg_list = (struct ibv_sge){(uintptr_t)address, (uint32_t)size, key};
+}
+
+static void send_buffered(struct verbs_channel *verbs, struct parts_reader *reader, size_t size)
+{
+    size_t index = verbs->depth + verbs->buffers_taken++ % VERBS_SEND_BUFFERS;
+    uint8_t *buffer = verbs->buffers + index * VERBS_BUFFER_BYTES;
+
+    parts_read(reader, buffer, size);
+    set_part(prepare_send(verbs, WORK_BUFFER), buffer, size, verbs->buffers_key->lkey);
+}
+
+size_t verbs_write(struct channel *channel, const struct iovec *parts, size_t count)
+{
+    struct verbs_channel *verbs = verbs_of(channel);
+    struct parts_reader reader = {parts, 0};
+    size_t size = parts_size(parts, count);
+    size_t written = 0;
+
+    while (written < size && verbs->credits > 0 && verbs_has_room(verbs, RESERVE_FROM_DATA)) {
+        size_t run = min_u64(size - written, VERBS_BUFFER_BYTES);
+
+        if (count == 1 && size <= verbs->inline_bytes) {
+            struct ibv_send_wr *request = prepare_send(verbs, WORK_PLAIN);
+            request->send_flags |= IBV_SEND_INLINE;
+            set_part(request, parts->iov_base, size, 0);
+        } else if (verbs->buffers_taken - verbs->buffers_returned < VERBS_SEND_BUFFERS) {
+            send_buffered(verbs, &reader, run);
+        } else {
+            break;
+        }
+        verbs->credits--;
+        written += run;
+    }
+    verbs_commit(channel);
+    if (UNLIKELY(verbs->post_failed))
+        written = 0; /* Nothing may count as accepted. The next poll ends the channel. */
+    verbs->wants_room |= written < size;
+    return written;
+}
+
+/* Each such message returns at least half of all credits, so only two can be under way. */
+void verbs_return_credit(struct verbs_channel *verbs)
+{
+    if (2 * verbs->owed < verbs->depth - VERBS_SPARE_RECEIVES || !verbs_has_room(verbs, 0))
+        return;
+    prepare_send(verbs, WORK_PLAIN);
+    verbs_commit(&verbs->channel);
+}
+
+/* The peer's NIC answers a marker even if its process is frozen; ours gives up if nothing does. */
+bool verbs_probe(struct channel *channel)
+{
+    struct verbs_channel *verbs = verbs_of(channel);
+
+    if (verbs_has_room(verbs, RESERVE_FROM_REQUESTS))
+        verbs_post_marker(verbs);
+    return false;
+}
+
+/* Finds the request a place in the channel's stage, which is a ring. */
+static enum post_result take_stage(struct verbs_channel *verbs, const struct request *request,
+                                   struct work *work)
+{
+    if (!verbs->stage)
+        verbs->stage = verbs_stage_take(verbs->device);
+    struct stage *stage = verbs->stage;
+    if (!stage)
+        return POST_UNAVAILABLE;
+    uint64_t start = stage->taken;
+    if (start % stage->size + request->size > stage->size)
+        start += stage->size - start % stage->size;
+    if (start + request->size - stage->returned > stage->size)
+        return POST_FULL;
+    work->staged = stage->bytes + start % stage->size;
+    work->stage_end = stage->taken = start + request->size;
+    if (request->write)
+        memcpy(work->staged, request->local, request->size);
+    else
+        work->copy_to = request->local;
+    return POST_PENDING;
+}
+
+enum post_result verbs_post(struct channel *channel, const struct request *request,
+                            qs_status *reason)
+{
+    struct verbs_channel *verbs = verbs_of(channel);
+    struct work work = {.kind = WORK_REQUEST, .size = request->size, .token = request->token};
+    struct ibv_mr *key = verbs_region_key(verbs->device, request->region);
+    enum post_result result = POST_FULL;
+
+    *reason = QS_OK;
+    if (verbs_has_room(verbs, RESERVE_FROM_REQUESTS))
+        result = key ? POST_PENDING : take_stage(verbs, request, &work);
+    verbs->wants_room |= result == POST_FULL;
+    if (result != POST_PENDING)
+        return result;
+    struct ibv_send_wr *posted =
+        verbs_prepare(verbs, request->write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ, work);
+    if (key)
+        set_part(posted, request->local, request->size, key->lkey);
+    else
+        set_part(posted, work.staged, request->size, verbs->stage->key->lkey);
+    posted->wr.rdma.remote_addr = request->remote;
+    posted->wr.rdma.rkey = (uint32_t)request->key;
+    return POST_PENDING;
+}

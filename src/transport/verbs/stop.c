@@ -1,0 +1,166 @@
+/*
+ * A channel's life, and above all its end. The error state alone does not stop a NIC that is in the
+ * middle of a packet, so a channel is quiet only once its queue pair is destroyed and its remote
+ * keys are gone. The order is: error state, flush, windows, queue pair, registrations.
+ */
+#include "os/clock.h"
+#include "os/memory.h"
+#include "transport/verbs/verbs.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#define DESTROY_AGAIN_NS (100 * QS_MS)
+
+#define ILLEGAL VERBS_STATES
+/* clang-format off */
+static const enum verbs_state verbs_next[VERBS_STATES][VERBS_STEPS] = {
+    /*                     FORWARD           LINGER            STOP */
+    [VERBS_RESOLVING]  = {VERBS_CONNECTING, VERBS_DESTROYING, VERBS_DESTROYING},
+    [VERBS_CONNECTING] = {VERBS_OPEN,       VERBS_DESTROYING, VERBS_DESTROYING},
+    [VERBS_OPEN]       = {ILLEGAL,          VERBS_LINGERING,  VERBS_FLUSHING},
+    [VERBS_LINGERING]  = {VERBS_FLUSHING,   ILLEGAL,          ILLEGAL},
+    [VERBS_FLUSHING]   = {VERBS_DESTROYING, ILLEGAL,          ILLEGAL},
+    [VERBS_DESTROYING] = {VERBS_QUIET,      ILLEGAL,          ILLEGAL},
+    [VERBS_QUIET]      = {ILLEGAL,          ILLEGAL,          ILLEGAL},
+};
+/* clang-format on */
+
+bool verbs_is_gone(int result)
+{
+    return result == 0 || result == EIO;
+}
+
+static void wait_is_over(struct timer *timer)
+{
+    verbs_step(CONTAINER_OF(timer, struct verbs_channel, timer), VERBS_STEP_FORWARD);
+}
+
+/* A driver that never flushes only costs the grace: destroying the queue pair stops it too. */
+static void await_marker(struct verbs_channel *verbs)
+{
+    struct host *host = verbs->channel.host;
+
+    verbs_post_marker(verbs);
+    timer_set(&host->timers, &verbs->timer,
+              add_saturating(os_now_ns(), host->options.fence_grace_ns), wait_is_over);
+    on_signal(&verbs->channel);
+}
+
+static void start_flushing(struct verbs_channel *verbs)
+{
+    struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_ERR};
+
+    ibv_modify_qp(verbs->queue_pair, &attributes, IBV_QP_STATE);
+    rdma_disconnect(verbs->id);
+    await_marker(verbs);
+}
+
+static void destroy(struct os_job *job)
+{
+    struct verbs_channel *verbs = CONTAINER_OF(job, struct verbs_channel, job);
+    bool windows_gone = verbs_exposures_free_windows(verbs);
+
+    if (verbs->queue_pair && verbs_is_gone(ibv_destroy_qp(verbs->queue_pair)))
+        verbs->queue_pair = NULL;
+    verbs->destroyed = !verbs->queue_pair && windows_gone && verbs_exposures_deregister(verbs);
+}
+
+static void destroy_again(struct timer *timer)
+{
+    verbs_settle(CONTAINER_OF(timer, struct verbs_channel, timer));
+}
+
+static void destroy_returned(struct os_job *job)
+{
+    struct verbs_channel *verbs = CONTAINER_OF(job, struct verbs_channel, job);
+
+    if (verbs->destroyed)
+        verbs_step(verbs, VERBS_STEP_FORWARD);
+    else
+        timer_set(&verbs->channel.host->timers, &verbs->timer, os_now_ns() + DESTROY_AGAIN_NS,
+                  destroy_again);
+}
+
+void verbs_settle(struct verbs_channel *verbs)
+{
+    if (verbs->state == VERBS_DESTROYING) {
+        if (verbs->deregistering == 0)
+            host_offload(verbs->channel.host, &verbs->job, destroy, destroy_returned);
+    } else if (verbs->retired == verbs->prepared) {
+        verbs_step(verbs, VERBS_STEP_FORWARD);
+    }
+}
+
+static void become_quiet(struct verbs_channel *verbs)
+{
+    verbs_exposures_free(verbs);
+    if (verbs->stage)
+        verbs_stage_give(verbs->stage);
+    on_quiet(&verbs->channel);
+}
+
+void verbs_step(struct verbs_channel *verbs, enum verbs_step step)
+{
+    assert(verbs_next[verbs->state][step] != ILLEGAL);
+    verbs->state = verbs_next[verbs->state][step];
+    timer_clear(&verbs->channel.host->timers, &verbs->timer);
+    switch (verbs->state) {
+    case VERBS_OPEN:
+        on_signal(&verbs->channel); /* There is a queue to poll and arm now. */
+        break;
+    case VERBS_LINGERING:
+        await_marker(verbs);
+        break;
+    case VERBS_FLUSHING:
+        start_flushing(verbs);
+        break;
+    case VERBS_DESTROYING:
+        verbs->id->qp = NULL; /* Or rdma_cm would touch it under the helper thread. */
+        verbs_settle(verbs);
+        break;
+    case VERBS_QUIET:
+        become_quiet(verbs);
+        break;
+    default:
+        break;
+    }
+}
+
+void verbs_stop(struct channel *channel, bool linger)
+{
+    struct verbs_channel *verbs = verbs_of(channel);
+
+    /* Work that is only prepared never starts. */
+    verbs->prepared -= verbs->chained;
+    verbs->chained = 0;
+    verbs_exposures_disown(verbs);
+    verbs_step(verbs, linger ? VERBS_STEP_LINGER : VERBS_STEP_STOP);
+}
+
+static void destroy_the_rest(struct os_job *job)
+{
+    struct verbs_channel *verbs = CONTAINER_OF(job, struct verbs_channel, job);
+
+    if (verbs->completions)
+        ibv_destroy_cq(verbs->completions);
+    if (verbs->buffers_key)
+        ibv_dereg_mr(verbs->buffers_key);
+    os_unmap(verbs->buffers, verbs_buffers_size(verbs));
+    rdma_destroy_id(verbs->id);
+}
+
+static void free_channel(struct os_job *job)
+{
+    struct verbs_channel *verbs = CONTAINER_OF(job, struct verbs_channel, job);
+
+    if (verbs->device)
+        verbs_device_put(verbs->device);
+    verbs_driver_put(verbs->driver);
+    free(verbs);
+}
+
+void verbs_release(struct channel *channel)
+{
+    host_offload(channel->host, &verbs_of(channel)->job, destroy_the_rest, free_channel);
+}

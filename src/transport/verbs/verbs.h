@@ -1,0 +1,238 @@
+/*
+ * Verbs: one reliable connection for each channel, set up through rdma_cm. A channel has one
+ * completion queue of its own, with room for all that it can post, so no queue can overrun, no
+ * completion outlives its channel, and there is one thing to arm.
+ */
+#ifndef TRANSPORT_VERBS_VERBS_H
+#define TRANSPORT_VERBS_VERBS_H
+
+#include "transport/upcalls.h"
+
+#include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
+
+#define VERBS_BUFFER_BYTES 4352 /* A 4 KiB message with its frame and a header of the user's. */
+#define VERBS_SEND_BUFFERS 8
+#define VERBS_SEND_DEPTH 64
+#define VERBS_CHAIN 16
+/* Receives kept for messages that only return credit. Two is the most that can be under way. */
+#define VERBS_SPARE_RECEIVES 2
+#define VERBS_MIN_DEPTH 4
+#define VERBS_MAX_DEPTH 1024
+/* Pinning more than this takes long enough to need a helper thread. */
+#define VERBS_INLINE_PIN_BYTES (4 * MIB)
+
+/* One worker's use of rdma_cm. */
+struct verbs_driver {
+    struct host *host;
+    struct rdma_event_channel *events;
+    struct watch watch;
+    struct list devices;
+    uint32_t references;
+};
+
+/* What an rdma_cm id's context points to. The event has been acknowledged already. */
+struct cm_owner {
+    void (*event)(struct cm_owner *owner, const struct rdma_cm_event *event);
+};
+
+struct verbs_device {
+    struct verbs_driver *driver;
+    struct link link; /* In the driver until the device is removed, which holds a reference. */
+    struct ibv_context *context;
+    struct ibv_pd *domain;
+    struct ibv_comp_channel *completions;
+    struct watch watch;
+    /* An id that keeps the context open, and hears of removal, while no channel does. */
+    struct rdma_cm_id *anchor;
+    struct cm_owner anchor_owner;
+    struct list pins;
+    struct list spare_stages;
+    struct os_job job;
+    uint32_t references;
+    uint8_t reads_issued;
+    uint8_t reads_served;
+    bool windows;
+};
+
+/* Registered memory through which a channel copies for local memory that is not. */
+struct stage {
+    struct link link;
+    struct verbs_device *device;
+    struct ibv_mr *key;
+    struct os_job job;
+    uint8_t *bytes;
+    uint64_t size;
+    uint64_t taken;
+    uint64_t returned;
+};
+
+enum verbs_state {
+    VERBS_RESOLVING, /* No queue pair yet. */
+    VERBS_CONNECTING,
+    VERBS_OPEN,
+    VERBS_LINGERING,  /* Stopped; its last sends may finish. */
+    VERBS_FLUSHING,   /* In the error state, waiting for the marker. */
+    VERBS_DESTROYING, /* A helper thread has the queue pair. */
+    VERBS_QUIET,
+    VERBS_STATES
+};
+
+enum work_kind {
+    WORK_PLAIN,  /* Nothing to do when it ends. */
+    WORK_BUFFER, /* A send from one of the channel's buffers. */
+    WORK_REQUEST,
+    WORK_INVALIDATE
+};
+
+/* One entry of the send queue. */
+struct work {
+    enum work_kind kind;
+    uint32_t size;
+    uint64_t token;
+    uint64_t stage_end; /* Zero unless it goes through the stage. */
+    void *staged;
+    union {
+        void *copy_to; /* For a staged read. */
+        struct verbs_exposure *exposure;
+    };
+};
+
+struct verbs_channel {
+    struct channel channel;
+    enum verbs_state state;
+    struct verbs_driver *driver;
+    struct verbs_device *device;
+    struct cm_owner cm_owner;
+    struct rdma_cm_id *id;
+    struct ibv_qp *queue_pair;
+    struct ibv_cq *completions;
+    uint8_t *buffers; /* The receive buffers, and then the send buffers. */
+    struct ibv_mr *buffers_key;
+    uint32_t depth;
+    uint32_t inline_bytes;
+
+    uint32_t credits; /* Receives that the peer has ready for data. */
+    uint32_t owed;    /* Receives posted again here that the peer has not heard of. */
+    bool wants_room;
+
+    /* Work is numbered from zero; its number is its wr_id. */
+    uint64_t prepared;
+    uint64_t retired;
+    uint64_t buffers_taken;
+    uint64_t buffers_returned;
+    uint32_t unsignalled;
+    uint32_t chained;
+    bool awaited; /* The chain has work whose end someone waits for. */
+    bool post_failed;
+    struct work works[VERBS_SEND_DEPTH];
+    struct ibv_send_wr chain[VERBS_CHAIN];
+    struct ibv_sge chain_parts[VERBS_CHAIN];
+    struct stage *stage;
+
+    struct list exposures;
+    struct list waiting_exposures; /* For room in the send queue. */
+    struct list windows;           /* Free ones. */
+    uint32_t deregistering;        /* Exposures that a helper thread has. */
+
+    struct timer timer;
+    struct os_job job;
+    bool destroyed;
+};
+
+static inline struct verbs_channel *verbs_of(struct channel *channel)
+{
+    return CONTAINER_OF(channel, struct verbs_channel, channel);
+}
+
+static inline size_t verbs_buffers_size(const struct verbs_channel *verbs)
+{
+    return (size_t)(verbs->depth + VERBS_SEND_BUFFERS) * VERBS_BUFFER_BYTES;
+}
+
+/* driver.c */
+qs_status verbs_driver_get(struct host *host, struct verbs_driver **driver);
+void verbs_driver_put(struct verbs_driver *driver);
+qs_status verbs_fail_no_device(void);
+
+/* device.c: each returns or takes a reference. */
+qs_status verbs_device_get(struct verbs_driver *driver, struct rdma_cm_id *id,
+                           struct verbs_device **device);
+void verbs_device_put(struct verbs_device *device);
+/* Lets the device go once its channels have. A later channel opens it afresh. */
+void verbs_device_retire(struct verbs_device *device);
+bool verbs_windows_are_sound(struct ibv_pd *domain, const struct ibv_device_attr *attributes);
+
+/* pin.c */
+/* The region's local key; NULL while it is being made, or if the device refuses. */
+struct ibv_mr *verbs_region_key(struct verbs_device *device, struct region *region);
+void verbs_attach(struct host *host, struct region *region);
+void verbs_detach(struct region *region);
+struct stage *verbs_stage_take(struct verbs_device *device);
+void verbs_stage_give(struct stage *stage);
+/* Freeing a device's pins and stages: first on the worker's thread, then on a helper. */
+void verbs_pins_unlink(struct verbs_device *device);
+void verbs_pins_destroy(struct verbs_device *device);
+
+/* connect.c */
+qs_status verbs_connect(struct host *host, const struct endpoint *endpoint,
+                        struct channel **channel);
+void verbs_accept(struct verbs_driver *driver, const struct rdma_cm_event *request);
+
+/* listen.c */
+qs_status verbs_listen(struct host *host, struct endpoint *endpoint, struct listener **listener);
+void verbs_unlisten(struct listener *listener);
+
+/* survey.c */
+qs_status verbs_check(void);
+
+/* queue.c */
+/* Whether the channel is open and has room for work, with `reserve` entries to spare. */
+bool verbs_has_room(const struct verbs_channel *verbs, unsigned reserve);
+/* Adds work to the chain, for the caller to fill in before anything else happens to the channel. */
+struct ibv_send_wr *verbs_prepare(struct verbs_channel *verbs, enum ibv_wr_opcode opcode,
+                                  struct work work);
+void verbs_commit(struct channel *channel);
+/* Posts work that moves nothing and completes after all before it. */
+void verbs_post_marker(struct verbs_channel *verbs);
+int verbs_post_receives(struct verbs_channel *verbs, const uint32_t *indexes, unsigned count);
+bool verbs_poll(struct channel *channel);
+void verbs_arm(struct channel *channel, bool armed);
+void verbs_lose(struct verbs_channel *verbs, qs_status status, const char *why);
+
+/* send.c */
+size_t verbs_write(struct channel *channel, const struct iovec *parts, size_t count);
+void verbs_return_credit(struct verbs_channel *verbs);
+bool verbs_probe(struct channel *channel);
+enum post_result verbs_post(struct channel *channel, const struct request *request,
+                            qs_status *reason);
+
+/* expose.c */
+enum expose_result verbs_expose(struct channel *channel, struct exposure *exposure);
+uint64_t verbs_key(const struct exposure *exposure, const struct segment *segment);
+bool verbs_conceal(struct channel *channel, struct exposure *exposure, qs_status reason);
+void verbs_exposure_invalidated(struct verbs_exposure *exposure);
+void verbs_exposures_resume(struct verbs_channel *verbs);
+/* Teardown, in order. The two that can fail run on a helper thread, and may be called again. */
+void verbs_exposures_disown(struct verbs_channel *verbs);
+bool verbs_exposures_free_windows(struct verbs_channel *verbs);
+bool verbs_exposures_deregister(struct verbs_channel *verbs);
+void verbs_exposures_free(struct verbs_channel *verbs);
+
+/* stop.c */
+enum verbs_step {
+    VERBS_STEP_FORWARD, /* What the state waited for has come, or the wait is over. */
+    VERBS_STEP_LINGER,
+    VERBS_STEP_STOP,
+    VERBS_STEPS
+};
+
+void verbs_step(struct verbs_channel *verbs, enum verbs_step step);
+void verbs_stop(struct channel *channel, bool linger);
+/* Goes on if a stopping channel has nothing left to wait for. */
+void verbs_settle(struct verbs_channel *verbs);
+void verbs_release(struct channel *channel);
+/* Whether a destroy call left nothing behind. A removed device gives EIO, and has stopped. */
+bool verbs_is_gone(int result);
+
+#endif
