@@ -1,0 +1,183 @@
+/* The log of sequenced frames, and acknowledgements in both directions. */
+#include "core/hooks.h"
+
+/* An acknowledgement that nobody waits for is put off, so that one can speak for many frames. */
+#define ACK_DELAY_NS (5 * QS_MS)
+/* Replies that a peer earns and never acknowledges. Honest ones stay far below this. */
+#define MAX_LOG_EXCESS_BYTES (256 * MIB)
+
+uint8_t *association_append(struct peer *peer, size_t size)
+{
+    if (UNLIKELY(peer->state != PEER_UP || peer->doomed))
+        return NULL;
+    uint8_t *room = spool_append(&peer->association.log, &peer->worker->host.recycler, size);
+    if (UNLIKELY(!room))
+        peer_doom(peer, fail_with(QS_NO_RESOURCES));
+    return room;
+}
+
+void association_send(struct peer *peer, const struct frame *frame)
+{
+    const struct association *association = &peer->association;
+
+    if (association->log.end - association->acknowledged >
+        peer->worker->host.options.replay_bytes + MAX_LOG_EXCESS_BYTES)
+        peer_doom(peer, FAIL(QS_BROKEN, "a peer never acknowledges what it gets; report this"));
+    uint8_t *room = association_append(peer, frame_head_size(frame->type));
+    if (!room)
+        return;
+    frame_encode(frame, room);
+    if (peer->primary)
+        lane_mark_dirty(peer->primary);
+}
+
+void association_track(struct op *op, uint8_t *frame, size_t size)
+{
+    op->stage = STAGE_UNSENT;
+    op->logged.frame = frame;
+    op->logged.end = op->peer->association.log.end;
+    op->logged.start = op->logged.end - size;
+    list_append(&op->peer->unsent, &op->notice.link);
+}
+
+/* A message that no lane has touched leaves a tombstone in its place, and gets its credit back. */
+void association_recall(struct op *op)
+{
+    struct peer *peer = op->peer;
+    struct association *association = &peer->association;
+    struct frame frame;
+
+    if (op->notice.kind == QS_EVENT_FLUSH)
+        return;
+    if (op->logged.start < association->written) {
+        op->effect = QS_EFFECT_UNKNOWN;
+        return;
+    }
+    frame_decode_header(op->logged.frame, &frame);
+    frame_void(op->logged.frame, frame.flags & FRAME_ACK_NOW);
+    association->used.count--;
+    association->used.bytes -= wire_cost(frame.payload_size);
+    peer->messages_sent--;
+    peer_mark_dirty(peer);
+}
+
+void association_written(struct peer *peer)
+{
+    struct association *association = &peer->association;
+
+    if (UNLIKELY(association->log.sent <= association->written))
+        return;
+    association->written = association->log.sent;
+    LIST_DRAIN (op, &peer->unsent, struct op, notice.link) {
+        if (op->logged.end > association->written)
+            break;
+        if (LIKELY(!(op->flags & QS_CONFIRM))) {
+            op_end(op, QS_OK);
+            continue;
+        }
+        op->stage = STAGE_UNCONFIRMED;
+        op->effect = QS_EFFECT_UNKNOWN;
+        list_move_to_end(&peer->unconfirmed, &op->notice.link);
+    }
+}
+
+bool association_acknowledge(struct peer *peer, uint64_t position)
+{
+    struct association *association = &peer->association;
+
+    if (position > association->written)
+        return false;
+    association->acknowledged = max_u64(association->acknowledged, position);
+    spool_trim(&association->log, &peer->worker->host.recycler, association->acknowledged);
+    LIST_DRAIN (op, &peer->unconfirmed, struct op, notice.link) {
+        if (op->logged.end > position)
+            break;
+        op_end(op, QS_OK);
+    }
+    peer_mark_dirty(peer);
+    return true;
+}
+
+void association_ask_for_ack(struct peer *peer)
+{
+    struct association *association = &peer->association;
+
+    if (association->ack_asked == association->log.end)
+        return;
+    association_send(peer, &(struct frame){.type = FRAME_VOID, .flags = FRAME_ACK_NOW});
+    association->ack_asked = association->log.end;
+}
+
+void association_ack_now(struct peer *peer)
+{
+    peer->association.ack_due = true;
+    peer_mark_dirty(peer);
+}
+
+static void ack_delay_is_over(struct timer *timer)
+{
+    association_ack_now(CONTAINER_OF(timer, struct peer, ack_timer));
+}
+
+void association_ack_soon(struct peer *peer)
+{
+    qs_worker *worker = peer->worker;
+
+    if (!timer_is_set(&peer->ack_timer))
+        timer_set(&worker->host.timers, &peer->ack_timer, worker->now_ns + ACK_DELAY_NS,
+                  ack_delay_is_over);
+}
+
+void association_serve(struct peer *peer)
+{
+    struct association *association = &peer->association;
+    bool sent_something = association->arrived.count != association->arrived_at_refresh;
+
+    if (!peer->primary || !(association->ack_due || credit_is_low(association)))
+        return;
+    if (credit_refresh(peer, sent_something ? CREDIT_ACTIVE : CREDIT_SAME))
+        association->ack_due = true;
+    /* While output is stuck, one acknowledgement later does the work of many now. */
+    if (!association->ack_due ||
+        (peer->primary->blocked && spool_unsent(&peer->primary->control))) {
+        if (association->ack_due || association->granted.count != association->told.count ||
+            association->granted.bytes != association->told.bytes)
+            association_ack_soon(peer);
+        return;
+    }
+    struct frame frame = {.type = FRAME_ACK,
+                          .flags = association->reclaim_due ? FRAME_RECLAIM : 0,
+                          .ack = {association->received, association->granted}};
+    association->ack_due = association->reclaim_due = false;
+    association->ack_sent = association->received;
+    association->told = association->granted;
+    timer_clear(&peer->worker->host.timers, &peer->ack_timer);
+    lane_send(peer->primary, &frame);
+}
+
+uint32_t association_count_unconfirmed(const struct peer *peer)
+{
+    const struct association *association = &peer->association;
+    uint32_t count = 0;
+
+    for (const struct spool_block *block = association->log.head; block; block = block->next) {
+        struct frame frame;
+
+        for (size_t at = 0; at < block->used && frame_decode_header(block->bytes + at, &frame);) {
+            at += frame_head_size(frame.type) + frame.payload_size;
+            count += (frame.type == FRAME_MESSAGE || frame.type == FRAME_DATA_MESSAGE) &&
+                     !(frame.flags & FRAME_CONFIRM) &&
+                     block->position + at > association->acknowledged &&
+                     block->position + at <= association->written;
+        }
+    }
+    return count;
+}
+
+void association_clear(struct peer *peer)
+{
+    timer_clear(&peer->worker->host.timers, &peer->ack_timer);
+    spool_clear(&peer->association.log, &peer->worker->host.recycler);
+    peer->association = (struct association){0};
+    credit_refresh(peer, CREDIT_IDLE);
+}

@@ -1,0 +1,121 @@
+#include "core/auth.h"
+
+#include "os/clock.h"
+#include "os/memory.h"
+
+#include <sodium.h>
+
+#define KEY_MIN_BYTES 16
+#define KEY_MAX_BYTES 4096
+
+static qs_status use_key(struct secrets *secrets, const void *key, size_t size, const char *origin)
+{
+    if (size < KEY_MIN_BYTES || size > KEY_MAX_BYTES)
+        return FAIL(QS_INVALID, "the key in %.200s is %s %d bytes; make one with quiesce keygen",
+                    origin, size < KEY_MIN_BYTES ? "shorter than" : "longer than",
+                    size < KEY_MIN_BYTES ? KEY_MIN_BYTES : KEY_MAX_BYTES);
+    crypto_generichash(secrets->shared_key, sizeof(secrets->shared_key), key, size, NULL, 0);
+    secrets->keyed = true;
+    return QS_OK;
+}
+
+static qs_status use_key_file(struct secrets *secrets, const char *path)
+{
+    char key[KEY_MAX_BYTES + 3];
+    char cause[128];
+    ssize_t size = os_read_file(path, key, sizeof(key));
+
+    if (size < 0)
+        return FAIL(QS_INVALID,
+                    "cannot read the key file %.200s: %s; check the path and its rights", path,
+                    strerror_r((int)-size, cause, sizeof(cause)));
+    /* Every trailing line end goes, so that adding one never changes a key that ends in one. */
+    while (size > KEY_MIN_BYTES - 1 && (key[size - 1] == '\n' || key[size - 1] == '\r'))
+        size--;
+    qs_status status = use_key(secrets, key, (size_t)size, path);
+    sodium_memzero(key, sizeof(key));
+    return status;
+}
+
+qs_status secrets_open(struct secrets *secrets, const qs_worker_options *options)
+{
+    int error = os_random(secrets->grant_key, sizeof(secrets->grant_key));
+
+    if (!error)
+        error = os_random(secrets->random_key, sizeof(secrets->random_key));
+    if (error || sodium_init() < 0)
+        return FAIL(QS_NO_RESOURCES, "the system gives no random numbers; allow getrandom()");
+    if (options->key_file && (options->key || options->key_size))
+        return FAIL(QS_INVALID, "both key and key_file are set; set one");
+    if (options->key_file)
+        return use_key_file(secrets, options->key_file);
+    if (options->key || options->key_size)
+        return use_key(secrets, options->key, options->key ? options->key_size : 0, "the options");
+    return QS_OK;
+}
+
+void secrets_close(struct secrets *secrets)
+{
+    sodium_memzero(secrets, sizeof(*secrets));
+}
+
+static void hash_number(const uint8_t key[16], uint64_t number, uint64_t hash[2])
+{
+    crypto_shorthash_siphashx24((uint8_t *)hash, (const uint8_t *)&number, sizeof(number), key);
+}
+
+uint64_t secrets_random(struct secrets *secrets)
+{
+    uint64_t hash[2];
+
+    hash_number(secrets->random_key, secrets->randoms_drawn++, hash);
+    return max_u64(hash[0], 1);
+}
+
+struct token secrets_token(const struct secrets *secrets, uint64_t handle)
+{
+    struct token token = {.handle = handle};
+
+    hash_number(secrets->grant_key, handle, token.secret);
+    token.secret[0] |= 1; /* Zero marks an offer. */
+    return token;
+}
+
+/* The first number says what the hash is for, so that no use can stand in for another. */
+static void hash_handshake(const struct secrets *secrets, const struct nonces *nonces,
+                           uint64_t purpose, const uint64_t *fields, size_t count, uint64_t out[2])
+{
+    uint64_t numbers[5 + FRAME_MAX_FIELDS] = {purpose, nonces->dialer[0], nonces->dialer[1],
+                                              nonces->acceptor[0], nonces->acceptor[1]};
+    uint8_t text[sizeof(numbers)];
+    uint8_t hash[16];
+
+    copy_bytes(numbers + 5, fields, count * sizeof(numbers[0]));
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        wire_store(text + 8 * i, numbers[i]);
+    crypto_generichash(hash, sizeof(hash), text, sizeof(text), secrets->shared_key,
+                       sizeof(secrets->shared_key));
+    out[0] = wire_load(hash);
+    out[1] = wire_load(hash + 8);
+}
+
+void secrets_prove(const struct secrets *secrets, const struct nonces *nonces,
+                   const struct frame *frame, uint64_t proof[2])
+{
+    hash_handshake(secrets, nonces, frame_header(frame->type, frame->flags, QS_OK, WIRE_VERSION),
+                   frame->fields + 2, frame_shapes[frame->type].field_count - 2U, proof);
+}
+
+void secrets_mask(const struct secrets *secrets, const struct nonces *nonces, uint64_t secret[2])
+{
+    uint64_t pad[2];
+
+    hash_handshake(secrets, nonces, 0, NULL, 0, pad);
+    secret[0] ^= pad[0];
+    secret[1] ^= pad[1];
+}
+
+bool secrets_equal(const uint64_t a[2], const uint64_t b[2])
+{
+    return sodium_memcmp(a, b, 2 * sizeof(a[0])) == 0;
+}

@@ -1,0 +1,145 @@
+/*
+ * Credit for unmatched messages: a count of them, and bytes of their payloads. Each peer has a
+ * small floor, and borrows a share of the worker's budget on top. What it holds unmatched here,
+ * plus what it may still send, never passes the two together.
+ */
+#include "core/peer.h"
+
+#define RECLAIM_AFTER_NS (100 * QS_MS)
+#define RECLAIMS_AT_ONCE 4
+
+/* One of the two currencies. */
+struct account {
+    uint64_t floor;
+    uint64_t peer_most;
+    uint64_t budget;
+    uint64_t held;
+    uint64_t arrived;
+    uint64_t told;
+    uint64_t *lent;
+    uint64_t *share;
+    uint64_t *granted;
+    uint64_t *low_water;
+};
+
+/*
+ * No peer gets more than half of what is free, so a greedy one leaves room for the rest. Peers that
+ * have sent nothing draw only on the first half of the budget, so idle ones cannot hoard it all.
+ */
+static uint64_t share_for(const struct account *account, enum credit_demand demand)
+{
+    uint64_t free = account->budget - (*account->lent - *account->share);
+    uint64_t half = account->budget / 2;
+
+    if (demand == CREDIT_SAME)
+        return *account->share;
+    if (demand == CREDIT_FIRST)
+        return free > half ? (free - half) / 8 : 0;
+    return demand == CREDIT_ACTIVE ? free / 2 : 0;
+}
+
+/* Returns whether the sender should hear of it now. */
+static bool refresh_account(const struct account *account, enum credit_demand demand, bool open)
+{
+    uint64_t promised = account->held + (*account->granted - account->arrived);
+    uint64_t share = min_u64(share_for(account, demand), account->peer_most - account->floor);
+    uint64_t window = max_u64(account->floor + share, promised);
+
+    *account->lent += window - account->floor - *account->share;
+    *account->share = window - account->floor;
+    *account->low_water = window / 2;
+    if (open)
+        *account->granted += window - promised;
+    uint64_t news = *account->granted - account->told;
+    return news > 0 && (news >= window / 4 || account->told <= account->arrived);
+}
+
+static void reclaim_from_idle_peers(qs_worker *worker)
+{
+    for (int i = 0; i < RECLAIMS_AT_ONCE; i++) {
+        struct peer *holder = LIST_FIRST(&worker->credit_holders, struct peer, credit_holder);
+
+        if (!holder || worker->now_ns - holder->credit_used_ns < RECLAIM_AFTER_NS)
+            return;
+        list_remove(&holder->credit_holder);
+        holder->association.reclaim_due = true;
+        association_ack_now(holder);
+    }
+}
+
+bool credit_refresh(struct peer *peer, enum credit_demand demand)
+{
+    qs_worker *worker = peer->worker;
+    const qs_worker_options *options = &worker->host.options;
+    struct association *mine = &peer->association;
+    bool open = mine->id != 0;
+    struct account count = {CREDIT_FLOOR_COUNT,        options->peer_unexpected_count,
+                            options->unexpected_count, peer->held.count,
+                            mine->arrived.count,       mine->told.count,
+                            &worker->lent.count,       &peer->share.count,
+                            &mine->granted.count,      &mine->low_water.count};
+    struct account bytes = {CREDIT_FLOOR_BYTES,        options->peer_unexpected_bytes,
+                            options->unexpected_bytes, peer->held.bytes,
+                            mine->arrived.bytes,       mine->told.bytes,
+                            &worker->lent.bytes,       &peer->share.bytes,
+                            &mine->granted.bytes,      &mine->low_water.bytes};
+    bool urgent = refresh_account(&count, demand, open);
+
+    urgent |= refresh_account(&bytes, demand, open);
+    mine->arrived_at_refresh = mine->arrived.count;
+    if (demand == CREDIT_SAME)
+        return urgent;
+    list_remove_if_linked(&peer->credit_holder);
+    if (demand == CREDIT_ACTIVE && (count.floor + peer->share.count < count.peer_most ||
+                                    bytes.floor + peer->share.bytes < bytes.peer_most))
+        reclaim_from_idle_peers(worker);
+    if (demand != CREDIT_IDLE && (peer->share.count || peer->share.bytes)) {
+        peer->credit_used_ns = worker->now_ns;
+        list_append(&worker->credit_holders, &peer->credit_holder);
+    }
+    return urgent;
+}
+
+void credit_raise_limit(struct peer *peer, struct credit limit)
+{
+    struct credit *known = &peer->association.limit;
+
+    known->count = max_u64(known->count, limit.count);
+    known->bytes = max_u64(known->bytes, limit.bytes);
+}
+
+static uint64_t beyond_floor(uint64_t limit, uint64_t used, uint64_t floor)
+{
+    return limit - used > floor ? limit - used - floor : 0;
+}
+
+void credit_forfeit(struct peer *peer)
+{
+    struct association *mine = &peer->association;
+    struct credit unused = {beyond_floor(mine->limit.count, mine->used.count, CREDIT_FLOOR_COUNT),
+                            beyond_floor(mine->limit.bytes, mine->used.bytes, CREDIT_FLOOR_BYTES)};
+
+    mine->used.count += unused.count;
+    mine->used.bytes += unused.bytes;
+    association_send(peer, &(struct frame){.type = FRAME_FORFEIT, .forfeit = unused});
+}
+
+bool credit_take(struct peer *peer, struct credit amount)
+{
+    struct association *mine = &peer->association;
+
+    if (UNLIKELY(amount.count > mine->granted.count - mine->arrived.count ||
+                 amount.bytes > mine->granted.bytes - mine->arrived.bytes))
+        return false;
+    mine->arrived.count += amount.count;
+    mine->arrived.bytes += amount.bytes;
+    return true;
+}
+
+void credit_release(struct peer *peer, uint64_t payload_size)
+{
+    peer->held.count--;
+    peer->held.bytes -= wire_cost(payload_size);
+    if (peer->state != PEER_UP || credit_is_low(&peer->association))
+        peer_mark_dirty(peer);
+}

@@ -1,0 +1,87 @@
+/* Turning notices into the caller's events. */
+#include "core/peer.h"
+
+void events_release_details(qs_worker *worker)
+{
+    while (worker->delivered_count > 0)
+        note_replace(&worker->delivered_notes[--worker->delivered_count], NULL);
+}
+
+/* Takes over a reference to the note, and keeps it until the next poll. */
+static COLD const char *detail_of(qs_worker *worker, qs_status status, struct note *note)
+{
+    if (!note)
+        return qs_status_text(status);
+    /* Failures come in runs with one cause. */
+    if (worker->delivered_count > 0 && worker->delivered_notes[worker->delivered_count - 1] == note)
+        note->references--;
+    else
+        worker->delivered_notes[worker->delivered_count++] = note;
+    return note->text;
+}
+
+static void describe_op(qs_worker *worker, struct op *op, qs_event *event)
+{
+    qs_event_kind kind = op->notice.kind;
+
+    *event = (qs_event){.kind = kind,
+                        .status = op->status,
+                        .flags = op->flags & QS_WITH_DATA,
+                        .op.id = op->slot.handle,
+                        .peer.id = op->peer_handle,
+                        .user = op->user,
+                        .tag = op->tag,
+                        .data = op->data,
+                        .size = op->size};
+    if (UNLIKELY(op->status != QS_OK)) {
+        event->effect = op->effect;
+        event->detail = detail_of(worker, op->status, op->detail);
+        op->detail = NULL;
+    } else if (UNLIKELY(op->flags & QS_CLAIM)) {
+        event->message.id = op->claimed;
+    }
+    if (UNLIKELY(kind >= QS_EVENT_CONNECT)) {
+        event->unconfirmed = op->closed.unconfirmed;
+        event->dropped = op->closed.dropped;
+    }
+    op_free(op);
+}
+
+static COLD void describe_peer(qs_worker *worker, struct notice *notice, qs_event *event)
+{
+    struct peer *peer = CONTAINER_OF(notice, struct peer, up);
+
+    *event = (qs_event){.kind = notice->kind};
+    if (notice->kind == QS_EVENT_STUCK) {
+        peer = CONTAINER_OF(notice, struct peer, stuck);
+        event->status = QS_STUCK;
+        event->detail = qs_status_text(QS_STUCK);
+    } else if (notice->kind == QS_EVENT_PEER_DOWN) {
+        peer = CONTAINER_OF(notice, struct peer, down);
+        event->status = peer->cause;
+        event->detail = detail_of(worker, peer->cause, note_share(peer->cause_detail));
+        event->unconfirmed = peer->unconfirmed_count;
+        event->dropped = peer->dropped_count;
+        peer_down_delivered(peer);
+    }
+    event->peer.id = peer->slot.handle;
+    event->user = peer->user;
+}
+
+int events_deliver(qs_worker *worker, qs_event *events, int capacity)
+{
+    int count = 0;
+
+    if (UNLIKELY(worker->delivered_count > 0))
+        events_release_details(worker);
+    LIST_DRAIN (notice, &worker->notices, struct notice, link) {
+        if (count == capacity || UNLIKELY(worker->delivered_count == DELIVERED_NOTES_KEPT))
+            break;
+        list_remove(&notice->link);
+        if (LIKELY(notice->kind < QS_EVENT_PEER_UP))
+            describe_op(worker, CONTAINER_OF(notice, struct op, notice), &events[count++]);
+        else
+            describe_peer(worker, notice, &events[count++]);
+    }
+    return count;
+}

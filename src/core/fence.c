@@ -1,0 +1,152 @@
+/*
+ * The fence. Success, deadline, cancel, error, revocation and close all end an operation here: stop
+ * issuing work, ask each hold to end, stop the lane of any hold that outlasts the grace, and
+ * complete when the last hold is gone.
+ */
+#include "core/hooks.h"
+#include "os/clock.h"
+
+enum op_step {
+    OP_STEP_END,
+    OP_STEP_LAST_HOLD_GONE,
+    OP_STEPS
+};
+
+#define ILLEGAL OP_STATES
+/* clang-format off */
+static const uint8_t op_next[OP_STATES][OP_STEPS] = {
+    /*               END         LAST_HOLD_GONE */
+    [OP_RUNNING] = {OP_FENCING, OP_RUNNING},
+    [OP_FENCING] = {OP_FENCING, OP_DONE},
+    [OP_DONE]    = {OP_DONE,    ILLEGAL},
+};
+/* clang-format on */
+
+/* Returns whether the state changed. */
+static bool op_step(struct op *op, enum op_step step)
+{
+    uint8_t before = op->state;
+
+    assert(op_next[before][step] != ILLEGAL);
+    op->state = op_next[before][step];
+    return op->state != before;
+}
+
+/* Nothing can reach the operation's memory any more. */
+static void complete(struct op *op)
+{
+    qs_worker *worker = op->worker;
+    struct peer *peer = op->peer;
+
+    if (UNLIKELY(op->stage == STAGE_MOVING))
+        protocol_op_quiet(op);
+    list_remove_if_linked(&op->fresh);
+    if (timer_is_set(&op->timer))
+        timer_clear(&worker->host.timers, &op->timer);
+    if (op->segments)
+        op_release_segments(op);
+    if (peer) {
+        list_remove(&op->in_peer);
+        op->peer = NULL;
+        if (UNLIKELY(peer->watches_ops)) {
+            peer->flush_count -= op->notice.kind == QS_EVENT_FLUSH;
+            peer_mark_dirty(peer);
+        }
+    }
+    list_append(&worker->notices, &op->notice.link);
+}
+
+static void release(struct op *op)
+{
+    if (--op->hold_count == 0 && op_step(op, OP_STEP_LAST_HOLD_GONE))
+        complete(op);
+}
+
+void hold_take(struct hold *hold, struct op *op, struct lane *lane, void (*stop)(struct hold *))
+{
+    assert(!hold->op && op->state != OP_DONE);
+    if (!op->holds.ends.next)
+        list_init(&op->holds);
+    *hold = (struct hold){.op = op, .lane = lane, .stop = stop};
+    list_append(&op->holds, &hold->link);
+    op->hold_count++;
+}
+
+void hold_drop(struct hold *hold)
+{
+    struct op *op = hold->op;
+
+    list_remove(&hold->link);
+    hold->op = NULL;
+    release(op);
+}
+
+static void grace_is_over(struct timer *timer)
+{
+    struct op *op = CONTAINER_OF(timer, struct op, timer);
+
+    LIST_FOR_EACH (hold, &op->holds, struct hold, link) {
+        if (hold->lane && hold->lane->state == LANE_READY) {
+            op->worker->stats.forced_fences++;
+            lane_fail(hold->lane, FAIL(QS_UNREACHABLE, "a lane was reset to take memory back from "
+                                                       "a transfer that would not stop"));
+        }
+    }
+}
+
+static void start_grace(struct op *op)
+{
+    struct host *host = &op->worker->host;
+
+    op->forcing = true;
+    list_remove_if_linked(&op->fresh);
+    timer_set(&host->timers, &op->timer, add_saturating(os_now_ns(), host->options.fence_grace_ns),
+              grace_is_over);
+}
+
+static NOINLINE void stop_holds(struct op *op)
+{
+    LIST_FOR_EACH (hold, &op->holds, struct hold, link)
+        hold->stop(hold);
+    /* After a success nothing is in a hurry, until the deadline or a cancel says otherwise. */
+    if (op->hold_count > 1 && op->status != QS_OK)
+        start_grace(op);
+}
+
+static NOINLINE void stop_issuing(struct op *op)
+{
+    qs_worker_stats *stats = &op->worker->stats;
+
+    stats->timed_out += op->status == QS_TIMED_OUT;
+    stats->cancelled += op->status == QS_CANCELLED;
+    if (op->notice.kind == QS_EVENT_CONNECT || op->notice.kind == QS_EVENT_CLOSE)
+        peer_op_ending(op);
+    else if (op->stage == STAGE_UNSENT)
+        association_recall(op);
+    else
+        protocol_op_ending(op);
+}
+
+void op_end(struct op *op, qs_status status)
+{
+    if (UNLIKELY(!op_step(op, OP_STEP_END))) {
+        if (op->state == OP_FENCING && !op->forcing && op->hold_count > 0)
+            start_grace(op);
+        return;
+    }
+    op->status = status;
+    op->hold_count++; /* So that it cannot complete half-way through this. */
+    list_remove_if_linked(&op->notice.link);
+    if (UNLIKELY(status != QS_OK || op->notice.kind >= QS_EVENT_CONNECT))
+        stop_issuing(op);
+    if (UNLIKELY(op->hold_count > 1))
+        stop_holds(op);
+    release(op);
+}
+
+void op_end_noted(struct op *op, qs_status status, struct note *detail)
+{
+    if (op->state == OP_RUNNING && status != QS_OK)
+        op->detail = note_share(detail);
+    op_end(op, status);
+}

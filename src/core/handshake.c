@@ -1,0 +1,297 @@
+/*
+ * The handshake that starts every lane: HELLO, CHALLENGE, JOIN, and WELCOME or REJECT. Each end
+ * proves the shared key over both ends' fresh numbers. The JOIN names the association, and carries
+ * its secret.
+ */
+#include "core/lane.h"
+
+static const char *remote_name(const struct lane *lane, char text[ENDPOINT_TEXT_BYTES])
+{
+    return endpoint_format(&lane->channel->remote, text);
+}
+
+static uint8_t keyed_flag(const struct lane *lane)
+{
+    return lane->worker->secrets.keyed ? FRAME_KEYED : 0;
+}
+
+static void draw_nonce(struct lane *lane, uint64_t nonce[2])
+{
+    nonce[0] = secrets_random(&lane->worker->secrets);
+    nonce[1] = secrets_random(&lane->worker->secrets);
+}
+
+static bool proof_holds(const struct lane *lane, const struct frame *frame)
+{
+    uint64_t proof[2];
+
+    secrets_prove(&lane->worker->secrets, &lane->nonces, frame, proof);
+    return secrets_equal(proof, frame->fields);
+}
+
+static void send_proved(struct lane *lane, struct frame *frame)
+{
+    secrets_prove(&lane->worker->secrets, &lane->nonces, frame, frame->fields);
+    lane_send(lane, frame);
+}
+
+static qs_status fail_key(const struct lane *lane, unsigned their_flags)
+{
+    char text[ENDPOINT_TEXT_BYTES];
+    const char *problem = "has a different key";
+
+    if (keyed_flag(lane) != (their_flags & FRAME_KEYED))
+        problem = keyed_flag(lane) ? "has no key and this side has one"
+                                   : "has a key and this side has none";
+    return FAIL(QS_REFUSED, "key refused: %s %s; give both sides the same key file",
+                remote_name(lane, text), problem);
+}
+
+static qs_status fail_version(const struct lane *lane, uint64_t their_version)
+{
+    char text[ENDPOINT_TEXT_BYTES];
+
+    return FAIL(QS_INCOMPATIBLE,
+                "%s speaks protocol version %llu and this side version %d; upgrade the older",
+                remote_name(lane, text), (unsigned long long)their_version, WIRE_VERSION);
+}
+
+/* The side that listens. */
+
+static void reject(struct lane *lane, qs_status status)
+{
+    char why[QS_TEXT_BYTES];
+
+    memcpy(why, qs_last_error(), sizeof(why));
+    lane_send(lane, &(struct frame){.type = FRAME_REJECT,
+                                    .flags = keyed_flag(lane),
+                                    .status = status,
+                                    .reject = {WIRE_MAGIC, WIRE_VERSION, lane->worker->id}});
+    lane_flush(lane);
+    lane->expected = FRAME_REJECT;
+    lane_fail(lane, FAIL(status, "%s", why));
+}
+
+static void take_hello(struct lane *lane, const struct frame *frame)
+{
+    struct frame challenge = {.type = FRAME_CHALLENGE};
+
+    if (frame->hello.magic != WIRE_MAGIC) {
+        lane_violation(lane, "a wrong greeting");
+    } else if (frame->hello.version != WIRE_VERSION) {
+        reject(lane, fail_version(lane, frame->hello.version));
+    } else if ((frame->flags & FRAME_KEYED) != keyed_flag(lane)) {
+        reject(lane, fail_key(lane, frame->flags));
+    } else {
+        memcpy(lane->nonces.dialer, frame->hello.nonce, sizeof(lane->nonces.dialer));
+        draw_nonce(lane, lane->nonces.acceptor);
+        memcpy(challenge.challenge.nonce, lane->nonces.acceptor, sizeof(lane->nonces.acceptor));
+        lane->expected = FRAME_JOIN;
+        lane_send(lane, &challenge);
+    }
+}
+
+static struct peer *find_association(const qs_worker *worker, uint64_t id)
+{
+    return MAP_FIND(&worker->associations, id, 0, struct peer, by_association);
+}
+
+/* Writes of the dialer's last association must be fenced before those of its next can start. */
+static qs_status end_previous(qs_worker *worker, uint64_t id)
+{
+    struct peer *previous = find_association(worker, id);
+
+    if (!previous)
+        return QS_OK;
+    peer_end(previous, FAIL(QS_UNREACHABLE, "the peer gave up on this side and started afresh; "
+                                            "check the network"));
+    return list_empty(&previous->lanes) ? QS_OK : FAIL(QS_AGAIN, "its old lanes are still closing");
+}
+
+static qs_status add_peer(struct lane *lane, const struct frame *join, const uint64_t secret[2],
+                          struct peer **added)
+{
+    qs_worker *worker = lane->worker;
+    qs_status status = end_previous(worker, join->join.previous);
+
+    if (status != QS_OK)
+        return status;
+    if (worker->unasked_count >= worker->host.options.max_peers)
+        return FAIL(QS_AGAIN, "there are %u peers already; raise max_peers", worker->unasked_count);
+    struct peer *peer = peer_new(worker, false);
+    if (!peer)
+        return FAIL(QS_AGAIN, "%s", qs_status_text(QS_NO_RESOURCES));
+    peer->association.id = join->join.association;
+    memcpy(peer->association.secret, secret, sizeof(peer->association.secret));
+    peer->association.epoch = secrets_random(&worker->secrets);
+    peer->association.remote_worker = join->join.worker;
+    map_add(&worker->associations, &peer->by_association, join->join.association, 0);
+    credit_refresh(peer, CREDIT_FIRST);
+    peer_establish(peer);
+    *added = peer;
+    return QS_OK;
+}
+
+static qs_status find_or_add_peer(struct lane *lane, const struct frame *join, struct peer **peer)
+{
+    uint64_t secret[2] = {join->join.secret[0], join->join.secret[1]};
+
+    secrets_mask(&lane->worker->secrets, &lane->nonces, secret);
+    *peer = find_association(lane->worker, join->join.association);
+    if (!*peer && !(join->flags & FRAME_RESUMING))
+        return add_peer(lane, join, secret, peer);
+    if (!*peer || (*peer)->state != PEER_UP)
+        return FAIL(QS_STALE, "its association has ended");
+    if (!secrets_equal(secret, (*peer)->association.secret))
+        return FAIL(QS_REFUSED, "it lacks the secret of the peer that it claims to be");
+    if (join->join.lane <= (*peer)->places[join->join.place].last_lane_id)
+        return FAIL(QS_AGAIN, "a newer lane has overtaken it");
+    return QS_OK;
+}
+
+static void take_join(struct lane *lane, const struct frame *join)
+{
+    struct peer *peer = NULL;
+
+    if (join->join.place >= QS_MAX_LANES || join->join.association == 0) {
+        lane_violation(lane, "a malformed request to join");
+        return;
+    }
+    qs_status status =
+        proof_holds(lane, join) ? find_or_add_peer(lane, join, &peer) : fail_key(lane, FRAME_KEYED);
+    if (status != QS_OK) {
+        reject(lane, status);
+        return;
+    }
+    struct place *place = &peer->places[join->join.place];
+    if (place->lane)
+        lane_fail(place->lane, FAIL(QS_UNREACHABLE, "the peer replaced a lane; check the network"));
+    place->last_lane_id = lane->id = join->join.lane;
+    credit_raise_limit(peer, join->join.limit);
+    send_proved(lane, &(struct frame){.type = FRAME_WELCOME,
+                                      .welcome = {.worker = lane->worker->id,
+                                                  .epoch = peer->association.epoch,
+                                                  .limit = peer->association.granted}});
+    if (lane_is_open(lane))
+        lane_join(lane, peer, place);
+    else
+        peer_lanes_changed(peer);
+}
+
+/* The side that connects. */
+
+void handshake_start(struct lane *lane)
+{
+    struct frame hello = {
+        .type = FRAME_HELLO, .flags = keyed_flag(lane), .hello = {WIRE_MAGIC, WIRE_VERSION}};
+
+    draw_nonce(lane, lane->nonces.dialer);
+    memcpy(hello.hello.nonce, lane->nonces.dialer, sizeof(hello.hello.nonce));
+    lane->expected = FRAME_CHALLENGE;
+    lane_send(lane, &hello);
+}
+
+static void take_challenge(struct lane *lane, const struct frame *challenge)
+{
+    const struct peer *peer = lane->peer;
+    const struct association *association = &peer->association;
+    struct frame join = {.type = FRAME_JOIN,
+                         .flags = peer->state == PEER_UP ? FRAME_RESUMING : 0,
+                         .join = {.association = association->id,
+                                  .secret = {association->secret[0], association->secret[1]},
+                                  .previous = peer->previous_association,
+                                  .worker = lane->worker->id,
+                                  .lane = lane->id,
+                                  .place = (uint64_t)(lane->place - peer->places),
+                                  .limit = association->granted}};
+
+    memcpy(lane->nonces.acceptor, challenge->challenge.nonce, sizeof(lane->nonces.acceptor));
+    secrets_mask(&lane->worker->secrets, &lane->nonces, join.join.secret);
+    lane->expected = FRAME_WELCOME;
+    send_proved(lane, &join);
+}
+
+/* While another lane works, this one's news is about some other worker, or will be heard again. */
+void handshake_give_up(struct lane *lane, qs_status status)
+{
+    if (lane->peer && !lane->peer->primary)
+        peer_end(lane->peer, status);
+    else
+        lane_fail(lane, status);
+}
+
+static void take_welcome(struct lane *lane, const struct frame *welcome)
+{
+    struct peer *peer = lane->peer;
+    struct association *association = &peer->association;
+
+    if (!proof_holds(lane, welcome)) {
+        handshake_give_up(lane, fail_key(lane, FRAME_KEYED));
+        return;
+    }
+    if (peer->state == PEER_CONNECTING) {
+        association->epoch = welcome->welcome.epoch;
+        association->remote_worker = welcome->welcome.worker;
+        peer_establish(peer);
+    } else if (association->epoch != welcome->welcome.epoch) {
+        lane_fail(lane, FAIL(QS_AGAIN, "the addresses lead to different workers; check them"));
+        return;
+    }
+    credit_raise_limit(peer, welcome->welcome.limit);
+    lane_join(lane, peer, lane->place);
+}
+
+static void take_unknown_association(struct lane *lane, uint64_t worker_id)
+{
+    char text[ENDPOINT_TEXT_BYTES];
+    struct peer *peer = lane->peer;
+    const char *name = remote_name(lane, text);
+
+    if (peer->state == PEER_CONNECTING) {
+        /* It ended before its WELCOME arrived, so nothing was sent in it. Start another. */
+        LIST_FOR_EACH (other, &peer->lanes, struct lane, link)
+            lane_stop(other, false);
+        dials_stop(peer);
+        dials_start(peer);
+    } else if (worker_id != peer->association.remote_worker) {
+        handshake_give_up(
+            lane,
+            FAIL(QS_PEER_RESTARTED, "%s restarted and lost its state; start the work again", name));
+    } else {
+        handshake_give_up(
+            lane, FAIL(QS_PEER_CLOSED, "%s closed or gave up on this side; connect again", name));
+    }
+}
+
+static void take_reject(struct lane *lane, const struct frame *frame)
+{
+    char text[ENDPOINT_TEXT_BYTES];
+
+    if (frame->reject.magic != WIRE_MAGIC)
+        lane_violation(lane, "a wrong greeting");
+    else if (frame->status == QS_INCOMPATIBLE)
+        handshake_give_up(lane, fail_version(lane, frame->reject.version));
+    else if (frame->status == QS_REFUSED)
+        handshake_give_up(lane, fail_key(lane, frame->flags));
+    else if (frame->status == QS_STALE)
+        take_unknown_association(lane, frame->reject.worker);
+    else
+        lane_fail(lane, FAIL(QS_AGAIN, "%s has no room for another peer now; wait, or see its log",
+                             remote_name(lane, text)));
+}
+
+void handshake_input(struct lane *lane, const struct frame *frame)
+{
+    if (frame->type == FRAME_REJECT && lane->peer)
+        take_reject(lane, frame);
+    else if (frame->type != lane->expected)
+        lane_violation(lane, "a handshake out of turn");
+    else if (frame->type == FRAME_HELLO)
+        take_hello(lane, frame);
+    else if (frame->type == FRAME_CHALLENGE)
+        take_challenge(lane, frame);
+    else if (frame->type == FRAME_JOIN)
+        take_join(lane, frame);
+    else
+        take_welcome(lane, frame);
+}

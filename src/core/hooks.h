@@ -1,0 +1,33 @@
+/* What the core needs from the protocol layer, which defines these. */
+#ifndef CORE_HOOKS_H
+#define CORE_HOOKS_H
+
+#include "core/lane.h"
+
+void protocol_open(qs_worker *worker, uint32_t salt);
+void protocol_close(qs_worker *worker);
+
+/* A running operation is failing: stop issuing work for it. Its holds are the fence's business. */
+void protocol_op_ending(struct op *op);
+/* A transfer has no holds left, and completes next. */
+void protocol_op_quiet(struct op *op);
+
+/* Sends and issues whatever the peer now has credit, lanes and keys for. */
+void protocol_serve(struct peer *peer);
+/* Something that parked transfers wait for may have changed. */
+void protocol_unpark(struct peer *peer);
+/* Drops the peer's unmatched offers, or all its messages, and returns how many. */
+uint32_t protocol_drop_messages(struct peer *peer, bool all);
+
+void protocol_lane_open(struct lane *lane);
+/* Takes back what the lane carried, and drops its holds. */
+void protocol_lane_quiet(struct lane *lane);
+
+/* A whole frame, or the head of a bulk one. A sequenced frame comes here once, and in order. */
+void protocol_input(struct lane *lane, struct frame *frame, const uint8_t *payload);
+/* Some of a bulk frame's payload. */
+void protocol_bulk_input(struct lane *lane, const uint8_t *bytes, size_t size);
+/* Writes some of the next bulk frame, and returns whether the frame is finished. */
+bool protocol_bulk_output(struct lane *lane);
+
+#endif

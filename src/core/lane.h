@@ -1,0 +1,168 @@
+/* A lane: one disposable connection to a peer. */
+#ifndef CORE_LANE_H
+#define CORE_LANE_H
+
+#include "core/peer.h"
+
+enum lane_state {
+    LANE_CONNECTING,
+    LANE_GREETING,
+    LANE_READY,
+    LANE_DRAINING,
+    LANE_QUIET,
+    LANE_STATES
+};
+
+enum lane_source {
+    SOURCE_NONE,
+    SOURCE_CONTROL,
+    SOURCE_LOG,
+    SOURCE_BULK
+};
+
+/* The protocol's state for the bulk frame that is going out. */
+struct bulk_out {
+    struct list jobs;
+    uint32_t replies; /* Among the jobs. */
+    struct hold hold;
+    uint64_t offset; /* In the operation, or in the copy. */
+    uint32_t left;
+    uint32_t head_size;
+    uint32_t head_left;
+    uint8_t head[FRAME_HEADER_BYTES + 5 * 8];
+    uint8_t *copy; /* The rest of the payload, once its memory has been handed back. */
+};
+
+/* The same for the one coming in. With no hold, the payload is dropped. */
+struct bulk_in {
+    uint32_t left;
+    bool is_write;
+    qs_status status;
+    uint64_t slice;
+    uint64_t offset;
+    struct hold hold;
+};
+
+/* The protocol's state for transfers over the lane. */
+struct lane_traffic {
+    struct list slices;
+    uint32_t slice_count;
+    uint64_t slice_bytes;
+    bool full;           /* The transport takes no more requests for now. */
+    struct map bindings; /* This side's memory that the peer has keys to, by operation. */
+    struct list binding_list;
+    uint32_t binding_count;
+    struct map views;      /* The peer's memory that this side has keys to, by token. */
+    struct list view_list; /* Least recently used first. */
+    uint32_t view_count;
+    uint32_t view_keys;
+    uint32_t views_asked;
+    struct bulk_out out;
+};
+
+struct lane {
+    struct channel *channel;
+    const struct transport *transport;
+    qs_worker *worker;
+    struct peer *peer; /* NULL for a stranger. */
+    struct place *place;
+    uint8_t state;
+    uint8_t expected;   /* The next frame of the handshake. */
+    uint8_t unfinished; /* The source that is in the middle of a frame. */
+    bool blocked;       /* The channel has no room. */
+    bool bulk_is_next;
+    bool resumed; /* The peer has said where in its log this lane starts. */
+    bool retired; /* Its association has ended. */
+    bool owes_fenced;
+    bool heard;  /* Since the last check. */
+    bool used;   /* The same, for work that this side started. */
+    bool worked; /* Since the hot lanes were last cooled. */
+    uint32_t unfinished_bytes;
+    uint64_t position;      /* In the peer's log, of the next sequenced frame. */
+    uint64_t flushed_round; /* The poll after which it last sent something at once. */
+    struct link hot;
+    struct link dirty;    /* In the worker's dirty lanes, or its quiet ones. */
+    struct spool control; /* Frames that die with the lane. */
+
+    /* A frame that came in parts. */
+    uint8_t *partial;
+    uint32_t partial_size;
+    uint32_t partial_used;
+    uint8_t partial_header[FRAME_HEADER_BYTES];
+    struct bulk_in in;
+
+    struct lane_traffic traffic;
+    struct link link; /* In the peer's lanes, or the worker's strangers. */
+    uint64_t id;
+    uint64_t used_ns;
+    struct timer timer;
+    struct nonces nonces;
+};
+
+/* lane.c */
+/* Starts a lane for a place. The handshake must end within the time. */
+qs_status lane_dial(struct peer *peer, struct place *place, const struct endpoint *endpoint,
+                    uint64_t within_ns);
+/* The handshake has ended well. */
+void lane_join(struct lane *lane, struct peer *peer, struct place *place);
+/* These two are safe anywhere, and more than once: what the lane carried is dealt with later. */
+void lane_stop(struct lane *lane, bool linger);
+/* Stops a lane for the cause in qs_last_error(), and has it replaced. */
+void lane_fail(struct lane *lane, qs_status status);
+/* The peer broke the protocol, which ends the association. */
+void lane_violation(struct lane *lane, const char *what);
+void lane_reap(struct lane *lane);
+void lane_warm(struct lane *lane);
+void lane_cool(struct lane *lane);
+
+static inline bool lane_is_open(const struct lane *lane)
+{
+    return lane->state == LANE_READY || lane->state == LANE_GREETING;
+}
+
+/* liveness.c */
+/* The lane has new work, so its next check must be soon. */
+void lane_watch(struct lane *lane);
+
+/* output.c */
+/* Queues a frame and returns where its payload goes; NULL if the lane has stopped, or now does. */
+uint8_t *lane_send(struct lane *lane, const struct frame *frame);
+/* Gives bytes to the channel, and returns how many it took. */
+size_t lane_write(struct lane *lane, const struct iovec *parts, size_t count, size_t size);
+void lane_flush(struct lane *lane);
+
+static inline void lane_mark_dirty(struct lane *lane)
+{
+    if (is_linked(&lane->dirty))
+        return;
+    list_append(&lane->worker->dirty_lanes, &lane->dirty);
+    lane->worker->has_chores = true;
+}
+
+/* The first output after a poll leaves at once. The rest waits for company, or for the next poll.
+ */
+static inline void lane_kick(struct lane *lane)
+{
+    const struct peer *peer = lane->peer;
+
+    if (lane->flushed_round != lane->worker->round ||
+        spool_unsent(&peer->association.log) >= peer->batch_bytes) {
+        lane->flushed_round = lane->worker->round;
+        lane_flush(lane);
+    } else {
+        lane_mark_dirty(lane);
+    }
+}
+
+/* input.c */
+/* There is no memory for the message that just came. The lane fails, and the next replays it. */
+void lane_untake(struct lane *lane, const struct frame *frame, struct credit cost);
+void lane_drop_partial(struct lane *lane);
+
+/* handshake.c */
+void handshake_start(struct lane *lane);
+void handshake_input(struct lane *lane, const struct frame *frame);
+/* The other end is not a worker that this one can talk to; the cause is in qs_last_error(). */
+void handshake_give_up(struct lane *lane, qs_status status);
+
+#endif

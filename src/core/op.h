@@ -1,0 +1,157 @@
+/* Operations, from their start to their one completion. */
+#ifndef CORE_OP_H
+#define CORE_OP_H
+
+#include "core/worker.h"
+
+#define OP_INLINE_SEGMENTS 2
+
+enum op_state {
+    OP_RUNNING,
+    OP_FENCING, /* Its status is settled, and it waits for its holds. */
+    OP_DONE,    /* Its event is queued. */
+    OP_STATES
+};
+
+/* Where a running operation is, and so which queue has its notice's link. */
+enum op_stage {
+    STAGE_NONE,
+    STAGE_WAITING,     /* A message that waits for credit. */
+    STAGE_UNSENT,      /* In the log, and not all with a lane yet. */
+    STAGE_UNCONFIRMED, /* With a lane, and waiting for the acknowledgement. */
+    STAGE_OFFERED,     /* A send that waits for the receiver to fetch it. */
+    STAGE_POSTED,      /* A receive or a probe with no message yet. */
+    STAGE_MOVING,      /* A transfer in slices. */
+    STAGE_GRANTED
+};
+
+/* A reason why something may still touch an operation's memory. */
+struct hold {
+    struct link link;
+    struct op *op;     /* NULL while it holds nothing. */
+    struct lane *lane; /* Stopping this lane is sure to end the hold. */
+    /* Asks it to end. It may drop itself, and must touch no other hold. */
+    void (*stop)(struct hold *hold);
+};
+
+/* Where one segment of a batch goes at the peer. */
+struct target {
+    struct token token;
+    uint64_t offset;
+};
+
+struct op {
+    struct slot slot;
+    struct notice notice;
+    uint8_t state;
+    uint8_t stage;
+    uint8_t effect; /* If it fails. */
+    bool forcing;   /* The fence's grace is running or over. */
+    qs_status status;
+    uint32_t flags;
+    uint32_t hold_count;
+    uint32_t segment_count;
+    struct link in_peer;
+    struct link fresh;
+    qs_worker *worker;
+    struct peer *peer; /* NULL for any peer, and once done. */
+    uint64_t peer_handle;
+    void *user;
+    uint64_t tag;
+    uint64_t data;
+    uint64_t size;
+    uint64_t timeout_ns;
+    uint64_t deadline_ns;
+    struct note *detail;
+    struct timer timer; /* The deadline, and then the fence's. */
+    struct segment *segments;
+    uint64_t capacity; /* The bytes in the segments. */
+    union {
+        struct {
+            uint64_t start, end; /* Its frame's place in the log. */
+            uint8_t *frame;
+        } logged;
+        struct {
+            struct map_entry entry;
+            uint64_t order, tag_ignore;
+        } posted;
+        struct {
+            uint64_t issued, finished, total;
+            struct list retries;
+            struct map_entry fetch;
+            struct target target; /* For all the segments, unless there are `targets`. */
+        } moving;
+        struct {
+            uint32_t unconfirmed, dropped;
+        } closed;
+        uint64_t claimed;
+        unsigned access;
+    };
+    struct segment inline_segments[OP_INLINE_SEGMENTS];
+    struct list holds;
+    struct target *targets; /* One for each segment, or NULL. */
+};
+
+/* op.c */
+/* Points *options at a full struct, using `room` if it must, and checks the flags. */
+qs_status op_read_options_slowly(const qs_op_options **options, qs_op_options *room,
+                                 uint32_t allowed_flags);
+
+static inline qs_status op_read_options(const qs_worker *worker, const qs_op_options **options,
+                                        qs_op_options *room, uint32_t allowed_flags)
+{
+    static const qs_op_options defaults = {.struct_size = sizeof(defaults)};
+
+    if (UNLIKELY(!worker))
+        return fail_null("the worker");
+    if (!*options)
+        *options = &defaults;
+    else if (UNLIKELY((*options)->struct_size != sizeof(*room) ||
+                      ((*options)->flags & ~allowed_flags)))
+        return op_read_options_slowly(options, room, allowed_flags);
+    return QS_OK;
+}
+
+/* Takes a slot, and with it room for the event. The call may still refuse, by op_abandon(). */
+qs_status op_new(qs_worker *worker, qs_event_kind kind, const qs_op_options *options,
+                 struct op **op);
+qs_status op_abandon(struct op *op, qs_status refusal);
+/* From here on one completion is certain. The peer may be NULL. */
+void op_commit(struct op *op, struct peer *peer, qs_op *handle);
+void op_bind_peer(struct op *op, struct peer *peer);
+/* Starts the deadline, if the operation is still running when its call returns. */
+void op_start_deadline(struct op *op);
+void op_set_deadline(struct op *op, uint64_t deadline_ns);
+void ops_time_fresh(qs_worker *worker);
+void op_free(struct op *op);
+
+/* fence.c */
+/* The one way that an operation ends, whether it succeeds or not. A second call joins the first. */
+void op_end(struct op *op, qs_status status);
+void op_end_noted(struct op *op, qs_status status, struct note *detail);
+void hold_take(struct hold *hold, struct op *op, struct lane *lane, void (*stop)(struct hold *));
+void hold_drop(struct hold *hold);
+
+/* segments.c */
+qs_status ranges_measure(const qs_range *ranges, size_t count, uint64_t *size);
+qs_status op_reserve_segments(struct op *op, size_t count, bool with_targets);
+/* Adds a range that is not empty, and marks its buffer or region as in use. */
+qs_status op_add_segment(struct op *op, void *address, size_t size);
+/* Measures the ranges and adds them all. */
+qs_status op_set_ranges(struct op *op, const qs_range *ranges, size_t count);
+void op_release_segments(struct op *op);
+/* The offsets and sizes below are within the operation's capacity. */
+const struct segment *op_segment_at(const struct op *op, uint64_t offset);
+/* Lists as much of the run as fits, lowers *size to match and returns the number of parts. */
+size_t op_list_parts(const struct op *op, uint64_t offset, size_t *size, struct iovec *parts,
+                     size_t capacity);
+void op_copy_in(const struct op *op, uint64_t offset, const uint8_t *bytes, size_t size);
+void op_copy_out(const struct op *op, uint64_t offset, uint8_t *bytes, size_t size);
+
+/* memory.c */
+/* The pool buffer or region that holds the run; *extent is NULL for other memory. */
+qs_status memory_find(qs_worker *worker, void *address, size_t size, struct extent **extent);
+void memory_close(qs_worker *worker);
+void memory_init(qs_worker *worker, uint32_t salt);
+
+#endif

@@ -1,0 +1,100 @@
+/* What a lane sends: its own control frames first, then the log and bulk frames in turn. */
+#include "core/hooks.h"
+
+/* No peer that reads its replies can make this much wait. */
+#define MAX_CONTROL_BYTES (8 * MIB)
+#define POLLER_BUSY_NS (2 * QS_MS)
+
+uint8_t *lane_send(struct lane *lane, const struct frame *frame)
+{
+    uint8_t *room = NULL;
+
+    if (!lane_is_open(lane))
+        return NULL;
+    if (spool_unsent(&lane->control) < MAX_CONTROL_BYTES)
+        room = spool_append(&lane->control, &lane->worker->host.recycler,
+                            frame_head_size(frame->type) + frame->payload_size);
+    if (UNLIKELY(!room)) {
+        lane_fail(lane, FAIL(QS_NO_RESOURCES, "there is no memory for replies that a peer does not "
+                                              "read; check that peer, or free memory"));
+        return NULL;
+    }
+    lane_mark_dirty(lane);
+    return frame_encode(frame, room);
+}
+
+size_t lane_write(struct lane *lane, const struct iovec *parts, size_t count, size_t size)
+{
+    size_t written = lane->transport->write(lane->channel, parts, count);
+
+    if (LIKELY(lane->place))
+        lane->place->bytes_sent += written;
+    if (UNLIKELY(!lane->used))
+        lane_watch(lane);
+    lane_warm(lane);
+    if (UNLIKELY(written < size)) {
+        lane->blocked = true;
+        if (!lane->transport->arm) /* Only the poller can tell when there is room. */
+            lane->worker->pacing.poller_busy_until_ns = lane->worker->now_ns + POLLER_BUSY_NS;
+    }
+    return written;
+}
+
+/* A run ends between frames, so another source may follow it once it is all out. */
+static void write_spool(struct lane *lane, struct spool *spool, enum lane_source source)
+{
+    uint8_t *bytes = NULL;
+    size_t size = spool_next_run(spool, &bytes);
+
+    if (UNLIKELY(lane->unfinished))
+        size = lane->unfinished_bytes;
+    size_t written = lane_write(lane, &(struct iovec){bytes, size}, 1, size);
+    if (UNLIKELY(!lane_is_open(lane)))
+        return;
+    spool->sent += written;
+    if (written > 0) {
+        lane->unfinished = (uint8_t)(written < size ? source : SOURCE_NONE);
+        lane->unfinished_bytes = (uint32_t)(size - written);
+    }
+}
+
+static enum lane_source next_source(const struct lane *lane)
+{
+    if (UNLIKELY(lane->unfinished))
+        return lane->unfinished;
+    if (spool_unsent(&lane->control) > 0)
+        return SOURCE_CONTROL;
+    if (UNLIKELY(lane->state != LANE_READY))
+        return SOURCE_NONE;
+    bool has_log = lane->peer->primary == lane && spool_unsent(&lane->peer->association.log) > 0;
+    if (UNLIKELY(!list_empty(&lane->traffic.out.jobs)) && (lane->bulk_is_next || !has_log))
+        return lane->worker->copy_budget > 0 || !has_log ? SOURCE_BULK : SOURCE_LOG;
+    return has_log ? SOURCE_LOG : SOURCE_NONE;
+}
+
+void lane_flush(struct lane *lane)
+{
+    while (!lane->blocked && lane_is_open(lane)) {
+        switch (next_source(lane)) {
+        case SOURCE_NONE:
+            return;
+        case SOURCE_CONTROL:
+            write_spool(lane, &lane->control, SOURCE_CONTROL);
+            spool_trim(&lane->control, &lane->worker->host.recycler, lane->control.sent);
+            break;
+        case SOURCE_LOG:
+            write_spool(lane, &lane->peer->association.log, SOURCE_LOG);
+            association_written(lane->peer);
+            lane->bulk_is_next = true;
+            break;
+        case SOURCE_BULK:
+            if (lane->worker->copy_budget == 0) {
+                lane_mark_dirty(lane);
+                return;
+            }
+            lane->unfinished = protocol_bulk_output(lane) ? SOURCE_NONE : SOURCE_BULK;
+            lane->bulk_is_next = false;
+            break;
+        }
+    }
+}

@@ -1,0 +1,277 @@
+/* A peer's life. Closing from this side is in peer_ops.c. */
+#include "core/hooks.h"
+#include "os/clock.h"
+
+/* How much of the log waits for the next poll before it leaves anyway. */
+#define SOCKET_BATCH_BYTES (32 * KIB)
+#define QUEUE_BATCH_BYTES (2 * KIB)
+
+enum peer_step {
+    PEER_STEP_ESTABLISHED,
+    PEER_STEP_END,
+    PEER_STEP_TOLD,
+    PEER_STEP_NEEDED,
+    PEER_STEPS
+};
+
+#define ILLEGAL PEER_STATES
+/* clang-format off */
+static const uint8_t peer_next[PEER_STATES][PEER_STEPS] = {
+    /*                    ESTABLISHED END          TOLD       NEEDED */
+    [PEER_CONNECTING] = {PEER_UP,    PEER_ENDING, ILLEGAL,   ILLEGAL},
+    [PEER_UP]         = {ILLEGAL,    PEER_ENDING, ILLEGAL,   ILLEGAL},
+    [PEER_ENDING]     = {ILLEGAL,    PEER_ENDING, PEER_DOWN, ILLEGAL},
+    [PEER_DOWN]       = {ILLEGAL,    PEER_DOWN,   ILLEGAL,   PEER_CONNECTING},
+};
+/* clang-format on */
+
+/* Returns whether the state changed. */
+static bool peer_step(struct peer *peer, enum peer_step step)
+{
+    uint8_t before = peer->state;
+
+    assert(peer_next[before][step] != ILLEGAL);
+    peer->state = peer_next[before][step];
+    return peer->state != before;
+}
+
+struct peer *peer_new(qs_worker *worker, bool dials)
+{
+    struct peer *peer = table_add(&worker->peers);
+
+    if (!peer)
+        return NULL;
+    *peer = (struct peer){.slot = peer->slot,
+                          .worker = worker,
+                          .dials = dials,
+                          .kept = dials,
+                          .up.kind = QS_EVENT_PEER_UP,
+                          .down.kind = QS_EVENT_PEER_DOWN,
+                          .stuck.kind = QS_EVENT_STUCK};
+    struct list *lists[] = {&peer->outgoing_ops, &peer->other_ops, &peer->unsent,
+                            &peer->unconfirmed,  &peer->waiting,   &peer->moving,
+                            &peer->parked,       &peer->messages,  &peer->lanes};
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        list_init(lists[i]);
+    worker->unasked_count += !dials;
+    return peer;
+}
+
+void peer_free(struct peer *peer)
+{
+    qs_worker *worker = peer->worker;
+
+    assert(list_empty(&peer->lanes) && list_empty(&peer->messages));
+    association_clear(peer);
+    dials_destroy(peer);
+    timer_clear(&worker->host.timers, &peer->timeout);
+    list_remove_if_linked(&peer->dirty);
+    list_remove_if_linked(&peer->up.link);
+    list_remove_if_linked(&peer->down.link);
+    list_remove_if_linked(&peer->stuck.link);
+    if (map_holds(&peer->by_association))
+        map_remove(&worker->associations, &peer->by_association);
+    note_replace(&peer->cause_detail, NULL);
+    note_replace(&peer->last_failure, NULL);
+    worker->unasked_count -= !peer->kept;
+    table_remove(&worker->peers, &peer->slot);
+}
+
+qs_status peer_find(const qs_worker *worker, qs_peer handle, struct peer **peer)
+{
+    *peer = table_find(&worker->peers, handle.id);
+    if (LIKELY(*peer))
+        return QS_OK;
+    if (handle.id == QS_ANY_PEER.id)
+        return FAIL(QS_INVALID, "this call needs one peer; do not pass QS_ANY_PEER");
+    return FAIL(QS_STALE, "that peer is closed or gone; stop using its handle");
+}
+
+qs_status qs_peer_keep(qs_worker *worker, qs_peer peer, void *user)
+{
+    struct peer *found = NULL;
+    qs_status status = worker ? peer_find(worker, peer, &found) : fail_null("the worker");
+
+    if (status != QS_OK)
+        return status;
+    worker->unasked_count -= !found->kept;
+    found->kept = true;
+    found->user = user;
+    return QS_OK;
+}
+
+static void timed_out(struct timer *timer)
+{
+    struct peer *peer = CONTAINER_OF(timer, struct peer, timeout);
+
+    peer_end(peer,
+             FAIL(QS_UNREACHABLE, "the peer has been out of reach for %.3g s: %s",
+                  (double)peer->worker->host.options.peer_timeout_ns / 1e9,
+                  peer->last_failure ? peer->last_failure->text : "check it and the network"));
+}
+
+static void start_timeout(struct peer *peer)
+{
+    struct host *host = &peer->worker->host;
+
+    if (!timer_is_set(&peer->timeout))
+        timer_set(&host->timers, &peer->timeout,
+                  add_saturating(os_now_ns(), host->options.peer_timeout_ns), timed_out);
+}
+
+COLD qs_status peer_admit_slowly(struct peer *peer)
+{
+    if (peer->closer.op)
+        return FAIL(QS_STALE, "that peer is closing; stop using its handle");
+    if (peer->state != PEER_DOWN || !peer->dials)
+        return FAIL(peer->refusal, "%s",
+                    peer->cause_detail ? peer->cause_detail->text : qs_status_text(peer->refusal));
+    worker_touch(peer->worker);
+    peer_step(peer, PEER_STEP_NEEDED);
+    peer->refusal = QS_OK;
+    start_timeout(peer);
+    dials_start(peer);
+    return QS_OK;
+}
+
+void peer_establish(struct peer *peer)
+{
+    peer_step(peer, PEER_STEP_ESTABLISHED);
+    if (peer->connector)
+        op_end(peer->connector, QS_OK);
+    else
+        list_move_to_end(&peer->worker->notices, &peer->up.link);
+}
+
+static void use_as_primary(struct peer *peer, struct lane *lane)
+{
+    struct association *association = &peer->association;
+    uint32_t eager_bytes = peer->worker->host.options.eager_bytes;
+
+    peer->primary = lane;
+    peer->transport = lane->transport->kind;
+    peer->eager_bytes = eager_bytes ? eager_bytes : lane->transport->eager_bytes;
+    peer->batch_bytes = lane->transport->arm ? QUEUE_BATCH_BYTES : SOCKET_BATCH_BYTES;
+    peer->worker->stats.replayed_bytes += association->written - association->acknowledged;
+    spool_seek(&association->log, association->acknowledged);
+    association->ack_due = true;
+    timer_clear(&peer->worker->host.timers, &peer->timeout);
+    lane_send(lane, &(struct frame){.type = FRAME_RESUME, .position = association->acknowledged});
+}
+
+void peer_lanes_changed(struct peer *peer)
+{
+    if (peer->primary && peer->primary->state != LANE_READY)
+        peer->primary = NULL;
+    if (peer->state != PEER_UP)
+        return;
+    protocol_unpark(peer);
+    for (size_t i = 0; i < QS_MAX_LANES && !peer->primary; i++) {
+        struct lane *lane = peer->places[i].lane;
+        if (lane && lane->state == LANE_READY)
+            use_as_primary(peer, lane);
+    }
+    if (!peer->primary)
+        start_timeout(peer);
+}
+
+static void end_ops(struct peer *peer, struct list *ops)
+{
+    LIST_FOR_EACH (op, ops, struct op, in_peer) {
+        if (op->notice.kind == QS_EVENT_FLUSH && op->state == OP_RUNNING)
+            peer->lost_sends = QS_OK; /* This one reports them. */
+        op_end_noted(op, peer->cause, peer->cause_detail);
+    }
+}
+
+void peer_end(struct peer *peer, qs_status cause)
+{
+    bool was_up = peer->state == PEER_UP;
+
+    if (!peer_step(peer, PEER_STEP_END))
+        return;
+    host_log(&peer->worker->host, QS_LOG_INFO, "a peer is down: %s", qs_last_error());
+    note_replace(&peer->cause_detail, note_new(qs_last_error()));
+    peer->refusal = peer->cause = cause;
+    peer->doomed = QS_OK;
+    peer->watches_ops = true;
+    timer_clear(&peer->worker->host.timers, &peer->timeout);
+    dials_stop(peer);
+    LIST_FOR_EACH (lane, &peer->lanes, struct lane, link) {
+        lane->retired = true;
+        lane_stop(lane, lane == peer->primary && cause == QS_CLOSED);
+    }
+    peer->unconfirmed_count = association_count_unconfirmed(peer);
+    if (peer->unconfirmed_count > 0)
+        peer->lost_sends = cause;
+    if (peer->connector)
+        op_end_noted(peer->connector, cause, peer->cause_detail);
+    end_ops(peer, &peer->outgoing_ops);
+    end_ops(peer, &peer->other_ops);
+    peer->dropped_count = protocol_drop_messages(peer, false);
+    if (was_up)
+        peer->previous_association = peer->association.id;
+    association_clear(peer);
+    peer_mark_dirty(peer);
+}
+
+void peer_doom(struct peer *peer, qs_status cause)
+{
+    if (peer->doomed || peer->state >= PEER_ENDING)
+        return;
+    peer->doomed = cause;
+    note_replace(&peer->cause_detail, note_new(qs_last_error()));
+    peer_mark_dirty(peer);
+}
+
+static bool is_quiet(const struct peer *peer)
+{
+    return list_empty(&peer->lanes) && list_empty(&peer->outgoing_ops) &&
+           list_empty(&peer->other_ops);
+}
+
+static void finish_closing(struct peer *peer)
+{
+    struct op *op = peer->closer.op;
+
+    op->closed.unconfirmed = peer->unconfirmed_count;
+    op->closed.dropped = peer->dropped_count + protocol_drop_messages(peer, true);
+    hold_drop(&peer->closer);
+    peer_free(peer);
+}
+
+static void serve_ended(struct peer *peer)
+{
+    credit_refresh(peer, CREDIT_IDLE);
+    if (!is_quiet(peer))
+        return;
+    if (peer->closer.op)
+        finish_closing(peer);
+    else if (peer->state == PEER_ENDING && !is_linked(&peer->down.link))
+        list_append(&peer->worker->notices, &peer->down.link);
+    else if (peer->state == PEER_DOWN && !peer->kept && list_empty(&peer->messages))
+        peer_free(peer);
+}
+
+void peer_serve(struct peer *peer)
+{
+    if (UNLIKELY(peer->doomed))
+        peer_shut(peer, FAIL(peer->doomed, "%s",
+                             peer->cause_detail ? peer->cause_detail->text
+                                                : qs_status_text(peer->doomed)));
+    if (LIKELY(peer->state == PEER_UP)) {
+        protocol_serve(peer);
+        association_serve(peer);
+    }
+    if (UNLIKELY(peer->watches_ops))
+        peer_serve_waiters(peer);
+    if (UNLIKELY(peer->state >= PEER_ENDING))
+        serve_ended(peer);
+}
+
+void peer_down_delivered(struct peer *peer)
+{
+    peer_step(peer, PEER_STEP_TOLD);
+    peer->unconfirmed_count = peer->dropped_count = 0;
+    peer_mark_dirty(peer);
+}

@@ -1,0 +1,208 @@
+/* A peer, and the association that it has with this worker. */
+#ifndef CORE_PEER_H
+#define CORE_PEER_H
+
+#include "base/spool.h"
+#include "core/op.h"
+
+/* What every peer may always have unmatched, whatever the others use. */
+#define CREDIT_FLOOR_COUNT 8
+#define CREDIT_FLOOR_BYTES KIB
+
+enum peer_state {
+    PEER_CONNECTING,
+    PEER_UP,
+    PEER_ENDING, /* The association is over, and its lanes and operations are being fenced. */
+    PEER_DOWN,   /* They are done, and the application has been told. */
+    PEER_STATES
+};
+
+/* What two workers share. All of it starts again from zero with the next one. */
+struct association {
+    /*
+     * The log holds this side's sequenced frames until they are acknowledged. A frame's sequence
+     * number is its position there. One lane at a time carries the log, and a new one starts from
+     * the last acknowledgement, so a receiver only ever has duplicates to drop and never a gap.
+     */
+    struct spool log;
+    uint64_t written; /* The furthest that any lane has taken. */
+    uint64_t acknowledged;
+    uint64_t ack_asked;    /* The end of the last frame that asked for an acknowledgement. */
+    uint64_t messages_end; /* The end of the last message. */
+    struct credit used;
+    struct credit limit;
+
+    uint64_t received;
+    uint64_t ack_sent;
+    struct credit arrived;
+    struct credit granted;
+    struct credit told; /* What the sender has heard of that. */
+    uint64_t arrived_at_refresh;
+    struct credit low_water; /* With less than this left, the sender needs more. */
+    bool ack_due;
+    bool reclaim_due;
+
+    uint64_t id;
+    uint64_t secret[2];
+    uint64_t epoch; /* The acceptor's number for it. */
+    uint64_t remote_worker;
+    uint32_t unfenced_lanes;  /* Dead here with writes on them, and perhaps not yet dead there. */
+    uint32_t orphaned_writes; /* Slices of ended writes that may still land. */
+};
+
+/* One address of the connecting side, and the lanes that have served it. */
+struct place {
+    struct lane *lane;
+    struct dial *dial; /* NULL on the side that listens. */
+    uint64_t last_lane_id;
+    uint64_t bytes_sent;
+    uint64_t bytes_received;
+    uint64_t failures;
+};
+
+struct peer {
+    struct slot slot;
+    qs_worker *worker;
+    qs_status refusal; /* Why it takes no operation just now, or QS_OK. */
+    uint8_t state;
+    bool watches_ops; /* A flush, a close or the end waits for operations to complete. */
+    bool dials;
+    bool kept;
+    struct lane *primary; /* Carries the log. */
+    uint32_t eager_bytes;
+    uint32_t batch_bytes;
+    struct association association;
+    struct credit held;  /* Unmatched here. These outlive the association. */
+    struct credit share; /* Of the worker's budget, beyond the floor. */
+
+    struct list outgoing_ops; /* Sends, writes and flushes, oldest first. */
+    struct list other_ops;
+    struct list unsent;
+    struct list unconfirmed;
+    struct link dirty;
+    /* The protocol's queues. */
+    struct list waiting;  /* Messages, for credit. */
+    struct list moving;   /* Transfers with slices to issue. */
+    struct list parked;   /* The same, waiting for keys or for old writes to be fenced. */
+    struct list messages; /* Unmatched or claimed. */
+
+    struct list lanes; /* All of them, until they are quiet. */
+    struct place places[QS_MAX_LANES];
+    uint64_t lanes_dialled;
+    uint64_t previous_association;
+    struct map_entry by_association;
+    struct link credit_holder;
+    uint64_t credit_used_ns;
+    struct timer ack_timer;
+    struct timer timeout;
+
+    uint32_t flush_count;
+    struct op *connector;
+    struct hold closer;   /* On the operation whose completion frees the peer. */
+    qs_status doomed;     /* Set where it is not safe to end the association on the spot. */
+    qs_status cause;      /* Of the last end. */
+    qs_status lost_sends; /* The same, if sends went unconfirmed and no flush has said so. */
+    struct note *cause_detail;
+    struct note *last_failure;
+    uint32_t unconfirmed_count;
+    uint32_t dropped_count;
+    struct notice up;
+    struct notice down;
+    struct notice stuck;
+    void *user;
+    qs_transport transport;
+    uint64_t messages_sent;
+    uint64_t messages_received;
+};
+
+/* peer.c */
+struct peer *peer_new(qs_worker *worker, bool dials);
+void peer_free(struct peer *peer);
+qs_status peer_find(const qs_worker *worker, qs_peer handle, struct peer **peer);
+/* The slow half of peer_admit(). */
+qs_status peer_admit_slowly(struct peer *peer);
+void peer_establish(struct peer *peer);
+/* Ends the association, with the cause in qs_last_error(). */
+void peer_end(struct peer *peer, qs_status cause);
+/* The same, at the next safe moment. */
+void peer_doom(struct peer *peer, qs_status cause);
+void peer_lanes_changed(struct peer *peer);
+/* Does whatever has become possible. Only a poll calls it. */
+void peer_serve(struct peer *peer);
+void peer_down_delivered(struct peer *peer);
+
+/* Whether the peer takes a new operation. One that is down starts connecting again for it. */
+static inline qs_status peer_admit(struct peer *peer)
+{
+    return LIKELY(peer->refusal == QS_OK) ? QS_OK : peer_admit_slowly(peer);
+}
+
+static inline void peer_mark_dirty(struct peer *peer)
+{
+    if (!is_linked(&peer->dirty))
+        list_append(&peer->worker->dirty_peers, &peer->dirty);
+    peer->worker->has_chores = true;
+}
+
+/* peer_ops.c */
+/* A connect or a close is ending. */
+void peer_op_ending(struct op *op);
+/* Moves flushes and a graceful close along. */
+void peer_serve_waiters(struct peer *peer);
+/* Ends the association from this side, and tells the peer if that can be done at once. */
+void peer_shut(struct peer *peer, qs_status cause);
+
+/* association.c */
+/* Room for a frame of this size in the log, or NULL if the association is ending or must. */
+uint8_t *association_append(struct peer *peer, size_t size);
+/* Logs a frame with no payload, for the next poll to send. */
+void association_send(struct peer *peer, const struct frame *frame);
+/* Has the operation wait for the frame that was just logged to leave. */
+void association_track(struct op *op, uint8_t *frame, size_t size);
+/* The operation is ending with its frame not all sent. */
+void association_recall(struct op *op);
+void association_written(struct peer *peer);
+/* Returns false if the position is not one that the peer can have reached. */
+bool association_acknowledge(struct peer *peer, uint64_t position);
+void association_ack_soon(struct peer *peer);
+void association_ack_now(struct peer *peer);
+void association_ask_for_ack(struct peer *peer);
+void association_serve(struct peer *peer);
+uint32_t association_count_unconfirmed(const struct peer *peer);
+void association_clear(struct peer *peer);
+
+/* credit.c */
+enum credit_demand {
+    CREDIT_FIRST, /* The peer has sent nothing yet. */
+    CREDIT_ACTIVE,
+    CREDIT_SAME,
+    CREDIT_IDLE
+};
+
+/* Raises `granted` as far as the budgets allow, and returns whether that is worth a frame. */
+bool credit_refresh(struct peer *peer, enum credit_demand demand);
+void credit_raise_limit(struct peer *peer, struct credit limit);
+void credit_forfeit(struct peer *peer);
+/* Counts credit as used. Returns false if the peer did not have it. */
+bool credit_take(struct peer *peer, struct credit amount);
+/* An unmatched message with this much payload has gone. */
+void credit_release(struct peer *peer, uint64_t payload_size);
+
+static inline bool credit_is_low(const struct association *association)
+{
+    return association->granted.count - association->arrived.count <=
+               association->low_water.count ||
+           association->granted.bytes - association->arrived.bytes <= association->low_water.bytes;
+}
+
+/* dial.c */
+qs_status dials_create(struct peer *peer, const struct address *addresses, unsigned count);
+void dials_start(struct peer *peer);
+void dials_stop(struct peer *peer);
+void dials_destroy(struct peer *peer);
+void dial_succeeded(struct dial *dial);
+/* Its lane is gone, with the cause in qs_last_error(). */
+void dial_failed(struct dial *dial, qs_status status, bool was_ready);
+const char *dial_choice(const struct dial *dial);
+
+#endif

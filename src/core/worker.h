@@ -1,0 +1,135 @@
+/* The worker: what it owns, and its lists of work to do. */
+#ifndef CORE_WORKER_H
+#define CORE_WORKER_H
+
+#include "base/map.h"
+#include "base/table.h"
+#include "core/auth.h"
+#include "core/pool.h"
+#include "transport/upcalls.h"
+#include "wire/frame.h"
+
+#include <quiesce/quiesce.h>
+#include <stdatomic.h>
+
+#define EXPIRED_GRANTS_KEPT 256
+#define DELIVERED_NOTES_KEPT 64
+
+/* Something that becomes an event: part of an operation or of a peer. */
+struct notice {
+    struct link link;
+    qs_event_kind kind;
+};
+
+/* The caller's regions, sorted by address. */
+struct region_index {
+    struct region_entry *entries;
+    uint32_t count;
+    uint32_t capacity;
+};
+
+/* The protocol's queues of receives that wait for messages, and messages that wait for receives. */
+struct matcher {
+    struct map exact_receives; /* By tag and peer. */
+    struct list masked_receives;
+    uint64_t receives_posted;
+    uint32_t any_source_receives; /* Among the exact ones. */
+    struct list messages;
+    struct map messages_by_tag;
+    struct map messages_by_source;
+    struct map offers;  /* Unmatched or claimed, by peer and the sender's handle. */
+    struct map fetches; /* Receives that matched one, by the same. */
+};
+
+/* When the clock and the poller are next consulted. Both cost too much to ask in every poll. */
+struct pacing {
+    uint32_t polls_to_tick;
+    uint32_t stride;
+    uint64_t coarse_ns;
+    uint64_t poller_due_ns;
+    uint64_t poller_busy_until_ns;
+    uint64_t cooling_due_ns;
+    uint64_t alarm_ns;
+};
+
+struct qs_worker {
+    struct table ops;
+    struct list notices;
+    struct list fresh_ops; /* Their deadlines are not among the timers yet. */
+    uint64_t round;        /* Counts polls. */
+    uint64_t now_ns;       /* As of the last tick. */
+    bool armed;
+    bool has_chores; /* One of the next three lists may have something. */
+    struct list dirty_lanes;
+    struct list dirty_peers;
+    struct list quiet_lanes;
+    struct list hot_lanes; /* Polled each time. All others are armed. */
+    uint32_t hot_count;
+    struct lane *hot_socket; /* The one lane that is polled by a system call each time. */
+    struct pacing pacing;
+    struct table peers;
+    struct matcher matcher;
+    struct host host;
+
+    struct table messages;
+    struct table slices;
+    struct table regions;
+    struct region_index region_index;
+    struct pool pool;
+    uint64_t copy_budget; /* Bytes that this poll may still copy on behalf of transfers. */
+
+    struct list listeners;
+    uint32_t listener_count;
+    struct list strangers; /* Accepted lanes that are still in their handshake, oldest first. */
+    uint32_t stranger_count;
+    struct map associations; /* Of peers that connected unasked. */
+    uint32_t unasked_count;
+    struct credit lent;         /* The part of the budget for unmatched messages that peers have. */
+    struct list credit_holders; /* Longest idle first. */
+
+    uint64_t id; /* Random: it tells a restart from a reconnect. */
+    struct secrets secrets;
+    uint64_t expired_grants[EXPIRED_GRANTS_KEPT];
+    struct note *delivered_notes[DELIVERED_NOTES_KEPT]; /* Behind the last events' details. */
+    uint32_t delivered_count;
+    struct watch helpers_watch;
+    bool helpers_have_results;
+    atomic_bool woken;
+    qs_worker_stats stats;
+};
+
+static inline qs_worker *worker_of(struct host *host)
+{
+    return CONTAINER_OF(host, qs_worker, host);
+}
+
+static inline qs_status fail_null(const char *name)
+{
+    return FAIL(QS_INVALID, "%s is NULL; pass one", name);
+}
+
+/* progress.c */
+void worker_disarm(qs_worker *worker);
+/* Sleeps until there is work or the time comes. Returns false if a signal handler ran. */
+bool worker_sleep(qs_worker *worker, uint64_t until_ns);
+void worker_progress(qs_worker *worker);
+void worker_helpers_ready(struct watch *watch, unsigned readiness);
+
+/* Every call that can make work says so, in case the caller has armed the worker already. */
+static inline void worker_touch(qs_worker *worker)
+{
+    if (UNLIKELY(worker->armed))
+        worker_disarm(worker);
+}
+
+/* events.c */
+int events_deliver(qs_worker *worker, qs_event *events, int capacity);
+void events_release_details(qs_worker *worker);
+
+/* settings.c: fills in the defaults and checks the limits. */
+qs_status settings_read(const qs_worker_options *given, qs_worker_options *options);
+
+/* listen.c */
+void listeners_close_after(qs_worker *worker, uint32_t kept);
+
+#endif

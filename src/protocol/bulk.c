@@ -1,0 +1,247 @@
+/*
+ * Slices that go through a lane's stream, straight from and to the application's memory. When that
+ * memory is wanted back, a frame on its way out is finished from a copy, and one on its way in is
+ * dropped, so neither has to wait for the peer.
+ */
+#include "protocol/protocol.h"
+
+#include <stdlib.h>
+
+static void stop_sending(struct hold *hold)
+{
+    struct lane *lane = hold->lane;
+    struct bulk_out *out = &lane->traffic.out;
+
+    if (lane_is_open(lane)) {
+        out->copy = malloc(out->left);
+        if (out->copy)
+            op_copy_out(hold->op, out->offset, out->copy, out->left);
+        else
+            lane_fail(lane, fail_with(QS_NO_RESOURCES));
+        out->offset = 0;
+    }
+    hold_drop(hold);
+}
+
+static void start_frame(struct lane *lane, const struct frame *frame, struct op *op,
+                        uint64_t offset)
+{
+    struct bulk_out *out = &lane->traffic.out;
+
+    out->head_size = out->head_left = (uint32_t)(frame_encode(frame, out->head) - out->head);
+    out->left = frame->payload_size;
+    out->offset = offset;
+    if (out->left > 0)
+        hold_take(&out->hold, op, lane, stop_sending);
+}
+
+static void start_write(struct lane *lane, struct bulk_job *job)
+{
+    struct slice *slice = CONTAINER_OF(job, struct slice, job);
+
+    slice->started = true;
+    slice->hold.op->effect = QS_EFFECT_UNKNOWN;
+    start_frame(lane,
+                &(struct frame){.type = FRAME_WRITE,
+                                .payload_size = job->size,
+                                .access = {job->slice, job->target.token, job->target.offset}},
+                slice->hold.op, slice->offset);
+}
+
+static void free_reply(struct lane *lane, struct bulk_job *job)
+{
+    lane->traffic.out.replies--;
+    recycler_give(&lane->worker->host.recycler, job, sizeof(*job));
+}
+
+/* The grant is looked up only now, so a reply that merely waits holds nothing. */
+static void start_reply(struct lane *lane, struct bulk_job *job)
+{
+    struct op *op = NULL;
+    qs_status status = grant_check(lane->peer, &job->target, job->size, QS_ACCESS_READ, &op);
+
+    start_frame(lane,
+                &(struct frame){.type = FRAME_READ_REPLY,
+                                .status = status,
+                                .payload_size = status == QS_OK ? job->size : 0,
+                                .slice = job->slice},
+                op, job->target.offset);
+    free_reply(lane, job);
+}
+
+static void end_frame(struct bulk_out *out)
+{
+    if (out->hold.op)
+        hold_drop(&out->hold);
+    free(out->copy);
+    out->copy = NULL;
+}
+
+bool protocol_bulk_output(struct lane *lane)
+{
+    struct bulk_out *out = &lane->traffic.out;
+    struct iovec parts[CHANNEL_MAX_PARTS];
+    size_t count = 0;
+
+    if (out->head_left == 0 && out->left == 0) {
+        struct bulk_job *job = LIST_FIRST(&out->jobs, struct bulk_job, link);
+        list_remove(&job->link);
+        (job->is_write ? start_write : start_reply)(lane, job);
+    }
+    size_t size = out->left;
+    if (out->head_left > 0)
+        parts[count++] =
+            (struct iovec){out->head + out->head_size - out->head_left, out->head_left};
+    if (out->copy)
+        parts[count++] = (struct iovec){out->copy + out->offset, size};
+    else if (size > 0)
+        count += op_list_parts(out->hold.op, out->offset, &size, parts + count,
+                               CHANNEL_MAX_PARTS - count);
+    size_t written = lane_write(lane, parts, count, out->head_left + size);
+    uint32_t of_head = (uint32_t)min_u64(written, out->head_left);
+    spend_copy_budget(lane->worker, written);
+    out->head_left -= of_head;
+    out->left -= (uint32_t)written - of_head;
+    out->offset += written - of_head;
+    if (out->head_left > 0 || out->left > 0)
+        return false;
+    end_frame(out);
+    return true;
+}
+
+void take_read(struct lane *lane, const struct frame *frame)
+{
+    struct bulk_out *out = &lane->traffic.out;
+
+    if (frame->access.size > WIRE_MAX_SLICE_BYTES || out->replies == WIRE_MAX_SLICES) {
+        lane_violation(lane, "reads beyond its limits");
+        return;
+    }
+    struct bulk_job *job = recycler_take(&lane->worker->host.recycler, sizeof(*job));
+    if (!job) {
+        lane_fail(lane, fail_with(QS_NO_RESOURCES));
+        return;
+    }
+    *job = (struct bulk_job){.slice = frame->access.slice,
+                             .target = {frame->access.token, frame->access.offset},
+                             .size = (uint32_t)frame->access.size};
+    out->replies++;
+    list_append(&out->jobs, &job->link);
+    lane_mark_dirty(lane);
+}
+
+/* A peer may give only reasons that are about the access. */
+static qs_status reply_status(qs_status status)
+{
+    bool fitting = status == QS_OK || status == QS_WITHDRAWN ||
+                   (status <= QS_REVOKED && status >= QS_OUT_OF_RANGE);
+
+    return fitting ? status : QS_BROKEN;
+}
+
+static void stop_receiving(struct hold *hold)
+{
+    hold->lane->in.status = grant_refusal(hold->op);
+    hold_drop(hold);
+}
+
+static void finish_input(struct lane *lane)
+{
+    struct bulk_in *in = &lane->in;
+
+    if (in->hold.op)
+        hold_drop(&in->hold);
+    if (in->is_write)
+        lane_send(lane, &(struct frame){
+                            .type = FRAME_WRITE_REPLY, .status = in->status, .slice = in->slice});
+    else
+        slice_end(slice_find(lane, in->slice, false), in->status);
+}
+
+static void start_input(struct lane *lane, const struct frame *frame, qs_status status,
+                        struct op *op, uint64_t offset)
+{
+    lane->in = (struct bulk_in){.left = frame->payload_size,
+                                .is_write = frame->type == FRAME_WRITE,
+                                .status = status,
+                                .slice = frame->slice,
+                                .offset = offset};
+    if (frame->payload_size == 0)
+        finish_input(lane);
+    else if (op && status == QS_OK)
+        hold_take(&lane->in.hold, op, lane, stop_receiving);
+}
+
+void take_read_reply(struct lane *lane, const struct frame *frame)
+{
+    const struct slice *slice = slice_find(lane, frame->slice, false);
+
+    if (!slice || frame->payload_size != (frame->status == QS_OK ? slice->size : 0))
+        lane_violation(lane, "a reply that fits no read");
+    else
+        start_input(lane, frame, reply_status(frame->status), slice->hold.op, slice->offset);
+}
+
+void take_write(struct lane *lane, const struct frame *frame)
+{
+    struct op *op = NULL;
+    qs_status status =
+        grant_check(lane->peer, &(struct target){frame->access.token, frame->access.offset},
+                    frame->payload_size, QS_ACCESS_WRITE, &op);
+
+    start_input(lane, frame, status, op, frame->access.offset);
+}
+
+void take_write_reply(struct lane *lane, const struct frame *frame)
+{
+    struct slice *slice = slice_find(lane, frame->slice, true);
+
+    if (slice)
+        slice_end(slice, reply_status(frame->status));
+    else
+        lane_violation(lane, "a reply that fits no write");
+}
+
+static void advance_input(struct lane *lane, size_t size)
+{
+    lane->in.offset += size;
+    lane->in.left -= (uint32_t)size;
+    if (lane->in.left == 0)
+        finish_input(lane);
+}
+
+void protocol_bulk_input(struct lane *lane, const uint8_t *bytes, size_t size)
+{
+    if (lane->in.hold.op)
+        op_copy_in(lane->in.hold.op, lane->in.offset, bytes, size);
+    advance_input(lane, size);
+}
+
+size_t on_sink(struct channel *channel, struct iovec *parts, size_t capacity, size_t *size)
+{
+    const struct bulk_in *in = &((const struct lane *)channel->owner)->in;
+
+    *size = in->hold.op ? in->left : 0;
+    return *size ? op_list_parts(in->hold.op, in->offset, size, parts, capacity) : 0;
+}
+
+void on_sunk(struct channel *channel, size_t size)
+{
+    struct lane *lane = channel->owner;
+
+    lane->heard = true;
+    lane->place->bytes_received += size;
+    advance_input(lane, size);
+}
+
+void bulk_drop_all(struct lane *lane)
+{
+    end_frame(&lane->traffic.out);
+    if (lane->in.hold.op)
+        hold_drop(&lane->in.hold);
+    LIST_DRAIN (job, &lane->traffic.out.jobs, struct bulk_job, link) {
+        list_remove(&job->link);
+        if (!job->is_write)
+            free_reply(lane, job);
+    }
+}

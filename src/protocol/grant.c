@@ -1,0 +1,162 @@
+/* Grants, as their owner sees them. An offer is a grant too: one peer's, for reading, with no
+ * secret. */
+#include "os/clock.h"
+#include "protocol/protocol.h"
+#include "wire/ticket.h"
+
+static uint64_t *expired_entry(qs_worker *worker, uint64_t handle)
+{
+    return &worker->expired_grants[(handle + (handle >> HANDLE_INDEX_BITS) * 61) %
+                                   EXPIRED_GRANTS_KEPT];
+}
+
+void grant_ending(struct op *op)
+{
+    op->effect = QS_EFFECT_UNKNOWN;
+    if (op->status == QS_EXPIRED)
+        *expired_entry(op->worker, op->slot.handle) = op->slot.handle;
+}
+
+qs_status grant_refusal(const struct op *op)
+{
+    if (op->notice.kind == QS_EVENT_SEND)
+        return QS_WITHDRAWN;
+    return op->status == QS_EXPIRED ? QS_EXPIRED : QS_REVOKED;
+}
+
+unsigned grant_access(const struct op *op)
+{
+    return op->notice.kind == QS_EVENT_SEND ? QS_ACCESS_READ : op->access;
+}
+
+qs_status grant_find(const struct peer *peer, const struct token *token, struct op **found)
+{
+    qs_worker *worker = peer->worker;
+    struct op *op = table_find(&worker->ops, token->handle);
+
+    *found = op;
+    if (token->secret[0] == 0)
+        return op && op->state == OP_RUNNING && op->stage == STAGE_OFFERED && op->peer == peer
+                   ? QS_OK
+                   : QS_WITHDRAWN;
+    struct token real = secrets_token(&worker->secrets, token->handle);
+    if (!secrets_equal(real.secret, token->secret))
+        return QS_DENIED;
+    if (!op)
+        return *expired_entry(worker, token->handle) == token->handle ? QS_EXPIRED : QS_REVOKED;
+    if (op->state != OP_RUNNING)
+        return grant_refusal(op);
+    if (op->peer && op->peer != peer)
+        return QS_DENIED;
+    return worker->now_ns < op->deadline_ns ? QS_OK : QS_EXPIRED;
+}
+
+qs_status grant_check(const struct peer *peer, const struct target *target, uint64_t size,
+                      unsigned access, struct op **op)
+{
+    qs_status status = grant_find(peer, &target->token, op);
+
+    if (status != QS_OK)
+        return status;
+    if (!(grant_access(*op) & access))
+        return QS_DENIED;
+    return span_fits(target->offset, size, (*op)->capacity) ? QS_OK : QS_OUT_OF_RANGE;
+}
+
+static void set_lifetime(struct op *op, uint64_t lifetime_ns)
+{
+    op_set_deadline(op, add_saturating(os_now_ns(), lifetime_ns));
+}
+
+qs_status qs_grant(qs_worker *worker, qs_peer peer, const qs_range *ranges, size_t count,
+                   unsigned access, const qs_op_options *options, qs_op *grant)
+{
+    qs_op_options room;
+    struct peer *holder = NULL;
+    struct op *op = NULL;
+    qs_status status = op_read_options(worker, &options, &room, 0);
+
+    if (status == QS_OK && !access_is_valid(access))
+        status = FAIL(QS_INVALID, "the access is 0x%x; use QS_ACCESS_READ, QS_ACCESS_WRITE or both",
+                      access);
+    if (status == QS_OK && peer.id != QS_ANY_PEER.id)
+        status = peer_find(worker, peer, &holder);
+    if (status == QS_OK && holder)
+        status = peer_admit(holder);
+    if (status == QS_OK)
+        status = op_new(worker, QS_EVENT_GRANT, options, &op);
+    if (status != QS_OK)
+        return status;
+    status = op_set_ranges(op, ranges, count);
+    if (status != QS_OK)
+        return op_abandon(op, status);
+    op_commit(op, holder, grant);
+    op->stage = STAGE_GRANTED;
+    op->access = access;
+    op->size = op->capacity;
+    set_lifetime(op, options->timeout_ns ? options->timeout_ns : QS_FOREVER);
+    if (holder) {
+        struct token token = secrets_token(&worker->secrets, op->slot.handle);
+        bindings_push(op, &token);
+    }
+    return QS_OK;
+}
+
+static qs_status find_own(qs_worker *worker, qs_op handle, struct op **op)
+{
+    if (!worker)
+        return fail_null("the worker");
+    *op = table_find(&worker->ops, handle.id);
+    if (!*op)
+        return FAIL(QS_STALE, "that grant has ended already; stop using its handle");
+    if ((*op)->notice.kind != QS_EVENT_GRANT)
+        return FAIL(QS_INVALID, "that operation is not a grant; pass a handle from qs_grant()");
+    return QS_OK;
+}
+
+static qs_status find_live(qs_worker *worker, qs_op handle, struct op **op)
+{
+    qs_status status = find_own(worker, handle, op);
+
+    if (status != QS_OK)
+        return status;
+    worker_touch(worker);
+    if ((*op)->state == OP_RUNNING && os_now_ns() >= (*op)->deadline_ns)
+        op_end(*op, QS_EXPIRED);
+    return (*op)->state == OP_RUNNING ? QS_OK : fail_with(grant_refusal(*op));
+}
+
+qs_status qs_grant_export(qs_worker *worker, qs_op grant, uint8_t bytes[QS_GRANT_BYTES])
+{
+    struct op *op = NULL;
+    qs_status status = bytes ? find_live(worker, grant, &op) : fail_null("the place for the bytes");
+
+    if (status != QS_OK)
+        return status;
+    uint64_t left_ns = op->deadline_ns - min_u64(op->deadline_ns, os_now_ns());
+    ticket_encode(&(struct ticket){secrets_token(&worker->secrets, grant.id), op->capacity,
+                                   op->deadline_ns == QS_FOREVER ? QS_FOREVER : left_ns,
+                                   op->access},
+                  bytes);
+    return QS_OK;
+}
+
+qs_status qs_grant_renew(qs_worker *worker, qs_op grant, uint64_t lifetime_ns)
+{
+    struct op *op = NULL;
+    qs_status status = find_live(worker, grant, &op);
+
+    if (status == QS_OK && lifetime_ns == 0)
+        status = FAIL(QS_INVALID, "the lifetime is zero; give one, or revoke the grant");
+    if (status == QS_OK)
+        set_lifetime(op, lifetime_ns);
+    return status;
+}
+
+qs_status qs_revoke(qs_worker *worker, qs_op grant)
+{
+    struct op *op = NULL;
+    qs_status status = find_own(worker, grant, &op);
+
+    return status == QS_OK ? qs_cancel(worker, grant) : status;
+}

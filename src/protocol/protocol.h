@@ -1,0 +1,188 @@
+/* What the protocol's files share. */
+#ifndef PROTOCOL_PROTOCOL_H
+#define PROTOCOL_PROTOCOL_H
+
+#include "core/hooks.h"
+
+/* In an operation's flags: its receiver has finished, so no holder of its keys will use them. */
+#define OP_HOLDER_LET_GO (UINT32_C(1) << 31)
+
+/* A message that came before its receive. It is whole here, or only offered. */
+struct message {
+    struct slot slot;
+    struct link in_order; /* These three are unlinked once it is claimed. */
+    struct map_entry by_tag;
+    struct map_entry by_source;
+    struct link in_peer;
+    struct peer *peer;
+    uint64_t tag;
+    uint64_t data;
+    uint64_t size;
+    qs_status status; /* Why a claimed offer can no longer be fetched. */
+    bool with_data;
+    bool offered;
+    union {
+        uint8_t short_payload[WIRE_FREE_BYTES];
+        uint8_t *long_payload;
+        struct map_entry offer; /* Its second key is the sender's handle. */
+    };
+};
+
+/* One range of a peer's granted memory, as a lane reaches it. */
+struct remote_range {
+    uint64_t offset;
+    uint64_t size;
+    uint64_t address;
+    uint64_t key;
+};
+
+enum view_state {
+    VIEW_ASKED,
+    VIEW_FILLING,
+    VIEW_DIRECT,
+    VIEW_STREAMED, /* The owner has no keys to give. */
+    VIEW_REFUSED
+};
+
+/* What a lane knows of one of the peer's grants or offers. It is only a cache. */
+struct view {
+    struct map_entry entry;
+    struct link link;
+    struct token token;
+    enum view_state state;
+    qs_status refusal;
+    unsigned access;
+    bool owes_revoked;
+    uint32_t slices; /* Posted with its keys and not finished. */
+    uint32_t count;
+    uint32_t filled;
+    uint64_t size;
+    struct remote_range *ranges;
+    struct remote_range only_range;
+};
+
+/* A bulk frame that waits its turn: a reply to a READ, or a slice of a write. */
+struct bulk_job {
+    struct link link;
+    bool is_write;
+    uint64_t slice;
+    struct target target;
+    uint32_t size;
+};
+
+/* Part of a transfer that is on one lane, or that waits for another because its lane died. */
+struct slice {
+    struct slot slot;
+    struct link link;
+    struct hold hold; /* A slice with none is an orphan: its operation has ended. */
+    struct lane *lane;
+    struct view *view; /* Set if it is direct. */
+    uint64_t offset;   /* In its operation's memory. */
+    uint32_t size;
+    bool is_write;
+    bool started;
+    bool blocks_writes;
+    struct bulk_job job;
+};
+
+/* match.c */
+void matcher_open(struct matcher *matcher, uint64_t seed);
+void matcher_close(struct matcher *matcher);
+void matcher_post(struct matcher *matcher, struct op *op, uint64_t tag, uint64_t tag_ignore);
+void matcher_unpost(struct matcher *matcher, struct op *op);
+/* The oldest posted receive or probe that takes such a message. */
+struct op *matcher_find_receive(const struct matcher *matcher, const struct peer *peer,
+                                uint64_t tag);
+void matcher_queue(struct matcher *matcher, struct message *message);
+void matcher_unqueue(struct matcher *matcher, struct message *message);
+/* The oldest queued message that such a receive takes. The peer is NULL for any. */
+struct message *matcher_find_message(const struct matcher *matcher, const struct peer *peer,
+                                     uint64_t tag, uint64_t tag_ignore);
+
+/* unexpected.c */
+/* NULL if out of memory. */
+struct message *message_store(struct peer *peer, const struct frame *frame, const uint8_t *payload);
+const uint8_t *message_payload(const struct message *message);
+void message_free(struct message *message);
+void take_withdraw(struct peer *peer, uint64_t handle);
+
+/* send.c */
+void send_waiting(struct peer *peer);
+/* Queues a send, or the notification of a write that has finished. */
+void send_in_turn(struct op *op);
+void send_withdraw(struct op *op);
+void take_finish(struct peer *peer, const struct frame *frame);
+
+/* receive.c */
+void take_message(struct lane *lane, struct frame *frame, const uint8_t *payload);
+void receive_finish(struct op *op);
+
+/* grant.c */
+/* Finds the running grant or offer that a peer's token names, or says why there is none. */
+qs_status grant_find(const struct peer *peer, const struct token *token, struct op **op);
+/* The same, and checks that it allows the access. */
+qs_status grant_check(const struct peer *peer, const struct target *target, uint64_t size,
+                      unsigned access, struct op **op);
+unsigned grant_access(const struct op *op);
+/* What a holder hears of a grant or an offer that is ending. */
+qs_status grant_refusal(const struct op *op);
+void grant_ending(struct op *op);
+
+/* binding.c */
+/* Sends the keys ahead, where that is cheap, to save the holder asking. */
+void bindings_push(struct op *op, const struct token *token);
+void take_ask_keys(struct lane *lane, const struct token *token);
+void take_revoked(struct lane *lane, uint64_t handle);
+void bindings_drop_all(struct lane *lane);
+
+/* view.c */
+struct view *view_find(struct lane *lane, const struct token *token);
+/* Returns false if the lane has asked for too many already. */
+bool view_ask(struct lane *lane, const struct token *token);
+/* The offset is within the view. */
+const struct remote_range *view_range_at(const struct view *view, uint64_t offset);
+void view_slice_ended(struct lane *lane, struct view *view);
+void view_drop(struct lane *lane, struct view *view);
+void views_forget_offer(struct peer *peer, uint64_t handle);
+void views_drop_all(struct lane *lane);
+void take_keys(struct lane *lane, const struct frame *frame, const uint8_t *payload);
+void take_revoke(struct lane *lane, const struct frame *frame);
+
+/* transfer.c */
+/* Starts moving the first `total` bytes of the operation's memory. Its targets are set. */
+void transfer_start(struct op *op, uint64_t total);
+void transfer_advance(struct op *op, uint64_t size);
+void transfers_issue(struct peer *peer);
+
+/* slice.c */
+/* NULL if out of memory. It is on no lane yet. */
+struct slice *slice_new(struct op *op, uint64_t offset, uint32_t size);
+void slice_free(qs_worker *worker, struct slice *slice);
+void slice_launch(struct slice *slice, struct op *op, struct lane *lane, struct view *view);
+/* The streamed slice that a peer's reply names, or NULL if it has no right to name it. */
+struct slice *slice_find(const struct lane *lane, uint64_t token, bool is_write);
+void slice_end(struct slice *slice, qs_status status);
+void slices_drop_retries(struct op *op);
+void slices_take_back(struct lane *lane);
+
+/* bulk.c */
+void take_read(struct lane *lane, const struct frame *frame);
+void take_read_reply(struct lane *lane, const struct frame *frame);
+void take_write(struct lane *lane, const struct frame *frame);
+void take_write_reply(struct lane *lane, const struct frame *frame);
+void bulk_drop_all(struct lane *lane);
+
+static inline uint32_t lane_slice_bytes(const struct lane *lane)
+{
+    uint32_t chosen = lane->worker->host.options.slice_bytes;
+
+    return chosen ? chosen : lane->transport->slice_bytes;
+}
+
+static inline void spend_copy_budget(qs_worker *worker, uint64_t size)
+{
+    /* Each call costs something, however little it copies. */
+    worker->copy_budget -= min_u64(worker->copy_budget, max_u64(size, 2 * KIB));
+}
+
+#endif

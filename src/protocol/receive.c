@@ -1,0 +1,263 @@
+/* Receiving and probing. */
+#include "protocol/protocol.h"
+
+static void describe(struct op *op, const struct peer *from, uint64_t tag, uint64_t data,
+                     uint64_t size, bool with_data)
+{
+    op->peer_handle = from->slot.handle;
+    op->tag = tag;
+    op->data = data;
+    op->size = size;
+    op->flags |= with_data ? QS_WITH_DATA : 0;
+}
+
+static void copy_payload(struct op *op, const uint8_t *payload)
+{
+    op->effect = QS_EFFECT_CONSUMED;
+    op_copy_in(op, 0, payload, min_u64(op->size, op->capacity));
+    op_end(op, op->size <= op->capacity ? QS_OK : QS_TRUNCATED);
+}
+
+static NOINLINE void fetch(struct op *op, struct peer *from, uint64_t handle)
+{
+    op->effect = QS_EFFECT_CONSUMED;
+    if (!op->peer)
+        op_bind_peer(op, from);
+    op->moving.target = (struct target){.token.handle = handle};
+    op->moving.fetch = (struct map_entry){0};
+    map_add(&op->worker->matcher.fetches, &op->moving.fetch, from->slot.handle, handle);
+    transfer_start(op, min_u64(op->size, op->capacity));
+}
+
+/* No slice is left, so the sender may have its memory back without asking. */
+void receive_finish(struct op *op)
+{
+    uint64_t handle = op->moving.target.token.handle;
+    bool taken = op->status == QS_OK || op->status == QS_TRUNCATED;
+
+    map_remove(&op->worker->matcher.fetches, &op->moving.fetch);
+    views_forget_offer(op->peer, handle);
+    association_send(op->peer, &(struct frame){.type = FRAME_FINISH,
+                                               .status = taken ? QS_OK : QS_DISCARDED,
+                                               .handle = handle});
+}
+
+/* Returns whether the operation took the message out of matching. */
+static bool meet(struct op *op, struct message *message)
+{
+    bool takes = op->notice.kind == QS_EVENT_RECV || (op->flags & QS_CLAIM);
+
+    describe(op, message->peer, message->tag, message->data, message->size, message->with_data);
+    if (op->notice.kind == QS_EVENT_PROBE) {
+        op->claimed = message->slot.handle;
+        if (takes)
+            matcher_unqueue(&op->worker->matcher, message);
+        op_end(op, QS_OK);
+        return takes;
+    }
+    if (UNLIKELY(message->status != QS_OK)) {
+        op->effect = QS_EFFECT_CONSUMED;
+        op_end(op, message->status);
+    } else if (message->offered) {
+        fetch(op, message->peer, message->offer.key[1]);
+    } else {
+        copy_payload(op, message_payload(message));
+    }
+    message_free(message);
+    return true;
+}
+
+/* Probes that were posted first see the message on its way to the queue or to a receive. */
+static NOINLINE bool store_and_show(struct peer *peer, const struct frame *frame,
+                                    const uint8_t *payload, struct op *op)
+{
+    struct matcher *matcher = &peer->worker->matcher;
+    struct message *message = message_store(peer, frame, payload);
+
+    if (UNLIKELY(!message))
+        return false;
+    for (; op; op = matcher_find_receive(matcher, peer, frame->message.tag)) {
+        matcher_unpost(matcher, op);
+        if (meet(op, message))
+            break;
+    }
+    return true;
+}
+
+/* Gives the three kinds of frame the fields of an OFFER. */
+static void normalise(struct frame *frame)
+{
+    if (frame->type != FRAME_OFFER) {
+        frame->message.size = frame->payload_size;
+        frame->flags = frame->type == FRAME_DATA_MESSAGE ? FRAME_WITH_DATA : 0;
+    }
+    if (!(frame->flags & FRAME_WITH_DATA))
+        frame->message.data = 0;
+}
+
+void take_message(struct lane *lane, struct frame *frame, const uint8_t *payload)
+{
+    struct peer *peer = lane->peer;
+    struct matcher *matcher = &peer->worker->matcher;
+    struct credit cost = {1, wire_cost(frame->payload_size)};
+
+    normalise(frame);
+    if (UNLIKELY(frame->message.size > QS_MAX_SIZE || !credit_take(peer, cost))) {
+        lane_violation(lane, "a message beyond its limits");
+        return;
+    }
+    struct op *op = matcher_find_receive(matcher, peer, frame->message.tag);
+    if (LIKELY(op && op->notice.kind == QS_EVENT_RECV)) {
+        matcher_unpost(matcher, op);
+        describe(op, peer, frame->message.tag, frame->message.data, frame->message.size,
+                 frame->flags & FRAME_WITH_DATA);
+        if (frame->type == FRAME_OFFER)
+            fetch(op, peer, frame->message.handle);
+        else
+            copy_payload(op, payload);
+    } else if (!store_and_show(peer, frame, payload, op)) {
+        lane_untake(lane, frame, cost);
+        return;
+    }
+    peer->messages_received++;
+}
+
+/* Sets *peer to NULL for any. A peer that is down may still have messages here. */
+static qs_status find_source(qs_worker *worker, qs_peer handle, struct peer **peer)
+{
+    *peer = NULL;
+    if (handle.id == QS_ANY_PEER.id)
+        return QS_OK;
+    qs_status status = peer_find(worker, handle, peer);
+    return status == QS_OK && UNLIKELY((*peer)->closer.op) ? peer_admit(*peer) : status;
+}
+
+static qs_status start(qs_worker *worker, qs_event_kind kind, qs_peer source, uint64_t tag,
+                       const qs_range *ranges, size_t count, const qs_op_options *options,
+                       qs_op *handle)
+{
+    qs_op_options room;
+    struct peer *peer = NULL;
+    struct op *op = NULL;
+    qs_status status =
+        op_read_options(worker, &options, &room, kind == QS_EVENT_PROBE ? QS_CLAIM : 0);
+
+    if (LIKELY(status == QS_OK))
+        status = find_source(worker, source, &peer);
+    if (LIKELY(status == QS_OK))
+        status = op_new(worker, kind, options, &op);
+    if (UNLIKELY(status != QS_OK))
+        return status;
+    struct message *message =
+        matcher_find_message(&worker->matcher, peer, tag, options->tag_ignore);
+    status = op_set_ranges(op, ranges, count);
+    if (LIKELY(status == QS_OK) && peer && !message)
+        status = peer_admit(peer);
+    if (UNLIKELY(status != QS_OK))
+        return op_abandon(op, status);
+    op_commit(op, peer, handle);
+    if (message)
+        meet(op, message);
+    else
+        matcher_post(&worker->matcher, op, tag, options->tag_ignore);
+    op_start_deadline(op);
+    return QS_OK;
+}
+
+HOT_PATH qs_status qs_recv(qs_worker *worker, qs_peer peer, uint64_t tag, void *destination,
+                           size_t size, const qs_op_options *options, qs_op *op)
+{
+    return start(worker, QS_EVENT_RECV, peer, tag, &(qs_range){destination, size}, 1, options, op);
+}
+
+qs_status qs_recvv(qs_worker *worker, qs_peer peer, uint64_t tag, const qs_range *ranges,
+                   size_t count, const qs_op_options *options, qs_op *op)
+{
+    return start(worker, QS_EVENT_RECV, peer, tag, ranges, count, options, op);
+}
+
+qs_status qs_probe(qs_worker *worker, qs_peer peer, uint64_t tag, const qs_op_options *options,
+                   qs_op *op)
+{
+    return start(worker, QS_EVENT_PROBE, peer, tag, NULL, 0, options, op);
+}
+
+qs_status qs_peek(qs_worker *worker, qs_peer peer, uint64_t tag, const qs_op_options *options,
+                  qs_event *found)
+{
+    qs_op_options room;
+    struct peer *source = NULL;
+    qs_status status = op_read_options(worker, &options, &room, QS_CLAIM);
+
+    if (status == QS_OK)
+        status = found ? find_source(worker, peer, &source) : fail_null("the place for the answer");
+    if (status != QS_OK)
+        return status;
+    struct message *message =
+        matcher_find_message(&worker->matcher, source, tag, options->tag_ignore);
+    if (!message)
+        return FAIL(QS_AGAIN, "no such message is here; poll, then try again");
+    *found = (qs_event){.kind = QS_EVENT_PROBE,
+                        .flags = message->with_data ? QS_WITH_DATA : 0,
+                        .peer.id = message->peer->slot.handle,
+                        .user = options->user,
+                        .tag = message->tag,
+                        .data = message->data,
+                        .size = message->size};
+    if (options->flags & QS_CLAIM) {
+        matcher_unqueue(&worker->matcher, message);
+        found->message.id = message->slot.handle;
+    }
+    return QS_OK;
+}
+
+static qs_status find_claimed(qs_worker *worker, qs_message handle, struct message **message)
+{
+    *message = table_find(&worker->messages, handle.id);
+    if (*message && !is_linked(&(*message)->in_order))
+        return QS_OK;
+    return FAIL(QS_STALE, "that message is received, discarded or closed; stop using its handle");
+}
+
+qs_status qs_recv_claimed(qs_worker *worker, qs_message message, const qs_range *ranges,
+                          size_t count, const qs_op_options *options, qs_op *op)
+{
+    qs_op_options room;
+    struct message *claimed = NULL;
+    struct op *receive = NULL;
+    qs_status status = op_read_options(worker, &options, &room, 0);
+
+    if (status == QS_OK)
+        status = find_claimed(worker, message, &claimed);
+    if (status == QS_OK)
+        status = op_new(worker, QS_EVENT_RECV, options, &receive);
+    if (status != QS_OK)
+        return status;
+    status = op_set_ranges(receive, ranges, count);
+    if (status != QS_OK)
+        return op_abandon(receive, status);
+    op_commit(receive, NULL, op);
+    meet(receive, claimed);
+    op_start_deadline(receive);
+    return QS_OK;
+}
+
+qs_status qs_discard(qs_worker *worker, qs_message message)
+{
+    struct message *claimed = NULL;
+    qs_status status = worker ? find_claimed(worker, message, &claimed) : fail_null("the worker");
+
+    if (status != QS_OK)
+        return status;
+    worker_touch(worker);
+    if (claimed->offered && claimed->status == QS_OK) {
+        uint64_t handle = claimed->offer.key[1];
+
+        views_forget_offer(claimed->peer, handle);
+        association_send(
+            claimed->peer,
+            &(struct frame){.type = FRAME_FINISH, .status = QS_DISCARDED, .handle = handle});
+    }
+    message_free(claimed);
+    return QS_OK;
+}

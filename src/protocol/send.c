@@ -1,0 +1,203 @@
+/* Sending: a short message is copied into the log, and a long one is offered for fetching. */
+#include "protocol/protocol.h"
+
+#define SEND_FLAGS (QS_CONFIRM | QS_WITH_DATA)
+
+static bool has_credit(const struct peer *peer)
+{
+    const struct association *association = &peer->association;
+
+    return association->used.count < association->limit.count &&
+           association->log.end - association->acknowledged <
+               peer->worker->host.options.replay_bytes;
+}
+
+static bool goes_eagerly(const struct peer *peer, uint64_t size)
+{
+    const struct association *association = &peer->association;
+
+    return size <= peer->eager_bytes &&
+           wire_cost(size) <= association->limit.bytes - association->used.bytes;
+}
+
+/* Counts the frame that was just appended, and returns its flags. */
+static unsigned count_message(struct peer *peer, uint64_t payload_size, bool confirm)
+{
+    struct association *association = &peer->association;
+
+    peer->messages_sent++;
+    association->used.count++;
+    association->used.bytes += wire_cost(payload_size);
+    association->messages_end = association->log.end;
+    /* Ask in good time, so that the log seldom fills. */
+    if (LIKELY(!confirm && association->log.end - association->ack_asked <
+                               peer->worker->host.options.replay_bytes / 4))
+        return 0;
+    association->ack_asked = association->log.end;
+    return FRAME_ACK_NOW | (confirm ? FRAME_CONFIRM : 0);
+}
+
+/* Returns where the payload goes, or NULL if the association is ending. */
+static uint8_t *log_message(struct op *op, size_t payload_size)
+{
+    bool with_data = op->flags & QS_WITH_DATA;
+    size_t head_size = FRAME_HEADER_BYTES + (with_data ? 16 : 8);
+    uint8_t *frame = association_append(op->peer, head_size + payload_size);
+
+    if (UNLIKELY(!frame))
+        return NULL;
+    unsigned flags = count_message(op->peer, payload_size, op->flags & QS_CONFIRM);
+    wire_store(frame, frame_header(with_data ? FRAME_DATA_MESSAGE : FRAME_MESSAGE, flags, QS_OK,
+                                   head_size + payload_size));
+    wire_store(frame + FRAME_HEADER_BYTES, op->tag);
+    if (with_data)
+        wire_store(frame + FRAME_HEADER_BYTES + 8, op->data);
+    association_track(op, frame, head_size + payload_size);
+    return frame + head_size;
+}
+
+static bool log_offer(struct op *op)
+{
+    size_t size = frame_head_size(FRAME_OFFER);
+    uint8_t *room = association_append(op->peer, size);
+
+    if (!room)
+        return false;
+    struct frame frame = {.type = FRAME_OFFER,
+                          .message = {op->tag, op->data, op->size, op->slot.handle}};
+    frame.flags = (uint8_t)(count_message(op->peer, 0, false) |
+                            (op->flags & QS_WITH_DATA ? FRAME_WITH_DATA : 0));
+    frame_encode(&frame, room);
+    association_track(op, room, size);
+    list_remove(&op->notice.link); /* What it waits for is the receiver. */
+    op->stage = STAGE_OFFERED;
+    bindings_push(op, &(struct token){.handle = op->slot.handle});
+    return true;
+}
+
+static bool log_from_segments(struct op *op)
+{
+    uint64_t size = op->notice.kind == QS_EVENT_SEND ? op->size : 0;
+
+    if (!goes_eagerly(op->peer, size))
+        return log_offer(op);
+    uint8_t *payload = log_message(op, size);
+    if (payload)
+        op_copy_out(op, 0, payload, size);
+    return payload != NULL;
+}
+
+void send_waiting(struct peer *peer)
+{
+    LIST_DRAIN (op, &peer->waiting, struct op, notice.link) {
+        if (!has_credit(peer))
+            return;
+        list_remove(&op->notice.link);
+        if (!log_from_segments(op)) {
+            list_prepend(&peer->waiting, &op->notice.link);
+            return;
+        }
+        if (peer->primary)
+            lane_mark_dirty(peer->primary);
+    }
+}
+
+void send_in_turn(struct op *op)
+{
+    op->stage = STAGE_WAITING;
+    list_append(&op->peer->waiting, &op->notice.link);
+    send_waiting(op->peer);
+}
+
+static qs_status new_send(qs_worker *worker, qs_peer handle, uint64_t tag,
+                          const qs_op_options *options, struct peer **peer, struct op **op)
+{
+    qs_op_options room;
+    qs_status status = op_read_options(worker, &options, &room, SEND_FLAGS);
+
+    if (LIKELY(status == QS_OK))
+        status = peer_find(worker, handle, peer);
+    if (LIKELY(status == QS_OK))
+        status = peer_admit(*peer);
+    if (LIKELY(status == QS_OK))
+        status = op_new(worker, QS_EVENT_SEND, options, op);
+    if (UNLIKELY(status != QS_OK))
+        return status;
+    (*op)->tag = tag;
+    (*op)->data = options->flags & QS_WITH_DATA ? options->data : 0;
+    return QS_OK;
+}
+
+static NOINLINE qs_status send_ranges(struct peer *peer, struct op *op, const qs_range *ranges,
+                                      size_t count, qs_op *handle)
+{
+    qs_status status = op_set_ranges(op, ranges, count);
+
+    if (status != QS_OK)
+        return op_abandon(op, status);
+    op->size = op->capacity;
+    op_commit(op, peer, handle);
+    send_in_turn(op);
+    if (peer->primary)
+        lane_kick(peer->primary);
+    op_start_deadline(op);
+    return QS_OK;
+}
+
+qs_status qs_sendv(qs_worker *worker, qs_peer peer, uint64_t tag, const qs_range *ranges,
+                   size_t count, const qs_op_options *options, qs_op *op)
+{
+    struct peer *to = NULL;
+    struct op *send = NULL;
+    qs_status status = new_send(worker, peer, tag, options, &to, &send);
+
+    return status == QS_OK ? send_ranges(to, send, ranges, count, op) : status;
+}
+
+HOT_PATH qs_status qs_send(qs_worker *worker, qs_peer peer, uint64_t tag, const void *source,
+                           size_t size, const qs_op_options *options, qs_op *op)
+{
+    struct peer *to = NULL;
+    struct op *send = NULL;
+    qs_status status = new_send(worker, peer, tag, options, &to, &send);
+
+    if (UNLIKELY(status != QS_OK))
+        return status;
+    if (UNLIKELY(!source || !to->primary || !list_empty(&to->waiting) || !has_credit(to) ||
+                 !goes_eagerly(to, size)))
+        return send_ranges(to, send, &(qs_range){(void *)source, size}, 1, op);
+    /* The bytes are copied within this call, so the buffer needs no record. */
+    send->size = size;
+    op_commit(send, to, op);
+    uint8_t *payload = log_message(send, size);
+    if (LIKELY(payload)) {
+        copy_bytes(payload, source, size);
+        lane_kick(to->primary);
+        op_start_deadline(send);
+    } else {
+        op_end(send, to->doomed);
+    }
+    return QS_OK;
+}
+
+void send_withdraw(struct op *op)
+{
+    association_recall(op);
+    if (op->effect == QS_EFFECT_NONE)
+        op->flags |= OP_HOLDER_LET_GO; /* It will never hear of the offer. */
+    else
+        association_send(op->peer,
+                         &(struct frame){.type = FRAME_WITHDRAW, .handle = op->slot.handle});
+}
+
+void take_finish(struct peer *peer, const struct frame *frame)
+{
+    struct op *op = NULL;
+
+    if (grant_find(peer, &(struct token){.handle = frame->handle}, &op) != QS_OK)
+        return;
+    op->stage = STAGE_NONE;
+    op->flags |= OP_HOLDER_LET_GO;
+    op->effect = QS_EFFECT_UNKNOWN;
+    op_end(op, frame->status == QS_OK ? QS_OK : QS_DISCARDED);
+}

@@ -1,0 +1,283 @@
+/*
+ * Cutting fetches, reads and writes into slices. Each slice goes to the lane with the least in
+ * flight, so a slower lane takes less; directly if that lane has keys, and else through its stream.
+ */
+#include "protocol/protocol.h"
+
+#define MAX_SLICES_ON_LANE (WIRE_MAX_SLICES / 2)
+/* A long transfer goes to the back of the queue after this much, so that short ones get through. */
+#define TURN_BYTES (8 * MIB)
+
+enum verdict {
+    ISSUED,
+    NO_ROOM, /* Nothing of this peer's can be issued for now. */
+    PARKED   /* This operation cannot, but another may. */
+};
+
+/* The next slice, before it has a lane. */
+struct cut {
+    uint64_t offset;
+    uint64_t size;
+    const struct segment *segment;
+    struct target target;
+    struct lane *lane;
+    struct view *view;
+};
+
+static void finish(struct op *op)
+{
+    if (op->flags & QS_NOTIFY)
+        send_in_turn(op);
+    else
+        op_end(op, op->size <= op->capacity ? QS_OK : QS_TRUNCATED);
+}
+
+void transfer_start(struct op *op, uint64_t total)
+{
+    op->stage = STAGE_MOVING;
+    op->moving.issued = op->moving.finished = 0;
+    op->moving.total = total;
+    list_init(&op->moving.retries);
+    if (total == 0) {
+        finish(op);
+        return;
+    }
+    list_append(&op->peer->moving, &op->notice.link);
+    peer_mark_dirty(op->peer);
+}
+
+void transfer_advance(struct op *op, uint64_t size)
+{
+    op->moving.finished += size;
+    if (op->moving.finished == op->moving.total)
+        finish(op);
+}
+
+static struct cut next_cut(const struct op *op)
+{
+    const struct slice *retry = LIST_FIRST(&op->moving.retries, struct slice, link);
+    struct cut cut = {.offset = retry ? retry->offset : op->moving.issued,
+                      .size = retry ? retry->size : op->moving.total - op->moving.issued};
+
+    cut.segment = op_segment_at(op, cut.offset);
+    if (op->targets) {
+        uint64_t skip = cut.offset - cut.segment->offset;
+        cut.target = op->targets[cut.segment - op->segments];
+        cut.target.offset += skip;
+        cut.size = min_u64(cut.size, cut.segment->size - skip);
+    } else {
+        cut.target = op->moving.target;
+        cut.target.offset += cut.offset;
+    }
+    return cut;
+}
+
+static void take_cut(struct op *op, uint64_t size)
+{
+    struct slice *retry = LIST_FIRST(&op->moving.retries, struct slice, link);
+
+    op->worker->stats.slices++;
+    if (!retry) {
+        op->moving.issued += size;
+    } else if (retry->size == size) {
+        slice_free(op->worker, retry);
+    } else {
+        retry->offset += size;
+        retry->size -= (uint32_t)size;
+    }
+    if (list_empty(&op->moving.retries) && op->moving.issued == op->moving.total)
+        list_remove(&op->notice.link);
+    else if (!retry && op->moving.issued % TURN_BYTES < size)
+        list_move_to_end(&op->peer->moving, &op->notice.link);
+}
+
+static bool has_room(const struct lane *lane)
+{
+    const struct lane_traffic *traffic = &lane->traffic;
+
+    return !traffic->full && traffic->slice_count < MAX_SLICES_ON_LANE &&
+           traffic->slice_bytes < (uint64_t)lane->transport->window_slices * lane_slice_bytes(lane);
+}
+
+static bool needs_keys(const struct lane *lane, const struct op *op)
+{
+    return op->notice.kind == QS_EVENT_WRITE ? lane->transport->direct_writes
+                                             : lane->transport->post != NULL;
+}
+
+/* Sets the cut's lane and view if it returns ISSUED. A view that is refused counts as a choice. */
+static enum verdict choose_lane(struct op *op, struct cut *cut)
+{
+    struct lane *keyless = NULL;
+    bool usable = false;
+    bool asked = false;
+
+    LIST_FOR_EACH (lane, &op->peer->lanes, struct lane, link) {
+        if (lane->state != LANE_READY)
+            continue;
+        struct view *view = needs_keys(lane, op) ? view_find(lane, &cut->target.token) : NULL;
+        if (!view && needs_keys(lane, op)) {
+            keyless = keyless ? keyless : lane;
+        } else if (view && view->state <= VIEW_FILLING) {
+            asked = true;
+        } else if (view && view->state == VIEW_REFUSED) {
+            cut->view = view;
+            return ISSUED;
+        } else {
+            usable = true;
+            if (has_room(lane) &&
+                (!cut->lane || lane->traffic.slice_bytes < cut->lane->traffic.slice_bytes)) {
+                cut->lane = lane;
+                cut->view = view;
+            }
+        }
+    }
+    /* One lane with keys is enough, unless there is enough left to share out. */
+    if (keyless &&
+        (!(usable || asked) || op->moving.total - op->moving.issued > lane_slice_bytes(keyless)))
+        asked |= view_ask(keyless, &cut->target.token);
+    if (cut->lane)
+        return ISSUED;
+    return asked && !usable ? PARKED : NO_ROOM;
+}
+
+static void mark_started(struct op *op)
+{
+    if (op->notice.kind != QS_EVENT_RECV)
+        op->effect = QS_EFFECT_UNKNOWN;
+}
+
+static void issue_streamed(struct op *op, const struct cut *cut, struct slice *slice)
+{
+    slice_launch(slice, op, cut->lane, NULL);
+    take_cut(op, slice->size);
+    if (slice->is_write) {
+        slice->job = (struct bulk_job){.is_write = true,
+                                       .slice = slice->slot.handle,
+                                       .target = cut->target,
+                                       .size = slice->size};
+        list_append(&cut->lane->traffic.out.jobs, &slice->job.link);
+        lane_mark_dirty(cut->lane);
+        return;
+    }
+    mark_started(op);
+    lane_send(cut->lane, &(struct frame){.type = FRAME_READ,
+                                         .access = {slice->slot.handle, cut->target.token,
+                                                    cut->target.offset, slice->size}});
+}
+
+/* The keys, not the holder's copy of the grant, say what is allowed: some devices do not check. */
+static qs_status make_request(const struct cut *cut, struct slice *slice, struct request *request)
+{
+    uint64_t skip = cut->offset - cut->segment->offset;
+
+    if (!(cut->view->access & (slice->is_write ? QS_ACCESS_WRITE : QS_ACCESS_READ)))
+        return QS_DENIED;
+    if (!span_fits(cut->target.offset, cut->size, cut->view->size))
+        return QS_OUT_OF_RANGE;
+    const struct remote_range *range = view_range_at(cut->view, cut->target.offset);
+    uint64_t remote_skip = cut->target.offset - range->offset;
+    slice->size = (uint32_t)min_u64(slice->size,
+                                    min_u64(cut->segment->size - skip, range->size - remote_skip));
+    *request = (struct request){.token = slice->slot.handle,
+                                .local = cut->segment->address + skip,
+                                .region = segment_region(cut->segment),
+                                .remote = range->address + remote_skip,
+                                .key = range->key,
+                                .size = slice->size,
+                                .write = slice->is_write};
+    return QS_OK;
+}
+
+static void issue_direct(struct op *op, const struct cut *cut, struct slice *slice)
+{
+    struct lane *lane = cut->lane;
+    struct request request;
+    qs_status reason = make_request(cut, slice, &request);
+    enum post_result result =
+        reason == QS_OK ? lane->transport->post(lane->channel, &request, &reason) : POST_REFUSED;
+    uint32_t size = slice->size;
+
+    if (result == POST_UNAVAILABLE) {
+        issue_streamed(op, cut, slice);
+        return;
+    }
+    if (result != POST_FULL && reason != QS_DENIED && reason != QS_OUT_OF_RANGE)
+        mark_started(op);
+    if (result == POST_PENDING) {
+        slice_launch(slice, op, lane, cut->view);
+        take_cut(op, size);
+        return;
+    }
+    slice_free(op->worker, slice);
+    if (result == POST_DONE) {
+        lane->place->bytes_received += size;
+        spend_copy_budget(op->worker, size);
+        take_cut(op, size);
+        transfer_advance(op, size);
+    } else if (result == POST_FULL) {
+        lane->traffic.full = true;
+    } else if (reason == QS_AGAIN) {
+        view_drop(lane, cut->view);
+    } else {
+        op_end(op, reason);
+    }
+}
+
+static enum verdict issue_one(struct op *op)
+{
+    const struct association *association = &op->peer->association;
+
+    if (op->notice.kind == QS_EVENT_WRITE &&
+        (association->unfenced_lanes > 0 || association->orphaned_writes > 0))
+        return PARKED;
+    struct cut cut = next_cut(op);
+    enum verdict verdict = choose_lane(op, &cut);
+    if (verdict != ISSUED)
+        return verdict;
+    if (cut.view && cut.view->state == VIEW_REFUSED) {
+        op_end(op, cut.view->refusal);
+        return ISSUED;
+    }
+    struct slice *slice =
+        slice_new(op, cut.offset, (uint32_t)min_u64(cut.size, lane_slice_bytes(cut.lane)));
+    if (!slice)
+        op_end(op, QS_NO_RESOURCES);
+    else if (cut.view && cut.view->state == VIEW_DIRECT)
+        issue_direct(op, &cut, slice);
+    else
+        issue_streamed(op, &cut, slice);
+    return ISSUED;
+}
+
+void transfers_issue(struct peer *peer)
+{
+    LIST_DRAIN (op, &peer->moving, struct op, notice.link) {
+        if (peer->worker->copy_budget == 0) {
+            peer_mark_dirty(peer);
+            break;
+        }
+        enum verdict verdict = issue_one(op);
+        if (verdict == NO_ROOM)
+            break;
+        if (verdict == PARKED)
+            list_move_to_end(&peer->parked, &op->notice.link);
+    }
+    LIST_FOR_EACH (lane, &peer->lanes, struct lane, link) {
+        if (lane->state == LANE_READY && lane->transport->commit && lane->traffic.slice_count > 0) {
+            lane->transport->commit(lane->channel);
+            lane_warm(lane);
+        }
+    }
+}
+
+void protocol_unpark(struct peer *peer)
+{
+    while (!list_empty(&peer->parked)) {
+        struct link *last = peer->parked.ends.previous;
+
+        list_remove(last);
+        list_prepend(&peer->moving, last);
+    }
+    peer_mark_dirty(peer);
+}

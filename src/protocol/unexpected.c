@@ -1,0 +1,101 @@
+/* Keeping messages that came before their receives. One function frees them, in any state. */
+#include "protocol/protocol.h"
+
+static uint64_t payload_size(const struct message *message)
+{
+    return message->offered ? 0 : message->size;
+}
+
+const uint8_t *message_payload(const struct message *message)
+{
+    return message->size > WIRE_FREE_BYTES ? message->long_payload : message->short_payload;
+}
+
+struct message *message_store(struct peer *peer, const struct frame *frame, const uint8_t *payload)
+{
+    qs_worker *worker = peer->worker;
+    struct message *message = table_add(&worker->messages);
+
+    if (UNLIKELY(!message))
+        return NULL;
+    message->peer = peer;
+    message->tag = frame->message.tag;
+    message->data = frame->message.data;
+    message->size = frame->message.size;
+    message->status = QS_OK;
+    message->with_data = frame->flags & FRAME_WITH_DATA;
+    message->offered = frame->type == FRAME_OFFER;
+    if (message->offered) {
+        message->offer = (struct map_entry){0};
+        map_add(&worker->matcher.offers, &message->offer, peer->slot.handle, frame->message.handle);
+    } else if (message->size > WIRE_FREE_BYTES) {
+        message->long_payload = recycler_take(&worker->host.recycler, message->size);
+        if (UNLIKELY(!message->long_payload)) {
+            table_remove(&worker->messages, &message->slot);
+            return NULL;
+        }
+    }
+    copy_bytes((uint8_t *)message_payload(message), payload, payload_size(message));
+    list_append(&peer->messages, &message->in_peer);
+    matcher_queue(&worker->matcher, message);
+    peer->held.count++;
+    peer->held.bytes += wire_cost(payload_size(message));
+    worker->stats.unexpected_bytes += wire_cost(payload_size(message));
+    return message;
+}
+
+void message_free(struct message *message)
+{
+    qs_worker *worker = message->peer->worker;
+
+    if (is_linked(&message->in_order))
+        matcher_unqueue(&worker->matcher, message);
+    if (message->offered && map_holds(&message->offer))
+        map_remove(&worker->matcher.offers, &message->offer);
+    if (payload_size(message) > WIRE_FREE_BYTES)
+        recycler_give(&worker->host.recycler, message->long_payload, message->size);
+    list_remove(&message->in_peer);
+    worker->stats.unexpected_bytes -= wire_cost(payload_size(message));
+    credit_release(message->peer, payload_size(message));
+    table_remove(&worker->messages, &message->slot);
+}
+
+/* A claimed one stays, so that whoever claimed it hears why it is gone. */
+static void void_offer(struct message *message, qs_status why)
+{
+    if (is_linked(&message->in_order)) {
+        message_free(message);
+        return;
+    }
+    message->status = why;
+    map_remove(&message->peer->worker->matcher.offers, &message->offer);
+}
+
+void take_withdraw(struct peer *peer, uint64_t handle)
+{
+    struct matcher *matcher = &peer->worker->matcher;
+    struct message *message =
+        MAP_FIND(&matcher->offers, peer->slot.handle, handle, struct message, offer);
+    struct op *op = MAP_FIND(&matcher->fetches, peer->slot.handle, handle, struct op, moving.fetch);
+
+    if (message)
+        void_offer(message, QS_WITHDRAWN);
+    if (op)
+        op_end(op, QS_WITHDRAWN);
+    views_forget_offer(peer, handle);
+}
+
+uint32_t protocol_drop_messages(struct peer *peer, bool all)
+{
+    uint32_t dropped = 0;
+
+    LIST_FOR_EACH (message, &peer->messages, struct message, in_peer) {
+        if (message->status == QS_OK && (all || message->offered))
+            dropped++;
+        if (all)
+            message_free(message);
+        else if (message->offered && message->status == QS_OK)
+            void_offer(message, peer->cause);
+    }
+    return dropped;
+}
