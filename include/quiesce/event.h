@@ -21,7 +21,8 @@ typedef enum qs_event_kind {
 
     /** A peer connected unasked, or one that was down is back with a new association. */
     QS_EVENT_PEER_UP = 32,
-    /** The association ended, for the reason in the status. It follows the completions it caused. */
+    /** The association ended, for the reason in the status. It follows the completions it caused.
+     */
     QS_EVENT_PEER_DOWN = 33,
     /** A driver has not let go of a lane in time. Operations that it holds stay pending. */
     QS_EVENT_STUCK = 34

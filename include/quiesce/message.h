@@ -15,8 +15,9 @@ QS_BEGIN_DECLS
  *
  * A short message succeeds as "accepted" once it is with the kernel, ring or NIC and the library
  * has a copy to replay; it then arrives whether or not the sender polls. A long one, or a short one
- * when the peer holds too many unmatched, waits for a receive, and succeeds when that has the bytes.
- * The first send after a poll leaves at once; later ones may leave together in the next poll.
+ * when the peer holds too many unmatched, waits for a receive, and succeeds when that has the
+ * bytes. The first send after a poll leaves at once; later ones may leave together in the next
+ * poll.
  */
 QS_API qs_status qs_send(qs_worker *worker, qs_peer peer, uint64_t tag, const void *source,
                          size_t size, const qs_op_options *options, qs_op *op);
@@ -37,7 +38,8 @@ QS_API qs_status qs_recv(qs_worker *worker, qs_peer peer, uint64_t tag, void *de
 QS_API qs_status qs_recvv(qs_worker *worker, qs_peer peer, uint64_t tag, const qs_range *ranges,
                           size_t count, const qs_op_options *options, qs_op *op);
 
-/** Completes when a message that qs_recv() would match is here, and describes it. Takes QS_CLAIM. */
+/** Completes when a message that qs_recv() would match is here, and describes it. Takes QS_CLAIM.
+ */
 QS_API qs_status qs_probe(qs_worker *worker, qs_peer peer, uint64_t tag,
                           const qs_op_options *options, qs_op *op);
 

@@ -1,4 +1,5 @@
-/** @file The library's version and clock, and what this machine offers. Any thread may call these. */
+/** @file The library's version and clock, and what this machine offers. Any thread may call these.
+ */
 #ifndef QUIESCE_SYSTEM_H
 #define QUIESCE_SYSTEM_H
 
