@@ -1,0 +1,7 @@
+pkg_check_modules(CLI REQUIRED IMPORTED_TARGET libxxhash libcjson libsodium)
+
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS *.c)
+add_executable(quiesce-cli ${cli_sources})
+target_include_directories(quiesce-cli PRIVATE .)
+target_link_libraries(quiesce-cli PRIVATE Quiesce::quiesce PkgConfig::CLI Threads::Threads)
+set_target_properties(quiesce-cli PROPERTIES OUTPUT_NAME quiesce)

@@ -1,0 +1,14 @@
+/** @file The program's commands. Each has a file of its own and a line in main.c. */
+#ifndef CLI_COMMANDS_H
+#define CLI_COMMANDS_H
+
+#include "common/options.h"
+
+extern const struct command info_command;
+extern const struct command keygen_command;
+extern const struct command recv_command;
+extern const struct command send_command;
+extern const struct command perf_serve_command;
+extern const struct command perf_run_command;
+
+#endif

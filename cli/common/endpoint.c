@@ -1,0 +1,139 @@
+#include "common/endpoint.h"
+
+#include "common/output.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/param.h>
+
+static _Atomic(qs_worker *) worker_to_wake;
+static atomic_int stop_signal;
+
+static void note_signal(int number)
+{
+    int saved_errno = errno;
+    qs_worker *worker = worker_to_wake;
+
+    stop_signal = number;
+    if (worker) {
+        qs_wake(worker);
+    }
+    errno = saved_errno;
+}
+
+static void catch_signals(void)
+{
+    const struct sigaction action = {.sa_handler = note_signal};
+    struct sigaction hangup;
+
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    sigaction(SIGHUP, NULL, &hangup);
+    if (hangup.sa_handler != SIG_IGN) { /* As under nohup. */
+        sigaction(SIGHUP, &action, NULL);
+    }
+}
+
+qs_worker *endpoint_open(const struct arguments *arguments, qs_worker_options options)
+{
+    qs_worker *worker = NULL;
+
+    options.flags |= arguments->no_auth ? QS_NO_AUTH : 0;
+    options.key_file = arguments->key_file;
+    options.timeout_ns = arguments->timeout_ns;
+    options.peer_timeout_ns = arguments->timeout_ns;
+    if (qs_worker_open(&options, &worker) != QS_OK) {
+        fail_refused();
+        return NULL;
+    }
+    worker_to_wake = worker;
+    catch_signals();
+    return worker;
+}
+
+bool endpoint_close(qs_worker *worker)
+{
+    worker_to_wake = NULL;
+    return qs_worker_close(worker) == QS_OK || fail_refused();
+}
+
+bool endpoint_listen(qs_worker *worker, const char *address)
+{
+    char bound[QS_ADDRESS_BYTES];
+    qs_status status = qs_listen(worker, address, bound);
+
+    if (status == QS_REFUSED) {
+        return fail("%s can be reached from other machines, and there is no key; make one with "
+                    "'quiesce keygen' and give --key-file, or give --no-auth",
+                    address);
+    }
+    if (status != QS_OK) {
+        return fail_refused();
+    }
+    say("listening on %s", bound);
+    return true;
+}
+
+bool endpoint_interrupted(void)
+{
+    if (!stop_signal) {
+        return false;
+    }
+    fail("stopped by a signal (%s)", strsignal(atomic_exchange(&stop_signal, 0)));
+    return true;
+}
+
+qs_event endpoint_await(qs_worker *worker, qs_op op)
+{
+    qs_event event;
+
+    do {
+        if (endpoint_interrupted()) {
+            qs_cancel(worker, op);
+        }
+    } while (qs_wait(worker, &event, 1, QS_FOREVER) != 1 || event.op.id != op.id);
+    return event;
+}
+
+void endpoint_hang_up(qs_worker *worker, qs_peer peer)
+{
+    qs_op op;
+
+    if (qs_close(worker, peer, &QS_OP_OPTIONS(.timeout_ns = FAREWELL_NS), &op) == QS_OK) {
+        endpoint_await(worker, op);
+    }
+}
+
+qs_peer_info endpoint_describe(const qs_worker *worker, qs_peer peer)
+{
+    qs_peer_info info = {.struct_size = sizeof info};
+
+    qs_peer_query(worker, peer, &info);
+    return info;
+}
+
+void say_choice(const qs_peer_info *route)
+{
+    if (route->choice[0]) {
+        say("chose %s: %s", qs_transport_name(route->transport), route->choice);
+    }
+}
+
+uint64_t heartbeat_interval_ns(uint64_t own_timeout_ns, uint64_t peer_timeout_ns)
+{
+    uint64_t interval_ns = MIN(own_timeout_ns, peer_timeout_ns) / 8;
+
+    return MAX(QS_MS, MIN(interval_ns, 250 * QS_MS));
+}
+
+bool fail_silent(const qs_worker *worker, qs_peer peer, const char *role, uint64_t timeout_ns)
+{
+    qs_peer_info info = endpoint_describe(worker, peer);
+
+    return fail("timed out: the %s has not answered for %s and is %s; check it and the network, "
+                "or raise --timeout",
+                role, format_time(timeout_ns).text,
+                info.lanes ? "frozen or overloaded" : "dead or cut off");
+}

@@ -1,0 +1,45 @@
+/** @file The process's one worker, set up from the shared options and woken by signals. */
+#ifndef CLI_ENDPOINT_H
+#define CLI_ENDPOINT_H
+
+#include "common/options.h"
+
+#include <quiesce/quiesce.h>
+
+/** How long the end of a conversation waits for a peer that seems healthy. */
+#define FAREWELL_NS QS_SECOND
+
+/**
+ * Opens a worker with @p options, the key and the timeout. From then on SIGINT, SIGTERM and SIGHUP
+ * wake it in place of ending the process. Returns NULL after recording a failure.
+ */
+qs_worker *endpoint_open(const struct arguments *arguments, qs_worker_options options);
+
+/** Closes the worker. If that fails, buffers of pending operations must not be freed. */
+bool endpoint_close(qs_worker *worker);
+
+/** Listens, and prints the line that scripts wait for. */
+bool endpoint_listen(qs_worker *worker, const char *address);
+
+/** Whether a signal has asked for a stop since the last call. If so, records that as a failure. */
+bool endpoint_interrupted(void);
+
+/** Waits for the completion of @p op and drops the events before it. A signal cancels it. */
+qs_event endpoint_await(qs_worker *worker, qs_op op);
+
+/** Closes @p peer gracefully and waits briefly for that, so that it sees a clean end. */
+void endpoint_hang_up(qs_worker *worker, qs_peer peer);
+
+/** Describes @p peer, or gives empty fields if it is gone. */
+qs_peer_info endpoint_describe(const qs_worker *worker, qs_peer peer);
+
+/** Says why a `HOST:PORT` address passed over better transports, if it did. */
+void say_choice(const qs_peer_info *route);
+
+/** How often to show a peer that this side lives, given the two sides' timeouts. */
+uint64_t heartbeat_interval_ns(uint64_t own_timeout_ns, uint64_t peer_timeout_ns);
+
+/** Records that @p peer, whose @p role is such as "sender", was silent for @p timeout_ns. */
+bool fail_silent(const qs_worker *worker, qs_peer peer, const char *role, uint64_t timeout_ns);
+
+#endif

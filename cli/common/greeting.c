@@ -1,0 +1,95 @@
+#include "common/greeting.h"
+
+#include "common/endpoint.h"
+#include "common/output.h"
+
+#include <string.h>
+
+enum {
+    ANSWER_ACCEPTED = 1,
+    ANSWER_REFUSED = 2
+};
+
+static bool connect_to(qs_worker *worker, const char *address, qs_peer *peer)
+{
+    qs_op op;
+
+    if (qs_connect(worker, address, NULL, peer, &op) != QS_OK) {
+        return fail_refused();
+    }
+    qs_event event = endpoint_await(worker, op);
+    return event.status == QS_OK || fail("%s", event.detail);
+}
+
+bool greet(qs_worker *worker, const char *address, const struct service *service,
+           const void *request, void *answer, qs_peer *peer)
+{
+    char reply[QS_TEXT_BYTES];
+    qs_op op;
+
+    if (!connect_to(worker, address, peer)) {
+        return false;
+    }
+    if (qs_recv(worker, *peer, TAG_ANSWER, reply, sizeof reply, NULL, &op) != QS_OK) {
+        return fail_refused();
+    }
+    if (qs_send(worker, *peer, TAG_GREETING, request, service->request_size,
+                &QS_OP_OPTIONS(.flags = QS_WITH_DATA, .data = service->code), NULL) != QS_OK) {
+        fail_refused();
+        qs_cancel(worker, op);
+    }
+    qs_event event = endpoint_await(worker, op);
+    if (event.status != QS_OK) {
+        return fail("the server at %s did not answer: %s", address, event.detail);
+    }
+    if (event.data != ANSWER_ACCEPTED || event.size != service->answer_size) {
+        fail("the server at %s refused: %.*s", address, (int)event.size, reply);
+        endpoint_hang_up(worker, *peer);
+        return false;
+    }
+    memcpy(answer, reply, service->answer_size);
+    return true;
+}
+
+bool door_open(struct door *door)
+{
+    return qs_recv(door->worker, QS_ANY_PEER, TAG_GREETING, door->request,
+                   door->service->request_size,
+                   &QS_OP_OPTIONS(.timeout_ns = QS_FOREVER, .user = door), NULL) == QS_OK ||
+           fail_refused();
+}
+
+bool door_has_client(struct door *door, const qs_event *event)
+{
+    if (event->status != QS_OK && event->status != QS_TRUNCATED) {
+        return false;
+    }
+    if (endpoint_describe(door->worker, event->peer).user) {
+        return false; /* It was accepted before, and that conversation owns the peer. */
+    }
+    if (event->data != door->service->code || event->size != door->service->request_size) {
+        door_refuse(door, event->peer, door->service->mismatch);
+        return false;
+    }
+    return true;
+}
+
+static qs_status answer_with(struct door *door, qs_peer peer, uint64_t code, const void *bytes,
+                             size_t size)
+{
+    return qs_send(door->worker, peer, TAG_ANSWER, bytes, size,
+                   &QS_OP_OPTIONS(.flags = QS_WITH_DATA, .data = code), NULL);
+}
+
+bool door_accept(struct door *door, qs_peer peer, const void *answer, void *user)
+{
+    return qs_peer_keep(door->worker, peer, user) == QS_OK &&
+           answer_with(door, peer, ANSWER_ACCEPTED, answer, door->service->answer_size) == QS_OK;
+}
+
+void door_refuse(struct door *door, qs_peer peer, const char *reason)
+{
+    /* A client that is gone already needs neither. */
+    answer_with(door, peer, ANSWER_REFUSED, reason, strlen(reason));
+    qs_close(door->worker, peer, NULL, NULL);
+}

@@ -1,0 +1,39 @@
+/**
+ * @file
+ * What the program says. A failure is recorded where it happens and printed once, on the way out.
+ * Only the first is kept, since the others follow from it. Any thread may record one.
+ */
+#ifndef CLI_OUTPUT_H
+#define CLI_OUTPUT_H
+
+#include <cJSON.h>
+#include <stdbool.h>
+
+#define LINE_BYTES 1024
+#define PRINTF_LIKE __attribute__((format(printf, 1, 2)))
+
+/** Prints one line on standard error. Control characters become question marks. */
+PRINTF_LIKE void say(const char *format, ...);
+
+/** Records a failure, as "cause; cure". Returns false, as do the other fail functions. */
+PRINTF_LIKE bool fail(const char *format, ...);
+
+/** Records wrong usage. */
+PRINTF_LIKE bool fail_usage(const char *format, ...);
+
+/** Records "cannot ACTION OBJECT", with the cause and cure for the errno value @p error. */
+bool fail_system(int error, const char *action, const char *object);
+
+/** Records why the library refused this thread's latest call. */
+bool fail_refused(void);
+
+/** The recorded failure, or an empty string. */
+const char *failure_text(void);
+
+/** Prints the recorded failure and returns the exit status for it. */
+int failure_report(void);
+
+/** Prints @p object as one line on standard output, and frees it. */
+bool print_json(cJSON *object);
+
+#endif

@@ -1,0 +1,211 @@
+#include "perf/client.h"
+
+#include "common/endpoint.h"
+#include "common/output.h"
+
+#include <endian.h>
+#include <string.h>
+
+/*
+ * Timed operations pass no options: they have the worker's deadline, which is --timeout, and no
+ * `user`. The others have the address of a field of the client.
+ */
+
+static bool posted(qs_status status)
+{
+    return status == QS_OK || fail_refused();
+}
+
+/** The server sees nothing of one-sided access. A timer paces heartbeats with no clock read. */
+static bool set_beat_timer(struct client *client)
+{
+    const qs_op_options options =
+        QS_OP_OPTIONS(.timeout_ns = client->interval_ns, .user = &client->interval_ns);
+
+    return posted(qs_recv(client->worker, client->server, TAG_NEVER, NULL, 0, &options, NULL));
+}
+
+static bool take_rare_event(struct client *client, const qs_event *event)
+{
+    if (event->user == &client->interval_ns && event->status == QS_TIMED_OUT) {
+        return !endpoint_interrupted() &&
+               posted(send_word(client->worker, client->server, TAG_BEAT, 0, client)) &&
+               set_beat_timer(client);
+    }
+    if (event->status == QS_TIMED_OUT || event->status == QS_UNREACHABLE) {
+        return fail_silent(client->worker, client->server, "server", client->timeout_ns);
+    }
+    if (event->status != QS_OK) {
+        return fail("lost the server: %s", event->detail);
+    }
+    if (event->user == &client->reply) {
+        client->reply = event->data == REPLY_GOOD ? REPLY_GOOD : REPLY_CORRUPT;
+    }
+    return true;
+}
+
+static bool take_events(struct client *client)
+{
+    qs_event events[EVENT_BATCH];
+    int count =
+        gather_events(client->worker, events, client->plan.wait == WAIT_SPIN, &client->idle_polls);
+
+    for (const qs_event *event = events; event < events + count; event++) {
+        if (event->status != QS_OK || event->user || !event->op.id) {
+            if (!take_rare_event(client, event)) {
+                return false;
+            }
+        } else if (event->kind == QS_EVENT_RECV) {
+            client->received++;
+        } else {
+            client->completed++;
+        }
+    }
+    return true;
+}
+
+static bool fail_corrupt(const char *side)
+{
+    return fail("the data that reached the %s is wrong; check both machines' memory and the "
+                "network, and report this if they are sound",
+                side);
+}
+
+static bool await_reply(struct client *client)
+{
+    client->reply = 0;
+    if (!posted(qs_recv(client->worker, client->server, TAG_REPLY, NULL, 0,
+                        &QS_OP_OPTIONS(.user = &client->reply), NULL))) {
+        return false;
+    }
+    while (!client->reply) {
+        if (!take_events(client)) {
+            return false;
+        }
+    }
+    return client->reply == REPLY_GOOD || fail_corrupt("server");
+}
+
+static bool order(struct client *client, enum perf_tag tag, uint64_t data)
+{
+    return posted(send_word(client->worker, client->server, tag, data, client)) &&
+           await_reply(client);
+}
+
+/** The clock is read and the receive posted after the send, while the message is on its way. */
+static bool time_round_trips(struct client *client, uint64_t count)
+{
+    const struct buffers *buffers = &client->buffers;
+    uint64_t last_ns = qs_now_ns();
+    size_t offset = 0;
+
+    for (uint64_t trip = 1; trip <= count; trip++) {
+        if (!posted(qs_send(client->worker, client->server, TAG_PAYLOAD, buffers->source + offset,
+                            buffers->size, NULL, NULL)) ||
+            !posted(qs_recv(client->worker, client->server, TAG_PAYLOAD,
+                            buffers->destination + offset, buffers->size, NULL, NULL))) {
+            return false;
+        }
+        if (trip > 1) {
+            uint64_t now_ns = qs_now_ns();
+            histogram_add(&client->times_ns, now_ns - last_ns, 1);
+            last_ns = now_ns;
+        }
+        offset = next_offset(offset, buffers->size, buffers->span);
+        while (client->received < trip || client->completed < trip) {
+            if (!take_events(client)) {
+                return false;
+            }
+        }
+    }
+    histogram_add(&client->times_ns, qs_now_ns() - last_ns, 1);
+    return true;
+}
+
+static qs_status post_one(struct client *client, size_t offset)
+{
+    const struct buffers *buffers = &client->buffers;
+
+    switch (client->plan.test) {
+    case TEST_READ:
+        return qs_read(client->worker, client->server, &client->remote, offset,
+                       buffers->destination + offset, buffers->size, NULL, NULL);
+    case TEST_WRITE:
+        return qs_write(client->worker, client->server, &client->remote, offset,
+                        buffers->source + offset, buffers->size, NULL, NULL);
+    default:
+        return qs_send(client->worker, client->server, TAG_PAYLOAD, buffers->source + offset,
+                       buffers->size, NULL, NULL);
+    }
+}
+
+/** Keeps a window of operations in flight, and reads the clock once for each window's worth. */
+static bool time_window(struct client *client, uint64_t count)
+{
+    const uint64_t window = client->plan.window;
+    uint64_t last_ns = qs_now_ns();
+    uint64_t started = 0;
+    uint64_t timed = 0;
+    size_t offset = 0;
+
+    while (timed < count) {
+        for (; started < count && started - client->completed < window; started++) {
+            if (!posted(post_one(client, offset))) {
+                return false;
+            }
+            offset = next_offset(offset, client->buffers.size, client->buffers.span);
+        }
+        if (!take_events(client)) {
+            return false;
+        }
+        uint64_t batch = client->completed - timed;
+        if (batch >= window || (batch > 0 && client->completed == count)) {
+            uint64_t now_ns = qs_now_ns();
+            histogram_add(&client->times_ns, (now_ns - last_ns) / batch, batch);
+            last_ns = now_ns;
+            timed = client->completed;
+        }
+    }
+    /* A send can complete before it arrives, so a stream lasts until the server has it all. */
+    return client->plan.test != TEST_STREAM || await_reply(client);
+}
+
+bool client_connect(struct client *client, const char *address)
+{
+    const char *failure =
+        buffers_open(&client->buffers, client->worker, &client->plan, SIDE_CLIENT);
+    struct perf_answer answer;
+
+    if (failure) {
+        return fail("%s", failure);
+    }
+    client->request = plan_convert(&client->plan);
+    if (!greet(client->worker, address, &perf_service, &client->request, &answer,
+               &client->server)) {
+        return false;
+    }
+    if ((client->plan.test == TEST_READ || client->plan.test == TEST_WRITE) &&
+        !posted(qs_grant_import(answer.grant, sizeof answer.grant, &client->remote))) {
+        return false;
+    }
+    client->interval_ns = heartbeat_interval_ns(client->timeout_ns, le64toh(answer.timeout_ns));
+    return set_beat_timer(client);
+}
+
+bool client_run_round(struct client *client, uint64_t count)
+{
+    buffers_wipe(&client->buffers);
+    memset(&client->times_ns, 0, sizeof client->times_ns);
+    if (!order(client, TAG_START, count)) {
+        return false;
+    }
+    client->completed = client->received = 0;
+
+    uint64_t started_ns = qs_now_ns();
+    bool finished = client->plan.test == TEST_LATENCY ? time_round_trips(client, count)
+                                                      : time_window(client, count);
+    client->elapsed_ns = qs_now_ns() - started_ns;
+
+    return finished && order(client, TAG_CHECK, 0) &&
+           (buffers_check(&client->buffers, count) || fail_corrupt("client"));
+}

@@ -1,0 +1,117 @@
+/** @file `quiesce perf run`: the options of a test, and its report. */
+#include "commands.h"
+#include "common/endpoint.h"
+#include "common/output.h"
+#include "perf/client.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/param.h>
+
+#define MAX_WARM_UP 10000
+#define DEFAULT_WINDOW 32
+/** By default no more is in flight, so that the last of a window can still meet its deadline. */
+#define DEFAULT_WINDOW_BYTES (64 * MIB)
+
+static const char *const test_names[TEST_KINDS] = {"latency", "stream", "read", "write"};
+
+static struct client client = {.plan = {.size = 8}};
+static uint64_t count = 10000;
+
+static const struct option_rule rules[] = {
+    {"test", "latency|stream|read|write", "what to time (default latency)",
+     .number = &client.plan.test, .is_choice = true},
+    {"size", "SIZE", "bytes in each operation (default 8)", .number = &client.plan.size,
+     .quantity = QUANTITY_SIZE, .most = MAX_BUFFER_BYTES},
+    {"count", "N", "operations to time, after a warm-up (default 10000)", .number = &count,
+     .least = 1, .most = MAX_COUNT},
+    {"window", "N", "operations in flight (default 32, fewer above 2MiB; latency always has 1)",
+     .number = &client.plan.window, .least = 1, .most = MAX_WINDOW},
+    {"working-set", "SIZE", "cycle over this much memory (default: reuse one buffer)",
+     .number = &client.plan.working_set, .quantity = QUANTITY_SIZE, .most = MAX_BUFFER_BYTES},
+    {"memory", "pool|heap", "registered or plain memory, on both sides (default pool)",
+     .number = &client.plan.memory, .is_choice = true},
+    {"wait", "spin|sleep", "how both sides wait (default spin)", .number = &client.plan.wait,
+     .is_choice = true},
+    {0},
+};
+
+static void settle_window(struct plan *plan)
+{
+    if (plan->test == TEST_LATENCY) {
+        plan->window = 1;
+    } else if (!plan->window) {
+        uint64_t fitting = DEFAULT_WINDOW_BYTES / MAX(plan->size, 1);
+        plan->window = MAX(1, MIN(fitting, DEFAULT_WINDOW));
+    }
+}
+
+static bool report(const qs_peer_info *route, bool as_json)
+{
+    const struct plan *plan = &client.plan;
+    const char *transport = qs_transport_name(route->transport);
+    double legs = plan->test == TEST_LATENCY ? 2 : 1;
+    double ns_per_us = legs * (double)QS_US;
+    double mean_us = (double)client.elapsed_ns / (double)count / ns_per_us;
+    double p50_us = (double)histogram_percentile(&client.times_ns, 50) / ns_per_us;
+    double p99_us = (double)histogram_percentile(&client.times_ns, 99) / ns_per_us;
+    double ops_per_s = per_second(legs * (double)count, client.elapsed_ns);
+    double mib_per_s = ops_per_s * (double)plan->size / (double)MIB;
+
+    if (!as_json) {
+        printf("%s over %s: %" PRIu64 " x %s, window %" PRIu64 ", data checked\n"
+               "  %s: mean %.3f us, p50 %.3f us, p99 %.3f us\n"
+               "  %.0f operations/s, %.2f MiB/s\n",
+               test_names[plan->test], transport, count, format_size(plan->size).text, plan->window,
+               plan->test == TEST_LATENCY ? "half a round trip" : "time per operation", mean_us,
+               p50_us, p99_us, ops_per_s, mib_per_s);
+        say_choice(route);
+        return true;
+    }
+    cJSON *object = cJSON_CreateObject();
+    cJSON_AddStringToObject(object, "test", test_names[plan->test]);
+    cJSON_AddStringToObject(object, "transport", transport);
+    cJSON_AddStringToObject(object, "choice", route->choice);
+    cJSON_AddNumberToObject(object, "size", (double)plan->size);
+    cJSON_AddNumberToObject(object, "count", (double)count);
+    cJSON_AddNumberToObject(object, "window", (double)plan->window);
+    cJSON_AddNumberToObject(object, "mean_us", mean_us);
+    cJSON_AddNumberToObject(object, "p50_us", p50_us);
+    cJSON_AddNumberToObject(object, "p99_us", p99_us);
+    cJSON_AddNumberToObject(object, "ops_per_s", ops_per_s);
+    cJSON_AddNumberToObject(object, "mib_per_s", mib_per_s);
+    return print_json(object);
+}
+
+static bool run_test(const struct arguments *arguments)
+{
+    settle_window(&client.plan);
+    client.timeout_ns = arguments->timeout_ns;
+    /* With the library's short spin before each sleep, --wait sleep would hardly ever sleep. */
+    client.worker = endpoint_open(
+        arguments, QS_WORKER_OPTIONS(.spin_ns = 1, .pool_bytes = 3 * MAX_BUFFER_BYTES));
+    if (!client.worker) {
+        return false;
+    }
+    bool measured = client_connect(&client, arguments->operands[0]) &&
+                    client_run_round(&client, MIN(count / 10 + 1, MAX_WARM_UP)) &&
+                    client_run_round(&client, count);
+    qs_peer_info route = endpoint_describe(client.worker, client.server);
+    if (measured) {
+        endpoint_hang_up(client.worker, client.server);
+    }
+    if (!endpoint_close(client.worker)) {
+        return false;
+    }
+    buffers_close(&client.buffers, NULL);
+    return measured && report(&route, arguments->json);
+}
+
+const struct command perf_run_command = {
+    .name = "perf",
+    .action = "run",
+    .operands = {"ADDRESS"},
+    .summary = "Measure latency or bandwidth against 'quiesce perf serve'",
+    .rules = rules,
+    .run = run_test,
+};

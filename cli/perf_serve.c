@@ -1,0 +1,208 @@
+/** @file `quiesce perf serve`: admits clients within its limits, and runs their sessions. */
+#include "commands.h"
+#include "common/endpoint.h"
+#include "common/output.h"
+#include "perf/session.h"
+
+#include <stdio.h>
+
+#define MAX_CLIENTS 256
+#define SPARE_OPERATIONS 65536
+/** Several heartbeats. A client that has been silent for longer is not worth a core. */
+#define SPIN_PATIENCE_NS QS_SECOND
+#define POLLS_BETWEEN_REVIEWS 65536
+
+struct server {
+    struct door door;
+    struct plan request;
+    uint64_t timeout_ns;
+    uint64_t max_memory_bytes;
+    uint64_t used_bytes;
+    uint64_t clients; /**< Admitted since the start. */
+    char over_budget[QS_TEXT_BYTES];
+    struct session sessions[MAX_CLIENTS]; /**< One with no worker is free. */
+};
+
+static struct server server;
+
+static const struct option_rule rules[] = {
+    {"max-memory", "SIZE", "buffers that all clients together may ask for (default 4GiB)",
+     .number = &server.max_memory_bytes, .quantity = QUANTITY_SIZE, .least = 4 * MIB, .most = TIB},
+    {0},
+};
+
+static struct session *find_free_session(void)
+{
+    for (size_t index = 0; index < MAX_CLIENTS; index++) {
+        if (!server.sessions[index].worker) {
+            return &server.sessions[index];
+        }
+    }
+    return NULL;
+}
+
+static void free_session(struct session *session)
+{
+    server.used_bytes -= buffers_cost(&session->plan, SIDE_SERVER);
+    buffers_close(&session->buffers, session->worker);
+    *session = (struct session){0};
+}
+
+/** The close completes after all the session's operations, and then its buffers can go. */
+static bool end_session(struct session *session)
+{
+    qs_status status = qs_close(session->worker, session->peer,
+                                &QS_OP_OPTIONS(.flags = QS_FORCE, .user = session), NULL);
+
+    session->closing = true;
+    if (status == QS_STALE) { /* The client left before anything was posted for it. */
+        free_session(session);
+        return true;
+    }
+    return status == QS_OK || fail_refused();
+}
+
+/** Returns NULL, or what to tell the client. */
+static const char *open_session(struct session *session, qs_peer peer, const struct plan *plan)
+{
+    if (!plan_is_valid(plan)) {
+        return "it does not know that test; run the same version on both sides";
+    }
+    if (!session) {
+        return "it has too many clients; try again later";
+    }
+    uint64_t cost = buffers_cost(plan, SIDE_SERVER);
+    if (cost > server.max_memory_bytes - server.used_bytes) {
+        return server.over_budget;
+    }
+    *session = (struct session){.worker = server.door.worker, .peer = peer, .plan = *plan};
+    server.used_bytes += cost;
+    const char *failure = buffers_open(&session->buffers, session->worker, plan, SIDE_SERVER);
+    if (failure) {
+        say("refused a client: %s", failure);
+        free_session(session);
+        return "it cannot allocate the buffers; lower --size or --working-set, or see its output";
+    }
+    return NULL;
+}
+
+static bool admit(qs_peer peer)
+{
+    const struct plan plan = plan_convert(&server.request);
+    struct session *session = find_free_session();
+    const char *refusal = open_session(session, peer, &plan);
+
+    if (refusal) {
+        door_refuse(&server.door, peer, refusal);
+        return true;
+    }
+    server.clients++;
+    return (session_start(session, server.timeout_ns) &&
+            door_accept(&server.door, peer, &session->answer, session)) ||
+           end_session(session);
+}
+
+/** False only if the server itself cannot go on. */
+static bool take_event(const qs_event *event)
+{
+    struct session *session = event->user;
+
+    if (event->user == &server.door) {
+        return (!door_has_client(&server.door, event) || admit(event->peer)) &&
+               door_open(&server.door);
+    }
+    if (!session) {
+        return true;
+    }
+    if (!session->closing) {
+        return session_take_event(session, event) || end_session(session);
+    }
+    if (event->kind == QS_EVENT_CLOSE) {
+        free_session(session);
+    }
+    return true;
+}
+
+static bool some_client_spins(void)
+{
+    uint64_t now_ns = qs_now_ns();
+
+    for (size_t index = 0; index < MAX_CLIENTS; index++) {
+        const struct session *session = &server.sessions[index];
+        if (session->worker && !session->closing && session->plan.wait == WAIT_SPIN &&
+            now_ns - session->heard_ns < SPIN_PATIENCE_NS) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/** Payloads and their sends change nothing about who is there and how they wait. */
+static bool is_routine(const qs_event *event)
+{
+    return event->status == QS_OK && (event->kind == QS_EVENT_SEND || event->tag == TAG_PAYLOAD);
+}
+
+static bool serve(void)
+{
+    qs_event events[EVENT_BATCH];
+    unsigned idle_polls = 0;
+    bool spin = false;
+
+    for (unsigned polls = 1; !endpoint_interrupted(); polls++) {
+        int count = gather_events(server.door.worker, events, spin, &idle_polls);
+        bool review = polls % POLLS_BETWEEN_REVIEWS == 0;
+
+        for (int index = 0; index < count; index++) {
+            if (!take_event(&events[index])) {
+                return false;
+            }
+            review |= !is_routine(&events[index]);
+        }
+        if (review) {
+            spin = some_client_spins();
+        }
+    }
+    return true;
+}
+
+static bool run_server(const struct arguments *arguments)
+{
+    server.timeout_ns = arguments->timeout_ns;
+    server.max_memory_bytes = server.max_memory_bytes ? server.max_memory_bytes : 4 * GIB;
+    (void)snprintf(server.over_budget, sizeof server.over_budget,
+                   "its clients would need more than %s of buffers; lower --size or "
+                   "--working-set, try again later, or raise its --max-memory",
+                   format_size(server.max_memory_bytes).text);
+    qs_worker *worker = endpoint_open(
+        arguments,
+        QS_WORKER_OPTIONS(.spin_ns = 1, .pool_bytes = server.max_memory_bytes,
+                          .max_operations = MAX_CLIENTS * SESSION_OPERATIONS + SPARE_OPERATIONS));
+    if (!worker) {
+        return false;
+    }
+    server.door = (struct door){worker, &perf_service, &server.request};
+    bool served =
+        door_open(&server.door) && endpoint_listen(worker, arguments->operands[0]) && serve();
+    if (!endpoint_close(worker)) {
+        return false;
+    }
+    for (size_t index = 0; index < MAX_CLIENTS; index++) {
+        buffers_close(&server.sessions[index].buffers, NULL);
+    }
+    if (served && arguments->json) {
+        cJSON *report = cJSON_CreateObject();
+        cJSON_AddNumberToObject(report, "clients", (double)server.clients);
+        return print_json(report);
+    }
+    return served;
+}
+
+const struct command perf_serve_command = {
+    .name = "perf",
+    .action = "serve",
+    .operands = {"ADDRESS"},
+    .summary = "Serve any number of 'quiesce perf run' clients, until SIGTERM",
+    .rules = rules,
+    .run = run_server,
+};
