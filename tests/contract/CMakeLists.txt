@@ -1,0 +1,16 @@
+file(GLOB contract_sources CONFIGURE_DEPENDS *.c harness/*.c)
+add_executable(quiesce-contract ${contract_sources})
+target_include_directories(quiesce-contract PRIVATE .)
+target_link_libraries(quiesce-contract PRIVATE Quiesce::quiesce PkgConfig::CMOCKA Threads::Threads)
+target_compile_definitions(quiesce-contract PRIVATE SANITIZED=$<BOOL:${QUIESCE_SANITIZE}>)
+
+foreach(variant shm shm-ring tcp)
+  add_test(NAME contract-${variant} COMMAND quiesce-contract ${variant})
+  set_tests_properties(contract-${variant} PROPERTIES TIMEOUT 300)
+endforeach()
+
+# One test, so that one guest serves both variants.
+add_test(NAME contract-verbs
+         COMMAND ${PROJECT_SOURCE_DIR}/tests/guest/with-verbs
+                 $<TARGET_FILE:quiesce-contract> rdma,rdma-windows)
+set_tests_properties(contract-verbs PROPERTIES LABELS verbs TIMEOUT 900)

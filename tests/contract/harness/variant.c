@@ -1,0 +1,68 @@
+#include "variant.h"
+
+#include <unistd.h>
+
+struct variant variant;
+
+static const struct variant variants[] = {
+    {"shm", QS_TRANSPORT_SHM, 0},
+    {"shm-ring", QS_TRANSPORT_SHM, QS_NO_POOL_MAPPING | QS_NO_PROCESS_READ},
+    {"tcp", QS_TRANSPORT_TCP, 0, "127.0.0.1"},
+    {"rdma", QS_TRANSPORT_RDMA, QS_NO_AUTH},
+    {"rdma-windows", QS_TRANSPORT_RDMA, QS_NO_AUTH | QS_FORCE_WINDOWS},
+};
+
+static const char *setting(const char *name)
+{
+    const char *value = getenv(name);
+    return value != NULL && value[0] != '\0' ? value : NULL;
+}
+
+static bool find_device(void)
+{
+    variant.host = setting("QUIESCE_TEST_RDMA_HOST");
+    variant.server_link = setting("QUIESCE_TEST_SERVER_LINK");
+    if (variant.host == NULL) {
+        print_error("QUIESCE_TEST_RDMA_HOST is not set. Run this under tests/guest/with-verbs.\n");
+    }
+    return variant.host != NULL;
+}
+
+bool choose_variant(const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(variants); i++) {
+        if (strcmp(name, variants[i].name) == 0) {
+            variant = variants[i];
+            return variant.transport != QS_TRANSPORT_RDMA || find_device();
+        }
+    }
+    print_error("There is no variant '%s'. Choose from " VARIANT_NAMES ".\n", name);
+    return false;
+}
+
+bool in_guest(void)
+{
+    return variant.server_link != NULL;
+}
+
+size_t scaled(size_t native, size_t emulated)
+{
+    return in_guest() ? emulated : native;
+}
+
+size_t large_size(void)
+{
+    return scaled(3 * MIB, 300 * KIB) + 5;
+}
+
+void fresh_address(char address[QS_ADDRESS_BYTES])
+{
+    static unsigned serial;
+
+    if (variant.transport == QS_TRANSPORT_SHM) {
+        (void)snprintf(address, QS_ADDRESS_BYTES, "shm://contract-%d-%u", getpid(), serial++);
+    } else {
+        (void)snprintf(address, QS_ADDRESS_BYTES, "%s://%s:0", qs_transport_name(variant.transport),
+                       variant.host);
+    }
+}

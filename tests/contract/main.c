@@ -1,0 +1,86 @@
+/* Picks the tests for each variant named on the command line, and runs them. */
+#include "contract.h"
+
+#include <fnmatch.h>
+#include <signal.h>
+
+enum {
+    MAX_TESTS = 256,
+    EXIT_USAGE = 2
+};
+
+static struct test *tests[MAX_TESTS];
+static size_t test_count;
+
+void test_register(struct test *test)
+{
+    assert_true(test_count < MAX_TESTS);
+    tests[test_count++] = test;
+}
+
+static void conduct(void **state)
+{
+    const struct test *test = *state;
+
+    test->body();
+    close_worker(client);
+    close_worker(bystander);
+    close_worker(server);
+    *state = NULL;
+}
+
+/* Sides serve one test after another, as they are slow to start in a guest, unless one failed. */
+static int clean_up(void **state)
+{
+    bool failed = *state != NULL;
+
+    if (failed) {
+        kill_side(client);
+        kill_side(bystander);
+        kill_side(server);
+    }
+    heal_link();
+    return 0;
+}
+
+static bool run_variant(const char *pattern)
+{
+    static struct CMUnitTest chosen[MAX_TESTS];
+    size_t count = 0;
+
+    for (size_t i = 0; i < test_count; i++) {
+        if (tests[i]->applies() && fnmatch(pattern, tests[i]->name, 0) == 0) {
+            chosen[count++] =
+                (struct CMUnitTest){tests[i]->name, conduct, NULL, clean_up, tests[i]};
+        }
+    }
+    if (count == 0) {
+        print_error(
+            "No %s test matches '%s'. Give a test's name, or a pattern such as '*grant*'.\n",
+            variant.name, pattern);
+        return false;
+    }
+    print_message("Variant %s\n", variant.name);
+    int failures = _cmocka_run_group_tests(variant.name, chosen, count, NULL, NULL);
+    return dismiss_sides() && failures == 0;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 2 || argc > 3) {
+        print_error("Usage: quiesce-contract VARIANT[,VARIANT...] [TEST_PATTERN]\n"
+                    "Variants: " VARIANT_NAMES "\n");
+        return EXIT_USAGE;
+    }
+    (void)signal(SIGPIPE, SIG_IGN);
+    make_pattern();
+
+    bool passed = true;
+    for (char *names = argv[1]; names != NULL;) {
+        if (!choose_variant(strsep(&names, ","))) {
+            return EXIT_USAGE;
+        }
+        passed &= run_variant(argc == 3 ? argv[2] : "*");
+    }
+    return passed ? EXIT_SUCCESS : EXIT_FAILURE;
+}

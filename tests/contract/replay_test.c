@@ -1,0 +1,95 @@
+/* A lost lane is reopened and its work replayed, with nothing lost, repeated or reordered. */
+#include "contract.h"
+
+static void no_peer_event_step(void *unused)
+{
+    struct entry notice;
+
+    (void)unused;
+    assert_false(ledger_take_notice(QS_EVENT_PEER_DOWN, &notice));
+    assert_false(ledger_take_notice(QS_EVENT_PEER_UP, &notice));
+}
+
+static void assert_lanes_were_lost_silently(uint64_t count)
+{
+    assert_true(stats(client).lane_failures >= count);
+    run_step(client, no_peer_event_step, NULL, 0);
+    run_step(server, no_peer_event_step, NULL, 0);
+}
+
+TEST(messages_sent_into_a_lost_lane_are_replayed_in_order)
+{
+    struct cutter cutter = connect_for_cutting();
+    struct stream stream = new_stream(0);
+    stream_send(&stream, 10);
+    stream_receive(&stream, 5);
+
+    set_polling(client, false);
+    cut_lane(&cutter);
+    stream_send(&stream, 40);
+    set_polling(client, true);
+
+    stream_finish(&stream);
+    assert_true(stats(client).replayed_bytes > 0);
+    assert_lanes_were_lost_silently(1);
+}
+
+TEST(messages_arrive_once_and_in_order_over_many_lost_lanes)
+{
+    size_t cuts = scaled(15, 3);
+    size_t burst = scaled(400, 40);
+    struct cutter cutter = connect_for_cutting();
+    struct stream stream = new_stream(9);
+
+    for (size_t i = 0; i < cuts; i++) {
+        round_trip();
+        stream_send(&stream, burst);
+        stream_receive(&stream, burst / 2);
+        cut_lane(&cutter);
+    }
+    stream_finish(&stream);
+    assert_lanes_were_lost_silently(cuts);
+}
+
+TEST(transfers_under_way_and_their_grants_survive_a_lost_lane)
+{
+    struct cutter cutter = connect_for_cutting();
+    struct buffer source = new_buffer(client, POOL, large_size(), PAYLOAD);
+    struct buffer fetched = new_buffer(client, POOL, large_size(), CANARY);
+    struct buffer written = new_buffer(server, POOL, large_size(), CANARY);
+    struct buffer received = new_buffer(server, HEAP, large_size(), CANARY);
+    qs_remote readable = lend(new_buffer(server, POOL, large_size(), OTHER_PAYLOAD));
+    qs_remote writable = lend(written);
+
+    set_polling(client, false);
+    struct op ops[] = {
+        start_recv(repeated(received, 6)),
+        start_send(repeated(source, 6)),
+        start_read(repeated(fetched, 6), .remote = readable),
+        start_write(repeated(source, 6), .remote = writable),
+    };
+    cut_lane(&cutter);
+    set_polling(client, true);
+
+    for (size_t i = 0; i < COUNT_OF(ops); i++) {
+        expect(ops[i], QS_OK);
+    }
+    assert_true(holds(received, PAYLOAD) && holds(written, PAYLOAD));
+    assert_true(holds(fetched, OTHER_PAYLOAD));
+    round_trip();
+    assert_lanes_were_lost_silently(1);
+}
+
+TEST_WHERE(in_guest(), messages_survive_a_link_that_goes_silent_and_heals)
+{
+    connect_pair(.lane_timeout_ns = 300 * QS_MS);
+    struct stream stream = new_stream(9);
+
+    cut_link();
+    stream_send(&stream, 30);
+    await_stat(client, lane_failures, 1, UINT64_MAX);
+    heal_link();
+
+    stream_finish(&stream);
+    assert_lanes_were_lost_silently(1);
+}
