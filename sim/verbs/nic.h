@@ -1,0 +1,52 @@
+/* What tests control in the stand-ins for libibverbs and librdmacm. */
+#ifndef SIM_VERBS_NIC_H
+#define SIM_VERBS_NIC_H
+
+#include "world/world.h"
+
+enum sim_profile {
+    SIM_NO_DEVICE,
+    SIM_SOUND_WINDOWS, /* As mlx5: no fence before a local invalidate, bytes placed in any order. */
+    SIM_RXE_WINDOWS,   /* As Soft-RoCE: bounds unchecked, and a second invalidate is fatal. */
+    SIM_NO_WINDOWS,    /* Claims type 2 windows, and cannot allocate one. */
+    SIM_PROFILES
+};
+
+/* After sim_open(): gives each host no device. The packet size sets how finely bytes move. */
+void sim_nics_open(uint32_t packet_bytes);
+/* After sim_close(). */
+void sim_nics_close(void);
+/* Gives the host one device on each link. */
+void sim_nics_install(unsigned host, enum sim_profile profile);
+
+void sim_nic_remove(unsigned host, unsigned link);
+void sim_nic_restore(unsigned host, unsigned link);
+
+enum sim_driver_fault {
+    SIM_DRIVER_SOUND,
+    SIM_DRIVER_NEVER_FLUSHES, /* A queue pair in the error state gives no completions. */
+    /* Nor does it stop, and destroying it fails with EBUSY, until the driver is sound again. */
+    SIM_DRIVER_STUCK
+};
+
+void sim_nic_set_driver(unsigned host, unsigned link, enum sim_driver_fault fault);
+
+/*
+ * Fails one READ or WRITE that the process has in flight, chosen at random, with an access error
+ * or, if not `blame_request`, a fatal error of its queue pair. Returns false if it has none.
+ */
+bool sim_nic_fail_request(struct sim_process *process, bool blame_request);
+/* Work requests of the host's that are posted on the link and not complete. Receives do not count.
+ */
+unsigned sim_nic_in_flight(unsigned host, unsigned link);
+
+/* Any of these, if it ever happens, is a fault in the library. Counted since sim_nics_open(). */
+struct sim_nic_abuses {
+    uint64_t not_ready;   /* A send found no receive. */
+    uint64_t overruns;    /* Of a completion queue. */
+    uint64_t queues_full; /* A post was refused for lack of room. */
+};
+
+struct sim_nic_abuses sim_nic_abuses(void);
+
+#endif
