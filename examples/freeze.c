@@ -3,6 +3,7 @@
  * back on time and can reuse it safely. Exits 0 only if every step was seen to happen.
  *
  * Usage: freeze [ADDRESS]
+ * An address that other machines can reach needs a key, named by QUIESCE_KEY_FILE.
  */
 #include <quiesce/quiesce.h>
 #include <signal.h>
@@ -57,7 +58,7 @@ static qs_worker *open_worker(void **buffer)
 {
     qs_worker *worker = NULL;
 
-    check(qs_worker_open(NULL, &worker));
+    check(qs_worker_open(&QS_WORKER_OPTIONS(.key_file = getenv("QUIESCE_KEY_FILE")), &worker));
     check(qs_alloc(worker, MESSAGE_BYTES, buffer));
     memset(*buffer, 0, MESSAGE_BYTES);
     return worker;
