@@ -42,4 +42,7 @@ void test_register(struct test *test);
 
 #define TEST(name) TEST_WHERE(true, name)
 
+/** Defines a test that opens no memory to a peer, and so has nothing to show about windows. */
+#define BASIC_TEST(name) TEST_WHERE((variant.worker_flags & QS_FORCE_WINDOWS) == 0, name)
+
 #endif

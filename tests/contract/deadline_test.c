@@ -1,7 +1,7 @@
 /* Deadlines and cancels at every stage, with a peer that is healthy, frozen or dead. */
 #include "contract.h"
 
-TEST(abandoned_receive_and_probe_take_no_later_message)
+BASIC_TEST(abandoned_receive_and_probe_take_no_later_message)
 {
     connect_pair();
     struct buffer abandoned = new_buffer(server, POOL, 100, CANARY);
@@ -23,7 +23,7 @@ TEST(abandoned_receive_and_probe_take_no_later_message)
     assert_int_equal(stats(server).cancelled, 1);
 }
 
-TEST(workers_timeout_applies_to_operations_that_set_none)
+BASIC_TEST(workers_timeout_applies_to_operations_that_set_none)
 {
     open_worker(client, QS_WORKER_OPTIONS(.timeout_ns = SHORT_NS));
     struct op unlimited =
@@ -136,7 +136,7 @@ TEST(frozen_peer_gives_timeouts_on_time_and_serves_again_when_thawed)
     assert_true(holds(reply, OTHER_PAYLOAD));
 }
 
-TEST(peer_that_does_not_poll_is_slow_and_not_dead)
+BASIC_TEST(peer_that_does_not_poll_is_slow_and_not_dead)
 {
     connect_pair(.lane_timeout_ns = scaled(100, 400) * QS_MS, .peer_timeout_ns = 100 * QS_MS);
     struct stream stream = new_stream(0);

@@ -10,7 +10,7 @@ TEST(messages_match_in_the_order_sent_whatever_their_size)
     stream_finish(&stream);
 }
 
-TEST(receives_match_in_the_order_posted_whatever_their_kind)
+BASIC_TEST(receives_match_in_the_order_posted_whatever_their_kind)
 {
     connect_pair();
     struct op receives[] = {
@@ -29,7 +29,7 @@ TEST(receives_match_in_the_order_posted_whatever_their_kind)
     }
 }
 
-TEST(mask_ignores_only_its_own_bits)
+BASIC_TEST(mask_ignores_only_its_own_bits)
 {
     const uint64_t top = UINT64_C(1) << 63;
 

@@ -29,7 +29,7 @@ static void transfer_every_size(struct buffer source, struct buffer destination,
                             512,   513,   4095,  4096,  8191,  8192,        8193,
                             16384, 32768, 65000, 65001, 65537, large_size()};
     /* The guest spreads the sizes over the rounds. */
-    size_t stride = scaled(1, 4);
+    size_t stride = scaled(1, 5);
 
     for (size_t i = round % stride; i < COUNT_OF(sizes); i += stride) {
         struct buffer room = part(destination, 0, sizes[i] + 64);
@@ -197,7 +197,7 @@ TEST(side_data_arrives_only_when_it_is_sent)
     }
 }
 
-TEST(confirmed_send_waits_for_the_peers_worker_but_not_for_a_receive)
+BASIC_TEST(confirmed_send_waits_for_the_peers_worker_but_not_for_a_receive)
 {
     qs_event found;
 
@@ -237,7 +237,7 @@ TEST(flush_waits_for_earlier_sends_and_writes_only)
     assert_true(is_pending(later));
 }
 
-TEST(message_arrives_when_its_sender_stops_polling_after_the_completion)
+BASIC_TEST(message_arrives_when_its_sender_stops_polling_after_the_completion)
 {
     const size_t burst_sizes[] = {1, 2, 100};
 

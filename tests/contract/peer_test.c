@@ -18,7 +18,7 @@ static void keep_step(void *user)
     assert_status(qs_peer_keep(worker, partner, *(void **)user), QS_OK);
 }
 
-TEST(connected_peer_reports_its_transport_and_traffic)
+BASIC_TEST(connected_peer_reports_its_transport_and_traffic)
 {
     connect_pair();
     round_trip();
@@ -31,7 +31,7 @@ TEST(connected_peer_reports_its_transport_and_traffic)
     assert_int_equal(partner_info(server).transport, variant.transport);
 }
 
-TEST(connect_waits_for_a_server_that_starts_later_and_takes_operations_meanwhile)
+BASIC_TEST(connect_waits_for_a_server_that_starts_later_and_takes_operations_meanwhile)
 {
     open_server(QS_WORKER_OPTIONS());
     close_worker(server);
@@ -65,14 +65,14 @@ static void abandon_connects(void)
     assert_int_equal(stats(client).peers, 0);
 }
 
-TEST(connect_to_nobody_ends_by_deadline_or_cancel)
+BASIC_TEST(connect_to_nobody_ends_by_deadline_or_cancel)
 {
     open_server(QS_WORKER_OPTIONS());
     close_worker(server);
     abandon_connects();
 }
 
-TEST(connect_to_a_frozen_server_ends_by_deadline_or_cancel)
+BASIC_TEST(connect_to_a_frozen_server_ends_by_deadline_or_cancel)
 {
     open_server(QS_WORKER_OPTIONS());
     freeze(server);
@@ -82,7 +82,7 @@ TEST(connect_to_a_frozen_server_ends_by_deadline_or_cancel)
     expect(start_connect(client, 0), QS_OK);
 }
 
-TEST(only_a_peer_with_the_same_key_is_admitted)
+BASIC_TEST(only_a_peer_with_the_same_key_is_admitted)
 {
     static const char key[] = "a key that the two sides share";
     static const char other[] = "a key that nobody else has got";
@@ -210,7 +210,7 @@ static void expect_peer_down(qs_status status)
     assert_int_equal(down.unconfirmed, 1);
 }
 
-TEST(dead_peer_is_reported_with_its_unconfirmed_sends_after_the_peer_timeout)
+BASIC_TEST(dead_peer_is_reported_with_its_unconfirmed_sends_after_the_peer_timeout)
 {
     connect_pair(.peer_timeout_ns = 2 * SHORT_NS);
     struct op receive = start_recv(nothing(client), .timeout_ns = QS_FOREVER);

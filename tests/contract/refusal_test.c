@@ -52,7 +52,7 @@ static void bad_arguments_step(void *unused)
                .refusal = QS_TOO_BIG);
 }
 
-TEST(bad_arguments_are_refused)
+BASIC_TEST(bad_arguments_are_refused)
 {
     try_on_client(bad_arguments_step);
 }
@@ -71,7 +71,7 @@ static void foreign_flags_step(void *unused)
     start_close(nothing(self), .flags = QS_CONFIRM, .refusal = QS_INVALID);
 }
 
-TEST(flag_that_is_not_meant_for_a_call_is_refused)
+BASIC_TEST(flag_that_is_not_meant_for_a_call_is_refused)
 {
     try_on_client(foreign_flags_step);
 }
@@ -100,7 +100,7 @@ static void option_sizes_step(void *unused)
     }
 }
 
-TEST(options_of_a_later_version_are_taken_only_if_the_new_fields_are_zero)
+BASIC_TEST(options_of_a_later_version_are_taken_only_if_the_new_fields_are_zero)
 {
     try_on_client(option_sizes_step);
 }
@@ -128,7 +128,7 @@ static void bad_worker_options_step(void *unused)
     assert_status(qs_worker_close(NULL), QS_OK);
 }
 
-TEST(worker_options_out_of_their_limits_are_refused)
+BASIC_TEST(worker_options_out_of_their_limits_are_refused)
 {
     run_step(client, bad_worker_options_step, NULL, 0);
 }
@@ -151,7 +151,7 @@ static void bad_addresses_step(void *taken)
     assert_refused(qs_listen(worker, taken, NULL), QS_ADDRESS_IN_USE);
 }
 
-TEST(malformed_or_busy_address_is_refused)
+BASIC_TEST(malformed_or_busy_address_is_refused)
 {
     open_server(QS_WORKER_OPTIONS());
     open_worker(client, QS_WORKER_OPTIONS());
@@ -180,12 +180,12 @@ static void stale_memory_step(void *unused)
     assert_status(qs_deregister(worker, new), QS_OK);
 }
 
-TEST(freed_buffer_and_old_region_are_errors)
+BASIC_TEST(freed_buffer_and_old_region_are_errors)
 {
     try_on_client(stale_memory_step);
 }
 
-TEST(handles_of_a_closed_peer_never_name_its_successor)
+BASIC_TEST(handles_of_a_closed_peer_never_name_its_successor)
 {
     connect_pair();
     start_send(nothing(server));
@@ -207,7 +207,7 @@ TEST(handles_of_a_closed_peer_never_name_its_successor)
     assert_true(is_pending(receive));
 }
 
-TEST(operation_beyond_the_limit_is_refused_until_a_slot_is_free)
+BASIC_TEST(operation_beyond_the_limit_is_refused_until_a_slot_is_free)
 {
     struct op receives[4];
 

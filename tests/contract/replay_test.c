@@ -17,7 +17,7 @@ static void assert_lanes_were_lost_silently(uint64_t count)
     run_step(server, no_peer_event_step, NULL, 0);
 }
 
-TEST(messages_sent_into_a_lost_lane_are_replayed_in_order)
+BASIC_TEST(messages_sent_into_a_lost_lane_are_replayed_in_order)
 {
     struct cutter cutter = connect_for_cutting();
     struct stream stream = new_stream(0);

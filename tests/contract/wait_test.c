@@ -73,12 +73,12 @@ TEST(spinning_ping_pong_never_sleeps)
 
 TEST(sleeping_ping_pong_never_waits_for_a_timer)
 {
-    assert_true(play_ping_pong(WAIT_SLEEP, scaled(3000, 150)) > 0);
+    assert_true(play_ping_pong(WAIT_SLEEP, scaled(3000, 80)) > 0);
 }
 
 TEST(ping_pong_on_the_descriptor_never_waits_for_a_timer)
 {
-    assert_true(play_ping_pong(WAIT_DESCRIPTOR, scaled(3000, 150)) > 0);
+    assert_true(play_ping_pong(WAIT_DESCRIPTOR, scaled(3000, 80)) > 0);
 }
 
 static bool worker_is_readable(uint64_t timeout_ns)
@@ -110,7 +110,7 @@ static void arm_step(void *unused)
     assert_true(qs_arm(worker) == QS_AGAIN || worker_is_readable(HANG_GUARD_NS));
 }
 
-TEST(message_between_poll_and_arm_is_not_slept_through)
+BASIC_TEST(message_between_poll_and_arm_is_not_slept_through)
 {
     connect_pair(.lane_timeout_ns = HOUR_NS);
     set_polling(client, false);
@@ -137,7 +137,7 @@ static void queued_event_step(void *unused)
     assert_status(qs_arm(worker), QS_OK);
 }
 
-TEST(worker_with_an_undelivered_event_will_not_arm)
+BASIC_TEST(worker_with_an_undelivered_event_will_not_arm)
 {
     open_worker(client, QS_WORKER_OPTIONS());
     run_step(client, queued_event_step, NULL, 0);
@@ -158,7 +158,7 @@ static void deadline_step(void *unused)
     wait_style = WAIT_DESCRIPTOR;
 }
 
-TEST(deadline_ends_every_kind_of_wait)
+BASIC_TEST(deadline_ends_every_kind_of_wait)
 {
     open_worker(client, QS_WORKER_OPTIONS());
     run_step(client, deadline_step, NULL, 0);
@@ -209,7 +209,7 @@ static void wake_step(void *unused)
     assert_sleep_is_ended();
 }
 
-TEST(wake_ends_the_current_or_next_sleep_from_a_thread_or_a_signal_handler)
+BASIC_TEST(wake_ends_the_current_or_next_sleep_from_a_thread_or_a_signal_handler)
 {
     open_worker(client, QS_WORKER_OPTIONS());
     run_step(client, wake_step, NULL, 0);

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 /* Long enough for a deadline and its fence to pass first, even under emulation. */
-#define LINK_DELAY "800ms"
+#define LINK_DELAY "600ms"
 
 enum {
     MAX_DESCRIPTOR = 256

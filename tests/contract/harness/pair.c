@@ -40,6 +40,9 @@ static void open_step(void *argument)
     set_polling(self, true);
     descriptors_before_worker = count_descriptors();
     options->flags |= variant.worker_flags;
+    if (in_guest() && options->pool_step_bytes == 0) {
+        options->pool_step_bytes = 256 * KIB; /* Pinning is slow under emulation. */
+    }
     assert_status(qs_worker_open(options, &worker), QS_OK);
 }
 
