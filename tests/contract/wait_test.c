@@ -47,8 +47,7 @@ static void rally_step(void *argument)
     wait_style = WAIT_DESCRIPTOR;
 }
 
-/* No deadline or timeout is near, so a lost wake-up runs into the hang guard. Returns the sleeps.
- */
+/* No timer is near, so a lost wake-up runs into the hang guard. Returns the sleeps. */
 static uint64_t play_ping_pong(enum wait_style style, size_t rounds)
 {
     connect_pair(.spin_ns = 1, .lane_timeout_ns = HOUR_NS, .peer_timeout_ns = HOUR_NS);

@@ -62,8 +62,7 @@ static void serve(void)
     }
 }
 
-/* A failed assertion or a crash must end the side, and not jump into its copy of the test runner.
- */
+/* A failed assertion or a crash must end the side, not jump into its copy of the test runner. */
 static void leave_test_runner(void)
 {
     static const int signals[] = {SIGFPE, SIGILL, SIGSEGV, SIGBUS, SIGSYS, SIGPIPE};
