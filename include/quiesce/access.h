@@ -83,6 +83,7 @@ QS_API qs_status qs_read(qs_worker *worker, qs_peer peer, const qs_remote *remot
  * Starts writing @p source into a peer's granted memory, and refuses as qs_read() does. Success
  * means that the bytes are in place. Writes are not ordered with each other or with sends. A failed
  * write may land in part, but never over a write to that peer started after its completion.
+ * That order is kept for one peer handle; a graceful close that succeeds settles it for good.
  * Takes QS_NOTIFY, and with that QS_WITH_DATA and QS_CONFIRM.
  */
 QS_API qs_status qs_write(qs_worker *worker, qs_peer peer, const qs_remote *remote, uint64_t offset,

@@ -62,6 +62,16 @@ static inline void list_remove_if_linked(struct link *link)
         list_remove(link);
 }
 
+/* Looks from the end, and does not touch the node, which may have been freed. */
+static inline bool list_holds(const struct list *list, const struct link *link)
+{
+    const struct link *at = list->ends.previous;
+
+    while (at != &list->ends && at != link)
+        at = at->previous;
+    return at == link;
+}
+
 static inline void list_move_to_end(struct list *list, struct link *link)
 {
     list_remove_if_linked(link);

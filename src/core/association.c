@@ -45,7 +45,7 @@ void association_recall(struct op *op)
 {
     struct peer *peer = op->peer;
     struct association *association = &peer->association;
-    struct frame frame;
+    struct frame frame = {0};
 
     if (op->notice.kind == QS_EVENT_FLUSH)
         return;

@@ -61,7 +61,8 @@ static void reclaim_from_idle_peers(qs_worker *worker)
 
         if (!holder || worker->now_ns - holder->credit_used_ns < RECLAIM_AFTER_NS)
             return;
-        list_remove(&holder->credit_holder);
+        list_move_to_end(&worker->credit_holders, &holder->credit_holder);
+        holder->credit_used_ns = worker->now_ns;
         holder->association.reclaim_due = true;
         association_ack_now(holder);
     }
@@ -87,13 +88,13 @@ bool credit_refresh(struct peer *peer, enum credit_demand demand)
 
     urgent |= refresh_account(&bytes, demand, open);
     mine->arrived_at_refresh = mine->arrived.count;
-    if (demand == CREDIT_SAME)
-        return urgent;
-    list_remove_if_linked(&peer->credit_holder);
+    bool holds_a_share = open && (peer->share.count || peer->share.bytes);
+    if (demand == CREDIT_ACTIVE || !holds_a_share)
+        list_remove_if_linked(&peer->credit_holder);
     if (demand == CREDIT_ACTIVE && (count.floor + peer->share.count < count.peer_most ||
                                     bytes.floor + peer->share.bytes < bytes.peer_most))
         reclaim_from_idle_peers(worker);
-    if (demand != CREDIT_IDLE && (peer->share.count || peer->share.bytes)) {
+    if (holds_a_share && !is_linked(&peer->credit_holder)) {
         peer->credit_used_ns = worker->now_ns;
         list_append(&worker->credit_holders, &peer->credit_holder);
     }

@@ -220,27 +220,6 @@ void handshake_give_up(struct lane *lane, qs_status status)
         lane_fail(lane, status);
 }
 
-static void take_welcome(struct lane *lane, const struct frame *welcome)
-{
-    struct peer *peer = lane->peer;
-    struct association *association = &peer->association;
-
-    if (!proof_holds(lane, welcome)) {
-        handshake_give_up(lane, fail_key(lane, FRAME_KEYED));
-        return;
-    }
-    if (peer->state == PEER_CONNECTING) {
-        association->epoch = welcome->welcome.epoch;
-        association->remote_worker = welcome->welcome.worker;
-        peer_establish(peer);
-    } else if (association->epoch != welcome->welcome.epoch) {
-        lane_fail(lane, FAIL(QS_AGAIN, "the addresses lead to different workers; check them"));
-        return;
-    }
-    credit_raise_limit(peer, welcome->welcome.limit);
-    lane_join(lane, peer, lane->place);
-}
-
 static void take_unknown_association(struct lane *lane, uint64_t worker_id)
 {
     char text[ENDPOINT_TEXT_BYTES];
@@ -261,6 +240,27 @@ static void take_unknown_association(struct lane *lane, uint64_t worker_id)
         handshake_give_up(
             lane, FAIL(QS_PEER_CLOSED, "%s closed or gave up on this side; connect again", name));
     }
+}
+
+static void take_welcome(struct lane *lane, const struct frame *welcome)
+{
+    struct peer *peer = lane->peer;
+    struct association *association = &peer->association;
+
+    if (!proof_holds(lane, welcome)) {
+        handshake_give_up(lane, fail_key(lane, FRAME_KEYED));
+        return;
+    }
+    if (peer->state == PEER_CONNECTING) {
+        association->epoch = welcome->welcome.epoch;
+        association->remote_worker = welcome->welcome.worker;
+        peer_establish(peer);
+    } else if (association->epoch != welcome->welcome.epoch) {
+        take_unknown_association(lane, welcome->welcome.worker);
+        return;
+    }
+    credit_raise_limit(peer, welcome->welcome.limit);
+    lane_join(lane, peer, lane->place);
 }
 
 static void take_reject(struct lane *lane, const struct frame *frame)

@@ -52,6 +52,7 @@ struct lane_traffic {
     struct map bindings; /* This side's memory that the peer has keys to, by operation. */
     struct list binding_list;
     uint32_t binding_count;
+    uint32_t keys_owed;    /* Of bindings that are still being exposed. */
     struct map views;      /* The peer's memory that this side has keys to, by token. */
     struct list view_list; /* Least recently used first. */
     uint32_t view_count;

@@ -68,7 +68,7 @@ static enum lane_source next_source(const struct lane *lane)
         return SOURCE_NONE;
     bool has_log = lane->peer->primary == lane && spool_unsent(&lane->peer->association.log) > 0;
     if (UNLIKELY(!list_empty(&lane->traffic.out.jobs)) && (lane->bulk_is_next || !has_log))
-        return lane->worker->copy_budget > 0 || !has_log ? SOURCE_BULK : SOURCE_LOG;
+        return lane->worker->stream_budget > 0 || !has_log ? SOURCE_BULK : SOURCE_LOG;
     return has_log ? SOURCE_LOG : SOURCE_NONE;
 }
 
@@ -88,7 +88,7 @@ void lane_flush(struct lane *lane)
             lane->bulk_is_next = true;
             break;
         case SOURCE_BULK:
-            if (lane->worker->copy_budget == 0) {
+            if (lane->worker->stream_budget == 0) {
                 lane_mark_dirty(lane);
                 return;
             }

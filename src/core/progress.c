@@ -51,23 +51,47 @@ static bool run_poller(qs_worker *worker, bool block)
     return count != -EINTR;
 }
 
+/*
+ * Serves each dirty item once. Whichever spends the last of the budget goes to the back, so that
+ * one with no end of work cannot starve the others.
+ */
+static void serve_each(struct list *dirty, const uint64_t *budget, void (*serve)(struct link *))
+{
+    struct list batch;
+    struct list spender;
+
+    list_take_all(&batch, dirty);
+    list_init(&spender);
+    while (!list_empty(&batch)) {
+        struct link *item = batch.ends.next;
+        bool had_budget = *budget > 0;
+
+        list_remove(item);
+        serve(item);
+        if (had_budget && *budget == 0 && list_holds(dirty, item))
+            list_move_to_end(&spender, item);
+    }
+    if (!list_empty(&spender))
+        list_move_to_end(dirty, spender.ends.next);
+}
+
+static void serve_peer(struct link *item)
+{
+    peer_serve(CONTAINER_OF(item, struct peer, dirty));
+}
+
+static void serve_lane(struct link *item)
+{
+    lane_flush(CONTAINER_OF(item, struct lane, dirty));
+}
+
 /* Work that one chore makes for an earlier one waits for the next call, so each call is bounded. */
 static NOINLINE void do_chores(qs_worker *worker)
 {
-    struct list batch;
-
     LIST_DRAIN (lane, &worker->quiet_lanes, struct lane, dirty)
         lane_reap(lane);
-    list_take_all(&batch, &worker->dirty_peers);
-    LIST_DRAIN (peer, &batch, struct peer, dirty) {
-        list_remove(&peer->dirty);
-        peer_serve(peer);
-    }
-    list_take_all(&batch, &worker->dirty_lanes);
-    LIST_DRAIN (lane, &batch, struct lane, dirty) {
-        list_remove(&lane->dirty);
-        lane_flush(lane);
-    }
+    serve_each(&worker->dirty_peers, &worker->direct_budget, serve_peer);
+    serve_each(&worker->dirty_lanes, &worker->stream_budget, serve_lane);
     worker->has_chores = !list_empty(&worker->quiet_lanes) || !list_empty(&worker->dirty_peers) ||
                          !list_empty(&worker->dirty_lanes);
 }
@@ -143,7 +167,8 @@ static void progress(qs_worker *worker, bool poller_has_run)
     bool tick = --worker->pacing.polls_to_tick == 0 || coarse_ns != worker->pacing.coarse_ns;
 
     worker->round++;
-    worker->copy_budget = COPY_BUDGET_BYTES;
+    worker->direct_budget = worker->stream_budget = COPY_BUDGET_BYTES;
+    worker->host.pin_budget = PIN_BUDGET_BYTES;
     if (worker->has_chores)
         do_chores(worker);
     if (UNLIKELY(tick)) {

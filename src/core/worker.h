@@ -76,7 +76,9 @@ struct qs_worker {
     struct table regions;
     struct region_index region_index;
     struct pool pool;
-    uint64_t copy_budget; /* Bytes that this poll may still copy on behalf of transfers. */
+    /* Bytes that this poll may still copy for transfers: from peers' memory, and into streams. */
+    uint64_t direct_budget;
+    uint64_t stream_budget;
 
     struct list listeners;
     uint32_t listener_count;

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #define MAX_THREADS 16
+#define MAX_PATIENT_JOBS 6
 
 struct job_queue {
     struct os_job *first;
@@ -19,10 +20,12 @@ struct os_helpers {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     struct job_queue waiting;
+    struct job_queue deferred; /* Jobs that can wait, past the most that may be under way. */
     struct job_queue finished;
     pthread_t threads[MAX_THREADS];
     unsigned thread_count;
     unsigned running;
+    unsigned patient; /* Jobs that can wait, and are waiting or running. */
     bool closing;
     int fd;
 };
@@ -53,6 +56,10 @@ static void run_job(struct os_helpers *helpers, struct os_job *job)
     job->run(job);
     pthread_mutex_lock(&helpers->lock);
     helpers->running--;
+    if (job->can_wait && helpers->deferred.count > 0)
+        push(&helpers->waiting, pop(&helpers->deferred));
+    else
+        helpers->patient -= job->can_wait;
     push(&helpers->finished, job);
     if (helpers->finished.count == 1)
         eventfd_write(helpers->fd, 1);
@@ -119,9 +126,9 @@ int os_helpers_fd(const struct os_helpers *helpers)
     return helpers->fd;
 }
 
-void os_helpers_submit(struct os_helpers *helpers, struct os_job *job)
+static void start_job(struct os_helpers *helpers, struct os_job *job)
 {
-    pthread_mutex_lock(&helpers->lock);
+    helpers->patient += job->can_wait;
     if (helpers->running + helpers->waiting.count >= helpers->thread_count &&
         helpers->thread_count < MAX_THREADS)
         add_thread(helpers);
@@ -129,6 +136,15 @@ void os_helpers_submit(struct os_helpers *helpers, struct os_job *job)
         run_job(helpers, job);
     else
         push(&helpers->waiting, job);
+}
+
+void os_helpers_submit(struct os_helpers *helpers, struct os_job *job)
+{
+    pthread_mutex_lock(&helpers->lock);
+    if (job->can_wait && helpers->patient == MAX_PATIENT_JOBS)
+        push(&helpers->deferred, job);
+    else
+        start_job(helpers, job);
     pthread_mutex_unlock(&helpers->lock);
     pthread_cond_signal(&helpers->changed);
 }

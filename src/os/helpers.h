@@ -14,6 +14,7 @@ struct os_job {
     os_job_function *run;  /* On a helper thread. */
     os_job_function *done; /* Afterwards, on the owner's thread. It may free the job. */
     struct os_job *next;
+    bool can_wait; /* No fence waits for it, so it may take only some of the threads. */
 };
 
 struct os_helpers;

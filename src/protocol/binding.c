@@ -29,10 +29,18 @@ static struct binding *find(const struct lane *lane, uint64_t handle)
     return MAP_FIND(&lane->traffic.bindings, handle, 0, struct binding, entry);
 }
 
+static void set_state(struct binding *binding, enum binding_state state)
+{
+    if (binding->state == BINDING_EXPOSING)
+        binding->hold.lane->traffic.keys_owed -= binding->exposure.count;
+    binding->state = state;
+}
+
 static void drop(struct binding *binding)
 {
     struct lane *lane = binding->hold.lane;
 
+    set_state(binding, BINDING_CONCEALING);
     map_remove(&lane->traffic.bindings, &binding->entry);
     list_remove(&binding->link);
     lane->traffic.binding_count--;
@@ -51,7 +59,7 @@ static void publish(struct binding *binding)
     struct lane *lane = binding->hold.lane;
     const struct exposure *exposure = &binding->exposure;
 
-    binding->state = BINDING_PUBLISHED;
+    set_state(binding, BINDING_PUBLISHED);
     for (uint32_t first = 0; first < exposure->count; first += WIRE_KEYS_PER_FRAME) {
         uint32_t count = (uint32_t)min_u64(exposure->count - first, WIRE_KEYS_PER_FRAME);
         struct frame frame = {.type = FRAME_KEYS,
@@ -72,7 +80,7 @@ static void conceal(struct binding *binding)
 {
     struct lane *lane = binding->hold.lane;
 
-    binding->state = BINDING_CONCEALING;
+    set_state(binding, BINDING_CONCEALING);
     if (lane->state == LANE_READY && lane->transport->conceal(lane->channel, &binding->exposure,
                                                               grant_refusal(binding->hold.op)))
         drop(binding);
@@ -86,7 +94,7 @@ static void stop(struct hold *hold)
     if (binding->state == BINDING_EXPOSING) {
         send_no_keys(hold->lane, &binding->token, refusal);
     } else if (hold->lane->transport->holder_must_let_go && !(hold->op->flags & OP_HOLDER_LET_GO)) {
-        binding->state = BINDING_REVOKING;
+        set_state(binding, BINDING_REVOKING);
         lane_send(
             hold->lane,
             &(struct frame){.type = FRAME_REVOKE, .status = refusal, .token = binding->token});
@@ -136,6 +144,7 @@ static void bind_keys(struct lane *lane, struct op *op, const struct token *toke
     map_add(&lane->traffic.bindings, &binding->entry, token->handle, 0);
     list_append(&lane->traffic.binding_list, &binding->link);
     lane->traffic.binding_count++;
+    lane->traffic.keys_owed += op->segment_count;
     enum expose_result result = lane->transport->expose(lane->channel, &binding->exposure);
     if (result != EXPOSE_PENDING)
         on_exposed(&binding->exposure, result == EXPOSE_DONE);
@@ -169,8 +178,9 @@ void take_ask_keys(struct lane *lane, const struct token *token)
     struct binding *binding = find(lane, token->handle);
 
     if (status != QS_OK || !lane->transport->expose ||
-        (op->segment_count > WIRE_KEYS_PER_FRAME &&
-         spool_unsent(&lane->control) > LONG_KEYS_BACKLOG_BYTES))
+        (op->segment_count > 1 &&
+         spool_unsent(&lane->control) + (uint64_t)lane->traffic.keys_owed * WIRE_KEY_BYTES >
+             LONG_KEYS_BACKLOG_BYTES))
         send_no_keys(lane, token, status);
     else if (!binding)
         bind_keys(lane, op, token);

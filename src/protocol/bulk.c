@@ -99,7 +99,7 @@ bool protocol_bulk_output(struct lane *lane)
                                CHANNEL_MAX_PARTS - count);
     size_t written = lane_write(lane, parts, count, out->head_left + size);
     uint32_t of_head = (uint32_t)min_u64(written, out->head_left);
-    spend_copy_budget(lane->worker, written);
+    spend(&lane->worker->stream_budget, written);
     out->head_left -= of_head;
     out->left -= (uint32_t)written - of_head;
     out->offset += written - of_head;

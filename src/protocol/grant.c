@@ -97,6 +97,7 @@ qs_status qs_grant(qs_worker *worker, qs_peer peer, const qs_range *ranges, size
     set_lifetime(op, options->timeout_ns ? options->timeout_ns : QS_FOREVER);
     if (holder) {
         struct token token = secrets_token(&worker->secrets, op->slot.handle);
+        worker->host.pin_budget = PIN_BUDGET_BYTES; /* This is the caller's time, not a poll's. */
         bindings_push(op, &token);
     }
     return QS_OK;

@@ -179,10 +179,10 @@ static inline uint32_t lane_slice_bytes(const struct lane *lane)
     return chosen ? chosen : lane->transport->slice_bytes;
 }
 
-static inline void spend_copy_budget(qs_worker *worker, uint64_t size)
+static inline void spend(uint64_t *budget, uint64_t size)
 {
     /* Each call costs something, however little it copies. */
-    worker->copy_budget -= min_u64(worker->copy_budget, max_u64(size, 2 * KIB));
+    *budget -= min_u64(*budget, max_u64(size, 2 * KIB));
 }
 
 #endif

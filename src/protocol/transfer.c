@@ -212,7 +212,7 @@ static void issue_direct(struct op *op, const struct cut *cut, struct slice *sli
     slice_free(op->worker, slice);
     if (result == POST_DONE) {
         lane->place->bytes_received += size;
-        spend_copy_budget(op->worker, size);
+        spend(&op->worker->direct_budget, size);
         take_cut(op, size);
         transfer_advance(op, size);
     } else if (result == POST_FULL) {
@@ -253,7 +253,7 @@ static enum verdict issue_one(struct op *op)
 void transfers_issue(struct peer *peer)
 {
     LIST_DRAIN (op, &peer->moving, struct op, notice.link) {
-        if (peer->worker->copy_budget == 0) {
+        if (peer->worker->direct_budget == 0) {
             peer_mark_dirty(peer);
             break;
         }

@@ -18,6 +18,8 @@
 #define TRANSPORT_KINDS (QS_TRANSPORT_TCP + 1)
 #define CHANNEL_MAX_PARTS 32
 #define CHANNEL_MAX_EXPOSURES 1024
+/* What one poll may pin on the worker's thread. The rest is left to the helpers. */
+#define PIN_BUDGET_BYTES (4 * MIB)
 
 /* What a worker lends to its transports. */
 struct host {
@@ -28,13 +30,23 @@ struct host {
     struct os_helpers *helpers;
     uint32_t jobs;                  /* With the helpers now. */
     void *drivers[TRANSPORT_KINDS]; /* Each transport's own state, made on first use. */
+    uint64_t pin_budget;
     char *pool;
     uint64_t pool_size;
     int pool_fd; /* -1 if peers may not map the pool. */
 };
 
+/* For a job that no fence waits for. */
 static inline void host_offload(struct host *host, struct os_job *job, os_job_function *run,
                                 os_job_function *done)
+{
+    *job = (struct os_job){.run = run, .done = done, .can_wait = true};
+    host->jobs++;
+    os_helpers_submit(host->helpers, job);
+}
+
+static inline void host_offload_urgently(struct host *host, struct os_job *job,
+                                         os_job_function *run, os_job_function *done)
 {
     *job = (struct os_job){.run = run, .done = done};
     host->jobs++;

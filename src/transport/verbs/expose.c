@@ -255,7 +255,7 @@ enum expose_result verbs_expose(struct channel *channel, struct exposure *exposu
     verbs->device->references++;
     list_append(&verbs->exposures, &opened->link);
     exposure->state = opened;
-    if (choose_windows(opened) > VERBS_INLINE_PIN_BYTES) {
+    if (!verbs_may_pin_now(channel->host, choose_windows(opened))) {
         host_offload(channel->host, &opened->job, register_spans, registered);
         return EXPOSE_PENDING;
     }
@@ -322,7 +322,7 @@ static bool unbind(struct verbs_exposure *exposure)
     if (has_own_keys) {
         exposure->state = EXPOSURE_DEREGISTERING;
         verbs->deregistering++;
-        host_offload(verbs->channel.host, &exposure->job, deregister_spans, deregistered);
+        host_offload_urgently(verbs->channel.host, &exposure->job, deregister_spans, deregistered);
     }
     return !has_own_keys;
 }

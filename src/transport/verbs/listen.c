@@ -6,7 +6,6 @@
 #include <stdlib.h>
 
 #define BACKLOG 1024
-#define REBIND_EVERY_NS (250 * QS_MS)
 
 struct verbs_listener {
     struct listener listener;
@@ -41,12 +40,17 @@ static int bind_and_listen(struct verbs_listener *listener)
     return error;
 }
 
+static uint64_t next_try_ns(const struct verbs_listener *listener)
+{
+    return os_now_ns() + listener->driver->host->options.lane_timeout_ns / 4;
+}
+
 static void rebind(struct timer *timer)
 {
     struct verbs_listener *listener = CONTAINER_OF(timer, struct verbs_listener, rebind);
 
     if (bind_and_listen(listener) != 0)
-        timer_set(&listener->driver->host->timers, timer, os_now_ns() + REBIND_EVERY_NS, rebind);
+        timer_set(&listener->driver->host->timers, timer, next_try_ns(listener), rebind);
 }
 
 static void listener_event(struct cm_owner *owner, const struct rdma_cm_event *event)
@@ -60,7 +64,7 @@ static void listener_event(struct cm_owner *owner, const struct rdma_cm_event *e
                event->event == RDMA_CM_EVENT_ADDR_CHANGE) {
         host_log(host, QS_LOG_WARNING, "a listener's RDMA device went away; waiting for it");
         unbind(listener);
-        timer_set(&host->timers, &listener->rebind, os_now_ns() + REBIND_EVERY_NS, rebind);
+        timer_set(&host->timers, &listener->rebind, next_try_ns(listener), rebind);
     }
 }
 

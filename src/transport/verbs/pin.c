@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#define PIN_CALL_COST_BYTES (128 * KIB)
 #define STAGE_SLICES 4
 #define MAX_SPARE_STAGES 2
 
@@ -99,6 +100,15 @@ static struct pin *add_pin(struct verbs_device *device, struct region *region, b
     return pin;
 }
 
+bool verbs_may_pin_now(struct host *host, uint64_t size)
+{
+    if (size > host->pin_budget)
+        return false;
+    if (size > 0)
+        host->pin_budget -= min_u64(host->pin_budget, max_u64(size, PIN_CALL_COST_BYTES));
+    return true;
+}
+
 struct ibv_mr *verbs_region_key(struct verbs_device *device, struct region *region)
 {
     if (!region)
@@ -107,7 +117,7 @@ struct ibv_mr *verbs_region_key(struct verbs_device *device, struct region *regi
     while (pin && pin->device != device)
         pin = LIST_NEXT(&region->pins, pin, struct pin, in_region);
     if (!pin)
-        pin = add_pin(device, region, region->size <= VERBS_INLINE_PIN_BYTES);
+        pin = add_pin(device, region, verbs_may_pin_now(device->driver->host, region->size));
     return pin && !pin->with_helper ? pin->key : NULL;
 }
 

@@ -58,8 +58,7 @@ size_t verbs_write(struct channel *channel, const struct iovec *parts, size_t co
         written += run;
     }
     verbs_commit(channel);
-    if (UNLIKELY(verbs->post_failed))
-        written = 0; /* Nothing may count as accepted. The next poll ends the channel. */
+    /* After a refused post some of it may have left, so it all counts; the next lane replays it. */
     verbs->wants_room |= written < size;
     return written;
 }

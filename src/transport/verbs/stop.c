@@ -10,8 +10,6 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#define DESTROY_AGAIN_NS (100 * QS_MS)
-
 #define ILLEGAL VERBS_STATES
 /* clang-format off */
 static const enum verbs_state verbs_next[VERBS_STATES][VERBS_STEPS] = {
@@ -78,15 +76,15 @@ static void destroy_returned(struct os_job *job)
     if (verbs->destroyed)
         verbs_step(verbs, VERBS_STEP_FORWARD);
     else
-        timer_set(&verbs->channel.host->timers, &verbs->timer, os_now_ns() + DESTROY_AGAIN_NS,
-                  destroy_again);
+        timer_set(&verbs->channel.host->timers, &verbs->timer,
+                  os_now_ns() + verbs->channel.host->options.lane_timeout_ns / 2, destroy_again);
 }
 
 void verbs_settle(struct verbs_channel *verbs)
 {
     if (verbs->state == VERBS_DESTROYING) {
         if (verbs->deregistering == 0)
-            host_offload(verbs->channel.host, &verbs->job, destroy, destroy_returned);
+            host_offload_urgently(verbs->channel.host, &verbs->job, destroy, destroy_returned);
     } else if (verbs->retired == verbs->prepared) {
         verbs_step(verbs, VERBS_STEP_FORWARD);
     }

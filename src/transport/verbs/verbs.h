@@ -19,8 +19,6 @@
 #define VERBS_SPARE_RECEIVES 2
 #define VERBS_MIN_DEPTH 4
 #define VERBS_MAX_DEPTH 1024
-/* Pinning more than this takes long enough to need a helper thread. */
-#define VERBS_INLINE_PIN_BYTES (4 * MIB)
 
 /* One worker's use of rdma_cm. */
 struct verbs_driver {
@@ -164,6 +162,8 @@ void verbs_device_retire(struct verbs_device *device);
 bool verbs_windows_are_sound(struct ibv_pd *domain, const struct ibv_device_attr *attributes);
 
 /* pin.c */
+/* Whether this much may be pinned on the worker's thread. If so, it counts as done. */
+bool verbs_may_pin_now(struct host *host, uint64_t size);
 /* The region's local key; NULL while it is being made, or if the device refuses. */
 struct ibv_mr *verbs_region_key(struct verbs_device *device, struct region *region);
 void verbs_attach(struct host *host, struct region *region);
