@@ -107,6 +107,9 @@ void sim_fd_close(int fd);
 /* For any descriptor, qs_worker_fd() included. No time passes. */
 bool sim_fd_is_readable(int fd);
 
+/* Gives every host a file for os_read_file(), which sees no real ones. The bytes are copied. */
+void sim_put_file(const char *path, const void *bytes, size_t size);
+
 /* Faults. */
 
 /* From now on each allocation or set-up call of the process fails once in so many. Zero for never.
@@ -114,7 +117,9 @@ bool sim_fd_is_readable(int fd);
 void sim_process_set_failure_odds(struct sim_process *process, uint64_t odds);
 /* Asked by each such call, with a literal such as "fault: ibv_create_cq fails", which it counts. */
 bool sim_call_fails(const char *name);
-/* The helper job that is running now is in a call that blocks: it is not handed back before then.
+/*
+ * The helper job that is running now is in a call that blocks for this long: it is not handed back
+ * before then. Outside a job, it is a no-op.
  */
 void sim_job_takes(uint64_t time_ns);
 /* Breaks the process's TCP connections as a reset does, and returns how many. */

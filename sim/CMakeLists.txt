@@ -1,0 +1,21 @@
+# The library's own objects, on stand-ins for src/os, libibverbs and librdmacm.
+#
+# The stand-ins stay out of link-time optimisation: the compiler takes malloc() to touch no state
+# that it can see, and the linker wraps only references that leave the optimised unit.
+file(GLOB stand_in_sources CONFIGURE_DEPENDS world/*.c os/*.c verbs/*.c)
+add_library(quiesce-stand-ins OBJECT ${stand_in_sources})
+target_include_directories(quiesce-stand-ins PUBLIC .)
+target_link_libraries(quiesce-stand-ins PUBLIC quiesce-portable)
+
+add_library(quiesce-simulated INTERFACE)
+target_link_libraries(quiesce-simulated INTERFACE quiesce-stand-ins
+                      $<TARGET_OBJECTS:quiesce-stand-ins> $<TARGET_OBJECTS:quiesce-portable>)
+target_link_options(quiesce-simulated INTERFACE
+                    LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=free
+                    "$<$<CONFIG:Release>:${CMAKE_C_COMPILE_OPTIONS_IPO}>")
+
+file(GLOB workload_sources CONFIGURE_DEPENDS workload/*.c)
+if(workload_sources)
+  add_executable(quiesce-sim ${workload_sources})
+  target_link_libraries(quiesce-sim PRIVATE quiesce-simulated)
+endif()

@@ -1,0 +1,29 @@
+#include "os/clock.h"
+
+#include "world/kernel.h"
+
+#include <errno.h>
+
+uint64_t os_now_ns(void)
+{
+    sim_preempt();
+    return sim_now_ns();
+}
+
+uint64_t os_coarse_ns(void)
+{
+    uint64_t now_ns = os_now_ns();
+
+    return now_ns - now_ns % sim_traits.tick_ns;
+}
+
+int os_random(void *bytes, size_t size)
+{
+    if (sim_call_fails("fault: getrandom fails"))
+        return -ENOMEM;
+    for (size_t done = 0; done < size; done += sizeof(uint64_t)) {
+        uint64_t value = sim_random();
+        memcpy((char *)bytes + done, &value, min_u64(sizeof(value), size - done));
+    }
+    return 0;
+}

@@ -1,0 +1,65 @@
+/* Host names, and each host's addresses. */
+#include "world/kernel.h"
+
+#include <arpa/inet.h>
+
+static bool parse_numeric(const char *text, union ip_address *address)
+{
+    memset(address, 0, sizeof(*address));
+    if (inet_pton(AF_INET, text, &address->v4.sin_addr) == 1)
+        address->any.sa_family = AF_INET;
+    else if (inet_pton(AF_INET6, text, &address->v6.sin6_addr) == 1)
+        address->any.sa_family = AF_INET6;
+    return address->any.sa_family != AF_UNSPEC;
+}
+
+static bool look_up(const char *name, union ip_address *address)
+{
+    char known[16];
+
+    for (unsigned host = 0; host < SIM_MAX_HOSTS; host++) {
+        snprintf(known, sizeof(known), "host%u", host);
+        if (strcmp(name, known) == 0) {
+            *address = sim_address(host, 0);
+            return true;
+        }
+    }
+    return strcmp(name, "localhost") == 0 && parse_numeric("127.0.0.1", address);
+}
+
+unsigned os_resolve(const char *host, bool numeric_only, union ip_address *addresses,
+                    unsigned capacity, const char **why)
+{
+    union ip_address address;
+    bool found = parse_numeric(host, &address);
+
+    *why = "Name or service not known";
+    if (!found && !numeric_only) {
+        sim_count("reached: a name is looked up");
+        sim_job_takes(sim_random_below(200 * SIM_US));
+        if (sim_call_fails("fault: a name server fails"))
+            *why = "Temporary failure in name resolution";
+        else
+            found = look_up(host, &address);
+    }
+    if (!found || capacity == 0)
+        return 0;
+    addresses[0] = address;
+    return 1;
+}
+
+bool os_address_is_local(const union ip_address *address)
+{
+    unsigned host = 0;
+    unsigned link = 0;
+
+    return sim_is_loopback(address) ||
+           (sim_locate(address, &host, &link) && host == sim_caller()->host);
+}
+
+bool os_outward_address(int family, union ip_address *address)
+{
+    if (family == AF_INET)
+        *address = sim_address(sim_caller()->host, 0);
+    return family == AF_INET;
+}
