@@ -31,6 +31,14 @@ enum sim_driver_fault {
 
 void sim_nic_set_driver(unsigned host, unsigned link, enum sim_driver_fault fault);
 
+/* Acknowledgements and READ data take this much longer to reach the device's queue pairs. */
+void sim_nic_delay_responses(unsigned host, unsigned link, uint64_t delay_ns);
+/*
+ * From now on one set-up step always fails on the host, and is counted as "fault: STEP fails". It
+ * is a call such as "ibv_create_cq", or "address resolution" or "route resolution". NULL for none.
+ */
+void sim_nics_refuse(unsigned host, const char *step);
+
 /*
  * Fails one READ or WRITE that the process has in flight, chosen at random, with an access error
  * or, if not `blame_request`, a fatal error of its queue pair. Returns false if it has none.
@@ -39,6 +47,8 @@ bool sim_nic_fail_request(struct sim_process *process, bool blame_request);
 /* Work requests of the host's that are posted on the link and not complete. Receives do not count.
  */
 unsigned sim_nic_in_flight(unsigned host, unsigned link);
+/* Receives of the host's on the link that wait for a message. */
+unsigned sim_nic_receives_ready(unsigned host, unsigned link);
 
 /* Any of these, if it ever happens, is a fault in the library. Counted since sim_nics_open(). */
 struct sim_nic_abuses {

@@ -1,0 +1,321 @@
+/*
+ * The inside of the simulated NIC. A reliable connection is modelled packet by packet: a requester
+ * numbers them and goes back after a loss, and a responder takes them in order.
+ */
+#ifndef SIM_VERBS_MODEL_H
+#define SIM_VERBS_MODEL_H
+
+#include "verbs/nic.h"
+
+#include <errno.h>
+#include <infiniband/verbs.h>
+
+#define NIC_MAX_INLINE_BYTES 512
+#define NIC_MAX_QUEUE_DEPTH 16384
+#define NIC_MAX_READS 128
+#define NIC_RETRY_FOR_EVER 7
+
+/* One stay of a device in its host. A device that returns is another. */
+struct nic_device {
+    struct ibv_device verbs;
+    unsigned host;
+    unsigned link;
+    enum sim_profile profile;
+    enum sim_driver_fault driver;
+    bool removed;
+    uint64_t response_delay_ns;
+    struct list queue_pairs;
+    struct list shared_contexts;
+    struct nic_key_slot *keys;
+    uint32_t key_capacity;
+};
+
+/* What a process makes. Its memory outlives it, so that a later use can be named. */
+struct nic_object {
+    struct sim_resource resource;
+    struct sim_process *process;
+    struct nic_context *context; /* NULL for what belongs to no device. */
+    unsigned users;              /* Objects that must go first. */
+    bool alive;
+};
+
+struct nic_context {
+    struct ibv_context verbs;
+    struct nic_device *device;
+    struct nic_object object;
+    bool closed;
+    /* For the one that rdma_cm shares among a process's ids. */
+    struct link link;
+    unsigned process_number;
+    unsigned ids;
+};
+
+struct nic_domain {
+    struct ibv_pd verbs;
+    struct nic_object object;
+};
+
+/* What a key opens: a region, or a window. */
+struct nic_key {
+    struct nic_object object;
+    struct nic_domain *domain;
+    struct nic_key *region;            /* Itself for a region; NULL for an unbound window. */
+    struct nic_queue_pair *queue_pair; /* That a window is bound through. */
+    uint8_t *start;
+    uint64_t size;
+    unsigned access;
+    uint32_t value;
+    uint32_t binds;
+    union {
+        struct ibv_mr region_verbs;
+        struct ibv_mw window_verbs;
+    };
+};
+
+struct nic_completion {
+    struct ibv_wc verbs;
+    struct nic_queue_pair *queue_pair;
+    uint64_t frees_through; /* Polling it frees the send queue up to here. Zero for a receive. */
+};
+
+struct nic_completion_queue {
+    struct ibv_cq verbs;
+    struct nic_object object;
+    struct nic_completion *ring;
+    uint64_t added;
+    uint64_t taken;
+    struct link in_channel; /* While it has events waiting. */
+    unsigned events_waiting;
+    unsigned events_unacknowledged;
+    bool armed;
+    bool polled_empty;
+};
+
+/* A SEND, WRITE or READ, as each of its packets describes it. */
+struct nic_message {
+    enum ibv_wr_opcode opcode;
+    uint64_t first_sequence;
+    uint64_t end_sequence;
+    uint64_t remote_address;
+    uint32_t remote_key;
+    uint32_t size;
+    uint32_t rotation; /* Which part of the bytes the first packet has. */
+    __be32 immediate;
+};
+
+struct nic_work {
+    uint64_t id;
+    struct nic_message message; /* Work on a window has no packets. */
+    struct ibv_sge local;
+    uint8_t *inline_bytes;
+    struct nic_key *window;
+    struct nic_key *window_region;
+    struct ibv_mw_bind_info binding;
+    enum ibv_wc_status status; /* A failure is reported when the work is the oldest. */
+    bool signalled;
+    bool executed;
+};
+
+struct nic_receive {
+    uint64_t id;
+    struct ibv_sge local;
+};
+
+enum nic_packet_kind {
+    PACKET_REQUEST,
+    PACKET_READ_DATA,
+    /* Each of these acknowledges all before its sequence number. */
+    PACKET_ACK,
+    PACKET_OUT_OF_SEQUENCE,
+    PACKET_NOT_READY,
+    PACKET_REFUSAL
+};
+
+struct nic_packet {
+    struct link link;
+    enum nic_packet_kind kind;
+    const struct nic_queue_pair *source;
+    uint64_t arrival_ns;
+    uint64_t sequence;
+    struct nic_message message;
+    enum ibv_wc_status refusal;
+    uint32_t size;
+    uint8_t bytes[];
+};
+
+/* Memory that has passed the access checks. */
+struct nic_access {
+    uint8_t *bytes;
+    const struct nic_key *region;
+};
+
+enum nic_verdict {
+    VERDICT_DONE,
+    VERDICT_AGAIN, /* The packet has more work for the engine. */
+    VERDICT_PLACE  /* Its bytes go to the inbox's target. */
+};
+
+/* Packets under way to one of a queue pair's two engines, which takes them in order. */
+struct nic_inbox {
+    struct nic_queue_pair *queue_pair;
+    enum nic_verdict (*take)(struct nic_queue_pair *queue_pair, struct nic_packet *packet);
+    void (*placed)(struct nic_queue_pair *queue_pair, const struct nic_packet *packet);
+    struct list packets;
+    struct timer task;
+    struct nic_access target;
+    bool placing; /* The first packet is past every check. */
+};
+
+/* What connecting settles. */
+struct nic_connection {
+    struct nic_queue_pair *peer;
+    uint8_t ack_timeout;
+    uint8_t retries;
+    uint8_t not_ready_retries;
+};
+
+struct nic_queue_pair {
+    struct ibv_qp verbs;
+    struct nic_object object;
+    struct nic_device *device;
+    struct link in_device;
+    struct ibv_qp_cap limits;
+    struct nic_connection connection;
+    enum ibv_qp_state state;
+    bool signal_all;
+    bool stop_ignored; /* A stuck driver was asked for the error state. */
+    struct timer flush_task;
+
+    /* The requester. Work is counted from zero: freed <= completed <= cursor <= posted. */
+    struct nic_work *works;
+    uint64_t freed;
+    uint64_t completed;
+    uint64_t cursor;
+    uint64_t posted;
+    uint64_t acknowledged_sequence;
+    uint64_t next_sequence;
+    uint64_t sent_sequence; /* Going back does not lower it. */
+    uint64_t posted_sequence;
+    unsigned retries_used;
+    unsigned not_ready_retries_used;
+    bool went_back;
+    struct timer send_task;
+    struct timer retry_task;
+    struct timer not_ready_task;
+    struct nic_inbox responses;
+
+    /* The responder. */
+    struct nic_receive *receives;
+    uint64_t receives_posted;
+    uint64_t receives_completed;
+    uint64_t expected_sequence;
+    bool gap_reported;
+    struct nic_inbox requests;
+};
+
+#define NIC_OF(pointer, type) CONTAINER_OF(pointer, struct type, verbs)
+
+static inline struct nic_work *nic_work_at(const struct nic_queue_pair *queue_pair, uint64_t number)
+{
+    return &queue_pair->works[number % queue_pair->limits.max_send_wr];
+}
+
+static inline bool nic_is_soft(const struct nic_device *device)
+{
+    return device->profile == SIM_RXE_WINDOWS;
+}
+
+/* nic.c */
+extern uint32_t nic_packet_bytes;
+extern struct sim_nic_abuses nic_abuses;
+/* Zeroed memory that lasts until sim_nics_close(). */
+void *nic_keep(size_t size);
+/* A number for the trace that nothing else in the world has. */
+uint32_t nic_next_number(void);
+unsigned nic_current_host(void);
+bool nic_host_has_driver(unsigned host);
+/* NULL if there is none just now. */
+struct nic_device *nic_device_at(unsigned host, unsigned link);
+/* Whether a set-up step fails this time, with errno set if so. */
+#define NIC_STEP_FAILS(step) nic_step_fails(step, "fault: " step " fails")
+bool nic_step_fails(const char *step, const char *count_name);
+
+/* context.c */
+void nic_object_add(struct nic_object *object, struct nic_context *context, const char *name,
+                    void (*release)(struct sim_resource *resource));
+void nic_object_remove(struct sim_resource *resource);
+/* Fails the run unless the call may use the object. */
+void nic_object_check(const struct nic_object *object, const char *call);
+/* Starts a call on the object: time passes, and then it is checked. */
+void nic_enter(const struct nic_object *object, const char *call);
+/* Starts a call that makes something. False, with errno set, if the device is gone. */
+bool nic_enter_context(struct ibv_context *context, const char *call);
+/* Ends a destroy call: EBUSY if it is in use, or else it goes, with EIO if its device has. */
+int nic_object_destroy(struct nic_object *object);
+/* The current process's context for its rdma_cm ids. A removed one closes with its last id. */
+struct nic_context *nic_context_share(struct nic_device *device);
+void nic_context_unshare(struct nic_context *context);
+
+/* memory.c */
+struct ibv_mw *nic_alloc_window(struct ibv_pd *domain, enum ibv_mw_type type);
+int nic_dealloc_window(struct ibv_mw *window);
+enum ibv_wc_status nic_bind_window(struct nic_queue_pair *queue_pair, const struct nic_work *work);
+enum ibv_wc_status nic_invalidate_window(struct nic_queue_pair *queue_pair, uint32_t value);
+/* Each gives the start of the memory, or false if the key does not allow the access. */
+bool nic_access_local(const struct nic_queue_pair *queue_pair, const struct ibv_sge *part,
+                      unsigned rights, struct nic_access *access);
+bool nic_access_remote(const struct nic_queue_pair *queue_pair, const struct nic_message *message,
+                       unsigned rights, struct nic_access *access);
+
+/* completion.c */
+void nic_complete(struct ibv_cq *queue, const struct nic_completion *completion);
+void nic_completions_purge(struct ibv_cq *queue, const struct nic_queue_pair *queue_pair);
+int nic_poll(struct ibv_cq *queue, int capacity, struct ibv_wc *completions);
+int nic_arm(struct ibv_cq *queue, int solicited_only);
+
+/* queue_pair.c */
+struct ibv_qp *nic_queue_pair_create(struct ibv_pd *domain, struct ibv_qp_init_attr *attributes);
+void nic_queue_pair_connect(struct nic_queue_pair *queue_pair, struct nic_connection connection);
+/* Asks the driver for the error state. */
+void nic_queue_pair_stop(struct nic_queue_pair *queue_pair);
+/* The NIC enters the error state itself. */
+void nic_queue_pair_fail(struct nic_queue_pair *queue_pair);
+/* Ends every task, so that it touches no memory again. */
+void nic_queue_pair_halt(struct nic_queue_pair *queue_pair);
+void nic_flush_soon(struct nic_queue_pair *queue_pair);
+/* Each completes the oldest in its queue. The message is NULL unless the receive succeeded. */
+void nic_complete_work(struct nic_queue_pair *queue_pair, enum ibv_wc_status status);
+void nic_complete_receive(struct nic_queue_pair *queue_pair, enum ibv_wc_status status,
+                          const struct nic_message *message);
+
+/* post.c */
+int nic_post_send(struct ibv_qp *verbs, struct ibv_send_wr *request, struct ibv_send_wr **refused);
+int nic_post_receive(struct ibv_qp *verbs, struct ibv_recv_wr *request,
+                     struct ibv_recv_wr **refused);
+
+/* wire.c */
+/* The time that an engine spends on one packet. */
+uint64_t nic_packet_time_ns(void);
+/* Where a packet's bytes lie in its message. */
+uint32_t nic_packet_offset(const struct nic_packet *packet);
+/* Sends the header, and if `bytes` is the start of its message, its part of them as they are now.
+ */
+void nic_transmit(const struct nic_queue_pair *from, const struct nic_packet *header,
+                  const uint8_t *bytes);
+/* Waits out a packet that is being placed, as a call that blocks does. */
+void nic_inbox_settle(struct nic_inbox *inbox);
+void nic_inbox_close(struct nic_inbox *inbox);
+
+/* requester.c */
+void nic_requester_open(struct nic_queue_pair *queue_pair);
+void nic_requester_wake(struct nic_queue_pair *queue_pair);
+void nic_requester_stop(struct nic_queue_pair *queue_pair);
+
+/* responder.c */
+void nic_responder_open(struct nic_queue_pair *queue_pair);
+
+/* cm_id.c */
+void nic_cm_open(void);
+void nic_cm_remove_device(const struct nic_device *device);
+
+#endif

@@ -1,0 +1,220 @@
+/* The devices of the world, and the faults that tests give them. */
+#include "verbs/model.h"
+
+struct kept {
+    struct kept *next;
+    max_align_t bytes[];
+};
+
+struct nic_host {
+    enum sim_profile profile;
+    const char *refused_step;
+    struct nic_device *devices[SIM_LINKS];
+};
+
+uint32_t nic_packet_bytes;
+struct sim_nic_abuses nic_abuses;
+static struct nic_host hosts[SIM_MAX_HOSTS];
+static struct kept *all_kept;
+static uint32_t last_number;
+
+void *nic_keep(size_t size)
+{
+    struct kept *kept = sim_alloc(sizeof(*kept) + size);
+
+    kept->next = all_kept;
+    all_kept = kept;
+    return kept->bytes;
+}
+
+uint32_t nic_next_number(void)
+{
+    return ++last_number;
+}
+
+void sim_nics_open(uint32_t packet_bytes)
+{
+    assert(packet_bytes > 0);
+    memset(hosts, 0, sizeof(hosts));
+    nic_packet_bytes = packet_bytes;
+    nic_abuses = (struct sim_nic_abuses){0};
+    last_number = 0;
+    nic_cm_open();
+}
+
+void sim_nics_close(void)
+{
+    while (all_kept) {
+        struct kept *kept = all_kept;
+        all_kept = kept->next;
+        sim_free(kept);
+    }
+}
+
+unsigned nic_current_host(void)
+{
+    if (!sim_current())
+        sim_fail("verbs were called outside any process");
+    return sim_process_host(sim_current());
+}
+
+bool nic_host_has_driver(unsigned host)
+{
+    return hosts[host].profile != SIM_NO_DEVICE;
+}
+
+struct nic_device *nic_device_at(unsigned host, unsigned link)
+{
+    assert(host < SIM_MAX_HOSTS && link < SIM_LINKS);
+    return hosts[host].devices[link];
+}
+
+void sim_nics_install(unsigned host, enum sim_profile profile)
+{
+    hosts[host].profile = profile;
+    for (unsigned link = 0; link < SIM_LINKS; link++)
+        sim_nic_restore(host, link);
+}
+
+void sim_nic_restore(unsigned host, unsigned link)
+{
+    if (nic_device_at(host, link) || !nic_host_has_driver(host))
+        return;
+    struct nic_device *device = nic_keep(sizeof(*device));
+    device->verbs.node_type = IBV_NODE_CA;
+    device->verbs.transport_type = IBV_TRANSPORT_IB;
+    memcpy(device->verbs.name, (char[]){'s', 'i', 'm', (char)('0' + link)}, 4);
+    device->host = host;
+    device->link = link;
+    device->profile = hosts[host].profile;
+    list_init(&device->queue_pairs);
+    list_init(&device->shared_contexts);
+    hosts[host].devices[link] = device;
+    sim_trace("device %u.%u appears", host, link);
+}
+
+void sim_nic_remove(unsigned host, unsigned link)
+{
+    struct nic_device *device = nic_device_at(host, link);
+
+    if (!device)
+        return;
+    sim_trace("device %u.%u is removed", host, link);
+    device->removed = true;
+    hosts[host].devices[link] = NULL;
+    LIST_FOR_EACH (queue_pair, &device->queue_pairs, struct nic_queue_pair, in_device) {
+        sim_count("reached: device removed under a queue pair");
+        nic_queue_pair_halt(queue_pair);
+    }
+    nic_cm_remove_device(device);
+}
+
+void sim_nic_set_driver(unsigned host, unsigned link, enum sim_driver_fault fault)
+{
+    struct nic_device *device = nic_device_at(host, link);
+
+    if (!device)
+        return;
+    sim_trace("device %u.%u has driver fault %u", host, link, (unsigned)fault);
+    device->driver = fault;
+    LIST_FOR_EACH (queue_pair, &device->queue_pairs, struct nic_queue_pair, in_device) {
+        if (queue_pair->stop_ignored)
+            nic_queue_pair_stop(queue_pair);
+        nic_flush_soon(queue_pair);
+    }
+}
+
+void sim_nic_delay_responses(unsigned host, unsigned link, uint64_t delay_ns)
+{
+    struct nic_device *device = nic_device_at(host, link);
+
+    if (device)
+        device->response_delay_ns = delay_ns;
+}
+
+void sim_nics_refuse(unsigned host, const char *step)
+{
+    hosts[host].refused_step = step;
+}
+
+bool nic_step_fails(const char *step, const char *count_name)
+{
+    const char *refused = hosts[nic_current_host()].refused_step;
+
+    if (refused && strcmp(refused, step) == 0)
+        sim_count(count_name);
+    else if (!sim_call_fails(count_name))
+        return false;
+    errno = ENOMEM;
+    return true;
+}
+
+struct victim {
+    struct nic_queue_pair *queue_pair;
+    struct nic_work *work;
+    uint64_t candidates;
+};
+
+/* Each candidate so far is equally likely to be the victim. */
+static void consider_victims(struct nic_queue_pair *queue_pair, struct victim *victim)
+{
+    for (uint64_t number = queue_pair->completed; number < queue_pair->posted; number++) {
+        struct nic_work *work = nic_work_at(queue_pair, number);
+        enum ibv_wr_opcode opcode = work->message.opcode;
+
+        if ((opcode == IBV_WR_RDMA_READ || opcode == IBV_WR_RDMA_WRITE) && work->message.size > 0 &&
+            work->status == IBV_WC_SUCCESS && sim_one_in(++victim->candidates)) {
+            victim->queue_pair = queue_pair;
+            victim->work = work;
+        }
+    }
+}
+
+bool sim_nic_fail_request(struct sim_process *process, bool blame_request)
+{
+    struct victim victim = {0};
+
+    for (unsigned link = 0; link < SIM_LINKS; link++) {
+        struct nic_device *device = nic_device_at(sim_process_host(process), link);
+        if (!device)
+            continue;
+        LIST_FOR_EACH (queue_pair, &device->queue_pairs, struct nic_queue_pair, in_device) {
+            if (queue_pair->object.process == process && queue_pair->state == IBV_QPS_RTS)
+                consider_victims(queue_pair, &victim);
+        }
+    }
+    if (!victim.work)
+        return false;
+    sim_trace("qp %u: a request is made to fail", victim.queue_pair->verbs.qp_num);
+    victim.work->status = blame_request ? IBV_WC_REM_ACCESS_ERR : IBV_WC_FATAL_ERR;
+    nic_requester_wake(victim.queue_pair);
+    return true;
+}
+
+static unsigned count_pending(unsigned host, unsigned link, bool receives)
+{
+    struct nic_device *device = nic_device_at(host, link);
+    uint64_t count = 0;
+
+    if (!device)
+        return 0;
+    LIST_FOR_EACH (queue_pair, &device->queue_pairs, struct nic_queue_pair, in_device)
+        count += receives ? queue_pair->receives_posted - queue_pair->receives_completed
+                          : queue_pair->posted - queue_pair->completed;
+    return (unsigned)count;
+}
+
+unsigned sim_nic_in_flight(unsigned host, unsigned link)
+{
+    return count_pending(host, link, false);
+}
+
+unsigned sim_nic_receives_ready(unsigned host, unsigned link)
+{
+    return count_pending(host, link, true);
+}
+
+struct sim_nic_abuses sim_nic_abuses(void)
+{
+    return nic_abuses;
+}
