@@ -1,0 +1,122 @@
+/* Buffers, their patterns, and the canary that shows a late write or a late read. */
+#include "workload/model.h"
+
+#define CANARY 0xEE /* No pattern has this byte. */
+#define GAP_BYTES 8
+
+static uint8_t pattern_byte(unsigned pattern, uint64_t offset)
+{
+    return (uint8_t)(((pattern * 2654435761U >> 9) + offset * (2 * pattern + 1) + (offset >> 7)) &
+                     0x7f);
+}
+
+void buffer_open(struct app *app, struct buffer *buffer, size_t size, size_t count)
+{
+    void *base = NULL;
+
+    *buffer = (struct buffer){.kind = (enum memory_kind)sim_random_below(3),
+                              .span = size + (count + 1) * GAP_BYTES,
+                              .size = size,
+                              .count = count};
+    if (buffer->kind == MEMORY_POOL && qs_alloc(app->worker, buffer->span, &base) != QS_OK)
+        buffer->kind = MEMORY_HEAP;
+    buffer->base = base ? base : sim_alloc(buffer->span);
+    if (buffer->kind == MEMORY_REGISTERED &&
+        qs_register(app->worker, buffer->base, buffer->span, NULL, &buffer->region) != QS_OK)
+        buffer->kind = MEMORY_HEAP;
+    memset(buffer->base, CANARY, buffer->span);
+    uint8_t *at = buffer->base;
+    for (size_t i = 0; i < count; i++) {
+        size_t part = i + 1 == count ? size : random_between(0, 2 * size / (count - i));
+        buffer->ranges[i] = (qs_range){at + GAP_BYTES, part};
+        at += GAP_BYTES + part;
+        size -= part;
+    }
+}
+
+void buffer_fill(const struct buffer *buffer, unsigned pattern)
+{
+    uint64_t offset = 0;
+
+    for (const qs_range *range = buffer->ranges; range < buffer->ranges + buffer->count; range++) {
+        for (size_t i = 0; i < range->size; i++)
+            ((uint8_t *)range->address)[i] = pattern_byte(pattern, offset++);
+    }
+}
+
+bool buffer_holds(const struct buffer *buffer, size_t start, size_t size, unsigned pattern,
+                  uint64_t offset)
+{
+    unsigned differences = 0;
+
+    for (const qs_range *range = buffer->ranges; size > 0; range++) {
+        size_t skip = min_u64(start, range->size);
+        size_t count = min_u64(size, range->size - skip);
+        const uint8_t *bytes = (const uint8_t *)range->address + skip;
+
+        for (size_t i = 0; i < count; i++)
+            differences |= bytes[i] ^ pattern_byte(pattern, offset + i);
+        start -= skip;
+        size -= count;
+        offset += count;
+    }
+    return differences == 0;
+}
+
+static void check_canary(const struct call *call)
+{
+    const struct buffer *buffer = &call->buffer;
+
+    if (buffer->base[0] != CANARY || memcmp(buffer->base, buffer->base + 1, buffer->span - 1) != 0)
+        broken(PROMISE_QUIET, "the memory of %s %u was written after its completion, or outside it",
+               kind_name(call->kind), call_number(call));
+}
+
+void buffer_discard(struct buffer *buffer)
+{
+    if (buffer->kind != MEMORY_POOL)
+        sim_free(buffer->base);
+    buffer->base = NULL;
+}
+
+void buffer_close(struct app *app, struct buffer *buffer)
+{
+    qs_status status = QS_OK;
+
+    if (!buffer->base)
+        return;
+    if (buffer->kind == MEMORY_POOL)
+        status = qs_free(app->worker, buffer->base);
+    else if (buffer->kind == MEMORY_REGISTERED)
+        status = qs_deregister(app->worker, buffer->region);
+    if (status != QS_OK)
+        broken(PROMISE_STALE, "memory that no operation uses could not be freed: %s",
+               qs_status_name(status));
+    buffer_discard(buffer);
+}
+
+static void release(struct app *app, struct call **place)
+{
+    if (*place && (*place)->buffer.base) {
+        check_canary(*place);
+        buffer_close(app, &(*place)->buffer);
+    }
+    *place = NULL;
+}
+
+void buffer_quarantine(struct call *call)
+{
+    struct app *app = call->app;
+    struct call **place = &app->quarantine[app->quarantined++ % QUARANTINE_BUFFERS];
+
+    for (size_t i = 0; i < call->buffer.count; i++)
+        memset(call->buffer.ranges[i].address, CANARY, call->buffer.ranges[i].size);
+    release(app, place);
+    *place = call;
+}
+
+void buffers_release_all(struct app *app)
+{
+    for (size_t i = 0; i < QUARANTINE_BUFFERS; i++)
+        release(app, &app->quarantine[i]);
+}

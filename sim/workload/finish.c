@@ -1,0 +1,199 @@
+/* The end of a run. The faults heal, and then everything must finish, with nothing lost or leaked.
+ */
+#include "workload/model.h"
+
+#define PATIENCE_NS (20 * QS_SECOND)
+#define ROUND_TRIPS 3
+/* Far above a trip's time, and below that of any timer that could hide a lost wake-up. */
+#define PROMPT_NS (600 * QS_US)
+#define DRAIN_TAG 0xff
+
+static const struct call *awaited;
+static struct call *drains[MAX_APPS];
+
+static bool faults_are_over(void)
+{
+    return faults_heal(sim_now_ns()) == QS_FOREVER;
+}
+
+static void for_each_app(void (*act)(struct app *app))
+{
+    for (struct app *app = run.apps; app < run.apps + run.app_count; app++) {
+        sim_enter(app->process);
+        act(app);
+        sim_enter(NULL);
+    }
+}
+
+static void for_each_connection(void (*act)(struct connection *connection))
+{
+    for (struct connection *it = run.connections; it < run.connections + run.connection_count;
+         it++) {
+        if (!it->open || it->closing)
+            continue;
+        sim_enter(it->app->process);
+        act(it);
+        sim_enter(NULL);
+    }
+}
+
+static void cancel_passive(struct app *app)
+{
+    LIST_FOR_EACH (call, &app->pending, struct call, link) {
+        if (call->kind == QS_EVENT_GRANT || call->kind == QS_EVENT_RECV ||
+            call->kind == QS_EVENT_PROBE)
+            act_cancel(call);
+    }
+}
+
+/* Keeps one receive posted that takes anything. */
+static void drain(struct app *app)
+{
+    struct call **last = &drains[app->number];
+
+    if (app->pending_count >= app->options.max_operations) {
+        if (!*last || (*last)->done)
+            cancel_passive(app);
+        return;
+    }
+    if (!act_on_claim(app) && (!*last || (*last)->done))
+        *last = act_receive(app, NULL, DRAIN_TAG, UINT64_MAX, MAX_BUFFER_BYTES, QS_FOREVER);
+}
+
+static bool is_active(const struct call *call)
+{
+    return call->kind != QS_EVENT_GRANT && call->kind != QS_EVENT_PROBE &&
+           (call->kind != QS_EVENT_RECV || call->claimed);
+}
+
+static const struct call *first_pending(bool (*counts)(const struct call *))
+{
+    for (const struct app *app = run.apps; app < run.apps + run.app_count; app++) {
+        LIST_FOR_EACH (call, &app->pending, struct call, link) {
+            if (!counts || counts(call))
+                return call;
+        }
+    }
+    return NULL;
+}
+
+static bool is_drained(void)
+{
+    unsigned calls = run.call_count;
+
+    for_each_app(drain);
+    return calls == run.call_count && !first_pending(is_active);
+}
+
+static bool drains_on(void)
+{
+    is_drained();
+    return false;
+}
+
+static bool nothing_is_pending(void)
+{
+    return !first_pending(NULL);
+}
+
+static void await(bool (*done)(void), bool (*counts)(const struct call *))
+{
+    if (run_until(sim_now_ns() + PATIENCE_NS, done))
+        return;
+    const struct call *call = first_pending(counts);
+    broken(PROMISE_ALONE, "with every fault healed, %s %u never finishes", kind_name(call->kind),
+           call_number(call));
+}
+
+static void flush(struct connection *connection)
+{
+    act_flush(connection, QS_FOREVER);
+}
+
+static void close_gracefully(struct connection *connection)
+{
+    act_close(connection, 0, 0);
+}
+
+/* Goes on until a pause passes in which no message arrives. */
+static void receive_everything(void)
+{
+    unsigned calls = 0;
+
+    while (calls != run.call_count) {
+        await(is_drained, is_active);
+        calls = run.call_count;
+        run_until(sim_now_ns() + 2 * QS_MS, drains_on);
+    }
+}
+
+static bool awaited_is_done(void)
+{
+    return awaited->done;
+}
+
+static uint64_t time_a_message(struct connection *connection)
+{
+    size_t size = sim_random_below(17);
+
+    sim_enter(connection->remote->process);
+    awaited = act_receive(connection->remote, NULL, 0, 0, size, 0);
+    sim_enter(NULL);
+    run_until(sim_now_ns() + random_scale(0, 100 * QS_US), NULL);
+    sim_enter(connection->app->process);
+    const struct call *send = act_send(connection, 0, size, 0, 0);
+    sim_enter(NULL);
+    await(awaited_is_done, NULL);
+    if (awaited->claimed != send)
+        broken(PROMISE_ALONE, "with every fault healed, send %u fails", call_number(send));
+    return sim_now_ns() - send->started_ns;
+}
+
+/* A new peer must work, and between two sleeping workers no message waits for a timer. */
+static void check_calm_messages(void)
+{
+    sim_enter(run.apps[0].process);
+    struct connection *connection = act_connect(&run.apps[0], 0);
+    sim_enter(NULL);
+    time_a_message(connection);
+    for (int i = 0; i < ROUND_TRIPS; i++) {
+        uint64_t took_ns = time_a_message(connection);
+        if (took_ns > PROMPT_NS)
+            broken(PROMISE_AWAKE, "a message between idle workers took %llu us",
+                   (unsigned long long)(took_ns / QS_US));
+    }
+}
+
+static void check_empty(struct app *app)
+{
+    qs_worker_stats stats = {.struct_size = sizeof(stats)};
+
+    buffers_release_all(app);
+    qs_worker_query(app->worker, &stats);
+    if (stats.operations || stats.pool_used_bytes || stats.unexpected_count ||
+        stats.unexpected_bytes)
+        broken(PROMISE_ONCE, "app %u's worker has operations, buffers or messages left over",
+               app->number);
+}
+
+void finish_run(void)
+{
+    memset(drains, 0, sizeof(drains));
+    if (!run_until(sim_now_ns() + PATIENCE_NS, faults_are_over))
+        sim_fail("an application cannot start again: %s", qs_last_error());
+    sim_trace("every fault has healed");
+    receive_everything();
+    for_each_app(cancel_passive);
+    await(nothing_is_pending, NULL);
+    for_each_connection(flush);
+    receive_everything();
+    for_each_app(cancel_passive);
+    await(nothing_is_pending, NULL);
+    check_losses();
+    check_calm_messages();
+    for_each_connection(close_gracefully);
+    await(nothing_is_pending, NULL);
+    for_each_app(check_empty);
+    for (struct app *app = run.apps; app < run.apps + run.app_count; app++)
+        app_close(app);
+}

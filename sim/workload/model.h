@@ -1,0 +1,305 @@
+/*
+ * The random workload's own record of what it asked for and what it saw. It uses only the public
+ * API, and the checkers use only this record, so they do not rely on the library's bookkeeping.
+ *
+ * Applications form a ring: each listens, and connects to the next.
+ */
+#ifndef SIM_WORKLOAD_MODEL_H
+#define SIM_WORKLOAD_MODEL_H
+
+#include "verbs/inspect.h"
+
+#include <quiesce/quiesce.h>
+
+#define MAX_APPS 3
+#define MAX_CONNECTIONS 96 /* These three are for a whole run. */
+#define MAX_CALLS 4096
+#define MAX_ACTIONS 520
+#define MAX_BUFFER_RANGES 12
+#define MAX_BUFFER_BYTES 6000
+#define QUARANTINE_BUFFERS 48
+#define GRANT_CELLS 3
+#define MAX_FAULTS 3 /* At once. */
+
+#define LANE_TIMEOUT_NS (8 * QS_MS)
+#define DEFAULT_TIMEOUT_NS (100 * QS_MS)
+#define POOL_BYTES (512 * KIB)
+
+/* Tags below this are exact, and the message's number is its side data. Others carry the number. */
+#define TAG_NUMBERED 4
+#define TAG_NUMBER_SHIFT 8
+#define TAG_NUMBER_BITS (~UINT64_C(0xff))
+
+enum promise {
+    PROMISE_ONCE = 1,
+    PROMISE_QUIET,
+    PROMISE_ON_TIME,
+    PROMISE_ALONE,
+    PROMISE_TRUE,
+    PROMISE_AWAKE,
+    PROMISE_STALE,
+    PROMISE_BOUNDED
+};
+
+enum memory_kind {
+    MEMORY_HEAP,
+    MEMORY_POOL,
+    MEMORY_REGISTERED
+};
+
+/* Ranges within one allocation, with guarded gaps between them. */
+struct buffer {
+    enum memory_kind kind;
+    uint8_t *base;
+    size_t span;
+    size_t size;
+    size_t count;
+    qs_range ranges[MAX_BUFFER_RANGES];
+    qs_region region;
+};
+
+/* One peer handle of one application. */
+struct connection {
+    struct app *app;
+    struct app *remote;
+    unsigned edge; /* The number of the application that connects. */
+    bool dials;
+    qs_peer peer;
+    bool open; /* The handle may still be used. */
+    bool connecting;
+    bool kept;
+    bool closing;
+    unsigned association; /* Counts those that have ended. */
+    unsigned unmatched;   /* Sends in this one that succeeded and were not seen to match. */
+};
+
+/* A run of a write grant, and the write whose bytes it must hold. */
+struct cell {
+    const struct call *holds;
+    const struct call *writer;
+};
+
+/* One operation. Its number is its place in the run's array. */
+struct call {
+    struct link link; /* In its application's pending calls, or its claims. */
+    qs_event_kind kind;
+    struct app *app;
+    unsigned life;
+    struct connection *connection; /* NULL for any peer. */
+    unsigned association;
+    qs_op op;
+    uint32_t flags;
+    uint64_t started_ns;
+    uint64_t earliest_deadline_ns;
+    uint64_t due_ns; /* Its deadline at the latest, or when it was told to stop. */
+    bool cancelled;
+    bool done;
+    qs_status status;
+    qs_effect effect;
+    struct buffer buffer;
+    uint64_t tag;
+    uint64_t tag_ignore;
+
+    struct call *taker;   /* Send: the receive or claim that matched it. */
+    struct call *claimed; /* Receive or probe: the send that was claimed. */
+    qs_message claim;
+
+    unsigned access; /* Grant. */
+    uint8_t ticket[QS_GRANT_BYTES];
+    struct cell cells[GRANT_CELLS];
+    struct connection *writers;
+
+    struct call *grant; /* Read or write: one offset in the grant for each range. */
+    uint64_t offsets[MAX_BUFFER_RANGES];
+    unsigned cell;
+    bool grant_was_done;
+};
+
+struct app {
+    unsigned number;
+    unsigned host;
+    struct sim_process *process;
+    qs_worker *worker; /* NULL while it is dead. */
+    qs_worker_options options;
+    char address[QS_ADDRESS_BYTES];
+    unsigned life;
+    uint64_t died_ns;
+    bool frozen;
+    bool asleep;
+    bool driver_is_stuck;
+    bool heard_stuck;
+    uint64_t excused_until_ns; /* It could not run, or its driver would not stop, before this. */
+    struct list pending;
+    struct list claims;
+    unsigned pending_count;
+    unsigned pending_receives;
+    struct call *quarantine[QUARANTINE_BUFFERS];
+    unsigned quarantined;
+};
+
+enum fault_kind {
+    FAULT_NONE,
+    FAULT_DELAY,
+    FAULT_CUT_ONE_WAY,
+    FAULT_CUT_BOTH_WAYS,
+    FAULT_CUT_ALL_LINKS,
+    FAULT_FREEZE,
+    FAULT_RESET,
+    FAULT_QUEUE_PAIR,
+    FAULT_ACCESS_ERROR,
+    FAULT_REMOVE_DEVICE,
+    FAULT_NEVER_FLUSH,
+    FAULT_STUCK_DRIVER,
+    FAULT_FAILING_CALLS,
+    FAULT_KILL,
+    FAULT_CLOSE_WORKER,
+    FAULT_KINDS
+};
+
+struct fault {
+    enum fault_kind kind;
+    struct app *app;
+    unsigned other_host;
+    unsigned link;
+    uint64_t until_ns;
+};
+
+/* Messages that one end of an edge said were lost, by the end that sent them. */
+struct edge {
+    unsigned reported[2];
+    bool disturbed; /* Something has happened that may end an association. */
+};
+
+struct run {
+    struct app apps[MAX_APPS];
+    unsigned app_count;
+    const char *scheme;
+    unsigned lanes;
+    bool has_devices;
+    uint64_t grace_ns;
+    bool impatient; /* The peer timeout is short enough for a fault to outlast. */
+    bool closes;
+    unsigned allowed_faults;
+    bool calls_have_failed;
+    unsigned access_errors;
+    struct fault faults[MAX_FAULTS];
+    unsigned faults_that_hit;
+    struct edge edges[MAX_APPS];
+    struct connection connections[MAX_CONNECTIONS];
+    unsigned connection_count;
+    unsigned call_count;
+    uint64_t next_check_ns;
+    struct call calls[MAX_CALLS];
+};
+
+extern struct run run;
+
+static inline unsigned call_number(const struct call *call)
+{
+    return (unsigned)(call - run.calls);
+}
+
+static inline uint64_t random_between(uint64_t least, uint64_t most)
+{
+    return least + sim_random_below(most - least + 1);
+}
+
+/* Short values are as likely as long ones. */
+static inline uint64_t random_scale(uint64_t least, uint64_t most)
+{
+    return random_between(least, max_u64(least, most >> sim_random_below(8)));
+}
+
+static inline bool call_is_alive(const struct call *call)
+{
+    return call->app->worker && call->life == call->app->life;
+}
+
+/* run.c */
+struct run_result {
+    uint64_t hash;
+    unsigned calls;
+    unsigned faults_that_hit;
+};
+
+struct run_result run_seed(uint64_t seed, FILE *trace);
+/* Runs the world and the applications until the time, or until `done` is true. Returns that. */
+bool run_until(uint64_t time_ns, bool (*done)(void));
+
+/* finish.c: once the faults have healed, all work must end, with nothing lost or leaked. */
+void finish_run(void);
+
+/* app.c */
+void app_start(struct app *app);
+void app_kill(struct app *app);
+void app_close(struct app *app);
+bool app_runs(const struct app *app);
+bool app_is_awake(const struct app *app);
+/* Polls and handles events if it has been woken, and then goes back to sleep. */
+void app_serve(struct app *app);
+struct connection *connection_add(struct app *app, qs_peer peer, bool dials);
+struct connection *connection_find(const struct app *app, qs_peer peer);
+
+/* buffer.c */
+void buffer_open(struct app *app, struct buffer *buffer, size_t size, size_t count);
+void buffer_fill(const struct buffer *buffer, unsigned pattern);
+/* Whether a run of the buffer holds the pattern from that offset on. */
+bool buffer_holds(const struct buffer *buffer, size_t start, size_t size, unsigned pattern,
+                  uint64_t offset);
+/* The application reuses the call's buffer, and checks it when it finally frees it. */
+void buffer_quarantine(struct call *call);
+void buffers_release_all(struct app *app);
+/* After the worker or the process has gone, and the pool with it. */
+void buffer_discard(struct buffer *buffer);
+void buffer_close(struct app *app, struct buffer *buffer);
+
+/* call.c */
+struct call *call_new(struct app *app, qs_event_kind kind, struct connection *connection);
+qs_op_options call_options(struct call *call, uint64_t timeout_ns);
+/* Takes the status of the library's call. Returns whether it started. */
+bool call_started(struct call *call, qs_status status, uint64_t timeout_ns);
+void call_hurry(struct call *call);
+void call_forget(struct call *call);
+const char *kind_name(qs_event_kind kind);
+
+/* actions.c */
+void act_at_random(struct app *app);
+struct call *act_send(struct connection *connection, uint64_t tag, size_t size, uint32_t flags,
+                      uint64_t timeout_ns);
+struct call *act_receive(struct app *app, struct connection *connection, uint64_t tag,
+                         uint64_t tag_ignore, size_t size, uint64_t timeout_ns);
+/* Receives or discards a claimed message. Returns false if there is none. */
+bool act_on_claim(struct app *app);
+struct connection *act_connect(struct app *app, uint64_t timeout_ns);
+void act_flush(struct connection *connection, uint64_t timeout_ns);
+void act_close(struct connection *connection, uint32_t flags, uint64_t timeout_ns);
+void act_cancel(struct call *call);
+uint64_t random_timeout(void);
+size_t random_size(void);
+size_t random_range_count(void);
+struct connection *random_connection(struct app *app, const struct app *remote);
+
+/* one_sided.c */
+void act_grant(struct app *app);
+void act_renew(struct call *grant);
+void act_access(struct app *app, qs_event_kind kind);
+void check_access(struct call *call);
+void check_cells(const struct call *grant);
+
+/* check.c */
+_Noreturn void broken(enum promise promise, const char *format, ...) PRINTF_LIKE(2);
+void check_event(struct app *app, const qs_event *event);
+/* What must hold between any two steps. */
+void check_world(void);
+
+/* check_messages.c */
+void check_sent(struct call *send);
+void check_match(struct call *call, const qs_event *event);
+void check_losses(void);
+
+/* faults.c */
+void fault_inject(struct app *app);
+/* Heals those that are due, and returns when the next is. */
+uint64_t faults_heal(uint64_t now_ns);
+
+#endif

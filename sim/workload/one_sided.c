@@ -1,0 +1,168 @@
+/*
+ * Grants, reads and writes. A read grant holds one pattern throughout. A write grant is a few
+ * cells, each with one writer at a time, so the bytes that a cell must hold are known.
+ */
+#include "workload/model.h"
+
+#define RECENT_CALLS 120
+
+static void export_ticket(struct call *grant)
+{
+    qs_status status = qs_grant_export(grant->app->worker, grant->op, grant->ticket);
+
+    if (status != QS_OK && grant->earliest_deadline_ns > sim_now_ns() && !grant->connection)
+        broken(PROMISE_ALONE, "grant %u cannot be exported: %s", call_number(grant),
+               qs_status_name(status));
+}
+
+void act_grant(struct app *app)
+{
+    struct connection *holder = sim_one_in(2) ? random_connection(app, NULL) : NULL;
+    struct call *call = call_new(app, QS_EVENT_GRANT, holder);
+    uint64_t lifetime_ns = sim_one_in(3) ? random_scale(100 * QS_US, 4 * LANE_TIMEOUT_NS) : 0;
+    size_t size = GRANT_CELLS * random_scale(8, MAX_BUFFER_BYTES / 2);
+
+    call->access = (unsigned)random_between(QS_ACCESS_READ, QS_ACCESS_READ | QS_ACCESS_WRITE);
+    if (call->access != QS_ACCESS_WRITE && !sim_one_in(4))
+        call->access = QS_ACCESS_READ;
+    else if (sim_one_in(2))
+        call->access |= QS_ACCESS_WRITE;
+    buffer_open(app, &call->buffer, size, random_range_count());
+    buffer_fill(&call->buffer, call_number(call));
+    qs_op_options options = call_options(call, lifetime_ns);
+    if (call_started(call,
+                     qs_grant(app->worker, holder ? holder->peer : QS_ANY_PEER, call->buffer.ranges,
+                              call->buffer.count, call->access, &options, &call->op),
+                     lifetime_ns))
+        export_ticket(call);
+}
+
+void act_renew(struct call *grant)
+{
+    uint64_t lifetime_ns = random_scale(100 * QS_US, 4 * LANE_TIMEOUT_NS);
+    uint64_t before_ns = sim_now_ns();
+
+    if (qs_grant_renew(grant->app->worker, grant->op, lifetime_ns) != QS_OK)
+        return;
+    sim_count("reached: a grant was renewed");
+    grant->earliest_deadline_ns = before_ns + lifetime_ns;
+    grant->due_ns = sim_now_ns() + lifetime_ns;
+    run.next_check_ns = min_u64(run.next_check_ns, grant->due_ns);
+    export_ticket(grant);
+}
+
+/* Mostly a live one, and now and then one that has ended. */
+static struct call *random_grant(const struct app *app, bool writing)
+{
+    struct call *chosen = NULL;
+    unsigned seen = 0;
+
+    for (unsigned i = run.call_count - (unsigned)min_u64(run.call_count, RECENT_CALLS);
+         i < run.call_count; i++) {
+        struct call *grant = &run.calls[i];
+
+        if (grant->ticket[0] && grant->app != app && writing == (grant->access != QS_ACCESS_READ) &&
+            (!grant->done || sim_one_in(8)) && sim_one_in(++seen))
+            chosen = grant;
+    }
+    return chosen;
+}
+
+static size_t cell_size(const struct call *grant)
+{
+    return grant->buffer.size / GRANT_CELLS;
+}
+
+void check_cells(const struct call *grant)
+{
+    for (size_t i = 0; i < GRANT_CELLS && !grant->done && call_is_alive(grant); i++) {
+        const struct cell *cell = &grant->cells[i];
+
+        if (cell->holds && !cell->writer &&
+            !buffer_holds(&grant->buffer, i * cell_size(grant), cell_size(grant),
+                          call_number(cell->holds), 0))
+            broken(PROMISE_TRUE, "write %u succeeded, and its bytes are not in grant %u",
+                   call_number(cell->holds), call_number(grant));
+    }
+}
+
+static void plan_pieces(struct call *call, const qs_remote *remote, qs_piece *pieces)
+{
+    const struct buffer *buffer = &call->buffer;
+    uint64_t next = call->cell * cell_size(call->grant);
+
+    for (size_t i = 0; i < buffer->count; i++) {
+        size_t size = buffer->ranges[i].size;
+
+        call->offsets[i] =
+            call->kind == QS_EVENT_READ ? random_between(0, remote->size - size) : next;
+        pieces[i] = (qs_piece){remote, call->offsets[i], buffer->ranges[i].address, size};
+        next += size;
+    }
+}
+
+void act_access(struct app *app, qs_event_kind kind)
+{
+    bool writing = kind == QS_EVENT_WRITE;
+    struct call *grant = random_grant(app, writing);
+    struct connection *owner = grant ? random_connection(app, grant->app) : NULL;
+    unsigned cell = (unsigned)sim_random_below(GRANT_CELLS);
+    qs_piece pieces[MAX_BUFFER_RANGES];
+    qs_remote remote;
+
+    /* Writes are kept in order for one peer, and for no more than that. */
+    if (writing && grant && grant->writers)
+        owner = grant->writers->app == app && grant->writers->open ? grant->writers : NULL;
+    if (!owner || (writing && grant->cells[cell].writer))
+        return;
+    struct call *call = call_new(app, kind, owner);
+    uint64_t timeout_ns = random_timeout();
+    size_t size = writing ? cell_size(grant) : random_scale(1, grant->buffer.size);
+    call->grant = grant;
+    call->cell = cell;
+    call->grant_was_done = grant->done;
+    buffer_open(app, &call->buffer, size, random_range_count());
+    if (writing) {
+        buffer_fill(&call->buffer, call_number(call));
+        call->flags = sim_one_in(5) ? QS_NOTIFY | QS_WITH_DATA : 0;
+        check_cells(grant);
+    }
+    qs_grant_import(grant->ticket, sizeof(grant->ticket), &remote);
+    plan_pieces(call, &remote, pieces);
+    qs_op_options options = call_options(call, timeout_ns);
+    qs_status status = (writing ? qs_writev : qs_readv)(app->worker, owner->peer, pieces,
+                                                        call->buffer.count, &options, &call->op);
+    if (call_started(call, status, timeout_ns) && writing) {
+        grant->writers = owner;
+        grant->cells[cell].writer = call;
+    }
+}
+
+static void check_read(const struct call *call)
+{
+    size_t start = 0;
+
+    for (size_t i = 0; i < call->buffer.count; start += call->buffer.ranges[i++].size) {
+        if (!buffer_holds(&call->buffer, start, call->buffer.ranges[i].size,
+                          call_number(call->grant), call->offsets[i]))
+            broken(PROMISE_TRUE, "read %u succeeded with bytes that are not grant %u's",
+                   call_number(call), call_number(call->grant));
+    }
+}
+
+void check_access(struct call *call)
+{
+    struct cell *cell = &call->grant->cells[call->cell];
+
+    if (call->status == QS_OK && call->grant_was_done && call_is_alive(call->grant))
+        broken(PROMISE_STALE, "%s %u succeeded with grant %u, which had ended",
+               kind_name(call->kind), call_number(call), call_number(call->grant));
+    if (call->kind == QS_EVENT_READ) {
+        if (call->status == QS_OK)
+            check_read(call);
+        return;
+    }
+    if (call->effect != QS_EFFECT_NONE)
+        cell->holds = call->status == QS_OK ? call : NULL;
+    check_cells(call->grant);
+}
