@@ -167,7 +167,8 @@ static void serve_graceful_close(struct peer *peer, struct op *op)
     if (association->acknowledged < association->log.end)
         association_ask_for_ack(peer);
     else
-        op_end_noted(op, peer->lost_sends, peer->cause_detail);
+        op_end_noted(op, peer->unconfirmed_count > 0 ? peer->cause : peer->lost_sends,
+                     peer->cause_detail);
 }
 
 void peer_serve_waiters(struct peer *peer)

@@ -116,11 +116,13 @@ static bool take_record(struct shm_channel *shm)
 bool shm_poll(struct channel *channel)
 {
     struct shm_channel *shm = shm_of(channel);
-    uint64_t stop_at = shm->consumed + SHM_RING_BYTES / 2;
+    /* After a pause, looking for a second record would miss the cache and delay the first. */
+    uint64_t stop_at = shm->consumed + (shm->streaming ? SHM_RING_BYTES / 2 : 1);
     bool worked = false;
 
     while (shm->mine && shm->consumed < stop_at && take_record(shm))
         worked = true;
+    shm->streaming = worked;
     if (UNLIKELY(shm->wants_room) && shm->mine && room_now(shm) > 0) {
         shm->wants_room = false;
         on_writable(channel);
