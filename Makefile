@@ -3,7 +3,7 @@
 PREFIX ?= /usr/local
 PYTHON ?= /usr/bin/python3
 
-.PHONY: all demo test lint format bench install clean
+.PHONY: all demo test mutants coverage lint format bench install clean
 .NOTPARALLEL:
 
 # Tests, and the packages that they need, join the build at the first `make test`.
@@ -27,6 +27,16 @@ test:
 	cmake --preset sanitize
 	cmake --build --preset sanitize
 	ctest --preset sanitize
+
+# MUTANTS picks among those in tests/mutants/mutants.toml, as in `make mutants MUTANTS=late-read`.
+mutants:
+	@scripts/install-packages build test
+	@$(PYTHON) -B -m tests.mutants $(MUTANTS)
+
+# `make coverage COVERAGE_OPTIONS=--no-verbs` saves the time that the guest takes.
+coverage:
+	@scripts/install-packages build test guest coverage
+	@$(PYTHON) -B -m scripts.coverage $(COVERAGE_OPTIONS)
 
 # CHECKS picks among those in scripts/lint, as in `make lint CHECKS="ruff mypy"`.
 lint:

@@ -1,0 +1,1 @@
+add_setup_test(mutants test_mutants.py PYTHONPATH=${PROJECT_SOURCE_DIR})

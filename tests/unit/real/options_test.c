@@ -1,0 +1,130 @@
+/* A worker's options and keys, through the public API. */
+#include "fixture.h"
+
+#define KEY "0123456789abcdef"
+#define YEAR_NS (QS_SECOND * 3600 * 24 * 365)
+#define FIELD(name) #name, offsetof(qs_worker_options, name), sizeof(((qs_worker_options *)0)->name)
+
+struct limit {
+    const char *name;
+    size_t offset;
+    size_t size;
+    uint64_t least;
+    uint64_t most;
+};
+
+static qs_status try_options(qs_worker_options options)
+{
+    qs_worker *worker = NULL;
+    qs_status status = qs_worker_open(&options, &worker);
+
+    return status == QS_OK ? qs_worker_close(worker) : status;
+}
+
+static qs_status try_value(const struct limit *limit, uint64_t value)
+{
+    qs_worker_options options = QS_WORKER_OPTIONS();
+    uint32_t narrow = (uint32_t)value;
+
+    memcpy((char *)&options + limit->offset,
+           limit->size == sizeof(narrow) ? (void *)&narrow : (void *)&value, limit->size);
+    return try_options(options);
+}
+
+UNIT_TEST(each_option_is_taken_at_its_limits_and_named_past_them)
+{
+    static const struct limit limits[] = {
+        {FIELD(lane_timeout_ns), QS_MS, YEAR_NS},
+        {FIELD(fence_grace_ns), 1, YEAR_NS},
+        {FIELD(pool_step_bytes), 1, 16 * KIB * GIB},
+        {FIELD(max_operations), 1, 1 << 22},
+        {FIELD(max_peers), 1, 1 << 20},
+        {FIELD(unexpected_bytes), 1, QS_MAX_SIZE},
+        {FIELD(unexpected_count), 1, 1 << 22},
+        {FIELD(eager_bytes), 1, 65000},
+        {FIELD(slice_bytes), 64, MIB},
+        {FIELD(replay_bytes), 256, GIB},
+        {FIELD(queue_depth), 4, 1024},
+    };
+
+    for (const struct limit *limit = limits; limit < limits + COUNT_OF(limits); limit++) {
+        assert_int_equal(try_value(limit, limit->least), QS_OK);
+        assert_int_equal(try_value(limit, limit->most), QS_OK);
+        assert_fails(try_value(limit, limit->most + 1), QS_INVALID, limit->name);
+        if (limit->least > 1)
+            assert_fails(try_value(limit, limit->least - 1), QS_INVALID, "or 0 for the default");
+    }
+    assert_fails(try_options(QS_WORKER_OPTIONS(.pool_bytes = UINT64_MAX)), QS_INVALID,
+                 "pool_bytes");
+    assert_fails(try_options(QS_WORKER_OPTIONS(.peer_unexpected_bytes = 1)), QS_INVALID,
+                 "peer_unexpected_bytes");
+    assert_fails(try_options(QS_WORKER_OPTIONS(.peer_unexpected_count = UINT32_MAX)), QS_INVALID,
+                 "peer_unexpected_count");
+}
+
+UNIT_TEST(unknown_or_contrary_flags_are_refused)
+{
+    assert_fails(try_options(QS_WORKER_OPTIONS(.flags = 1 << 20)), QS_INVALID, "0x100000");
+    assert_fails(try_options(QS_WORKER_OPTIONS(.flags = QS_FORCE_WINDOWS | QS_NO_WINDOWS)),
+                 QS_INVALID, "choose one");
+    assert_fails(try_options((qs_worker_options){0}), QS_INVALID, "struct_size");
+}
+
+UNIT_TEST(worker_leaves_nothing_open_when_descriptors_run_out)
+{
+    for (unsigned allowed = 0; allowed < 4; allowed++) {
+        allow_descriptors(allowed);
+        assert_fails(try_options(QS_WORKER_OPTIONS()), QS_NO_RESOURCES, "ulimit -n");
+    }
+}
+
+static qs_status try_key_file(size_t size)
+{
+    static const char bytes[8192];
+
+    return try_options(QS_WORKER_OPTIONS(.key_file = write_file(bytes, size)));
+}
+
+UNIT_TEST(key_is_sixteen_to_4096_bytes_from_one_place)
+{
+    assert_fails(try_key_file(0), QS_INVALID, "shorter than 16 bytes");
+    assert_fails(try_key_file(15), QS_INVALID, "quiesce keygen");
+    assert_int_equal(try_key_file(16), QS_OK);
+    assert_int_equal(try_key_file(4096), QS_OK);
+    assert_fails(try_key_file(4097), QS_INVALID, "longer than 4096 bytes");
+    assert_fails(try_key_file(8192), QS_INVALID, "longer than 4096 bytes");
+    assert_fails(try_options(QS_WORKER_OPTIONS(.key_file = "/")), QS_INVALID, "Is a directory");
+    assert_fails(try_options(QS_WORKER_OPTIONS(.key_size = 16)), QS_INVALID, "shorter");
+    assert_fails(try_options(QS_WORKER_OPTIONS(.key = KEY, .key_size = 16, .key_file = "/")),
+                 QS_INVALID, "set one");
+}
+
+/* The status of a connect to a worker that has KEY, from one whose key file has this text. */
+static qs_status connect_with(const char *text)
+{
+    char address[QS_ADDRESS_BYTES];
+    qs_worker *server = NULL;
+    qs_worker *client = NULL;
+    qs_event event = {0};
+    qs_peer peer;
+    const char *path = write_file(text, strlen(text));
+
+    assert_int_equal(qs_worker_open(&QS_WORKER_OPTIONS(.key = KEY, .key_size = 16), &server),
+                     QS_OK);
+    assert_int_equal(qs_worker_open(&QS_WORKER_OPTIONS(.key_file = path), &client), QS_OK);
+    assert_int_equal(qs_listen(server, "tcp://127.0.0.1:0", address), QS_OK);
+    assert_int_equal(qs_connect(client, address, NULL, &peer, NULL), QS_OK);
+    while (qs_poll(client, &event, 1) == 0 || event.kind != QS_EVENT_CONNECT)
+        qs_poll(server, NULL, 0);
+    assert_int_equal(qs_worker_close(client), QS_OK);
+    assert_int_equal(qs_worker_close(server), QS_OK);
+    return event.status;
+}
+
+UNIT_TEST(key_file_means_the_same_with_any_line_end)
+{
+    assert_int_equal(connect_with(KEY), QS_OK);
+    assert_int_equal(connect_with(KEY "\n"), QS_OK);
+    assert_int_equal(connect_with(KEY "\r\n\n"), QS_OK);
+    assert_int_equal(connect_with(KEY " \n"), QS_REFUSED);
+}
