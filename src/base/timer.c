@@ -37,7 +37,7 @@ static struct timer *meld_siblings(struct timer *first)
     return root;
 }
 
-void timer_clear(struct timers *timers, struct timer *timer)
+NOINLINE void timer_clear(struct timers *timers, struct timer *timer)
 {
     if (!timer_is_set(timer))
         return;
@@ -55,7 +55,8 @@ void timer_clear(struct timers *timers, struct timer *timer)
     timers->earliest = meld(timers->earliest, meld_siblings(timer->child));
 }
 
-void timer_set(struct timers *timers, struct timer *timer, uint64_t due_ns, timer_function *fire)
+NOINLINE void timer_set(struct timers *timers, struct timer *timer, uint64_t due_ns,
+                        timer_function *fire)
 {
     timer_clear(timers, timer);
     *timer = (struct timer){.fire = fire, .due_ns = due_ns};

@@ -119,7 +119,7 @@ static void ack_delay_is_over(struct timer *timer)
     association_ack_now(CONTAINER_OF(timer, struct peer, ack_timer));
 }
 
-void association_ack_soon(struct peer *peer)
+NOINLINE void association_ack_soon(struct peer *peer)
 {
     qs_worker *worker = peer->worker;
 

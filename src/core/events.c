@@ -24,15 +24,18 @@ static void describe_op(qs_worker *worker, struct op *op, qs_event *event)
 {
     qs_event_kind kind = op->notice.kind;
 
-    *event = (qs_event){.kind = kind,
-                        .status = op->status,
-                        .flags = op->flags & QS_WITH_DATA,
-                        .op.id = op->slot.handle,
-                        .peer.id = op->peer_handle,
-                        .user = op->user,
-                        .tag = op->tag,
-                        .data = op->data,
-                        .size = op->size};
+    /* Field by field: clearing the whole event first would cost more than all the rest. */
+    event->kind = kind;
+    event->status = op->status;
+    event->effect = QS_EFFECT_DONE;
+    event->flags = op->flags & QS_WITH_DATA;
+    event->op.id = op->slot.handle;
+    event->peer.id = op->peer_handle;
+    event->user = op->user;
+    event->tag = op->tag;
+    event->data = op->data;
+    event->size = op->size;
+    memset(&event->message, 0, sizeof(*event) - offsetof(qs_event, message));
     if (UNLIKELY(op->status != QS_OK)) {
         event->effect = op->effect;
         event->detail = detail_of(worker, op->status, op->detail);

@@ -94,7 +94,7 @@ static void grace_is_over(struct timer *timer)
     }
 }
 
-static void start_grace(struct op *op)
+static NOINLINE void start_grace(struct op *op)
 {
     struct host *host = &op->worker->host;
 

@@ -280,7 +280,7 @@ static void take_reject(struct lane *lane, const struct frame *frame)
                              remote_name(lane, text)));
 }
 
-void handshake_input(struct lane *lane, const struct frame *frame)
+NOINLINE void handshake_input(struct lane *lane, const struct frame *frame)
 {
     if (frame->type == FRAME_REJECT && lane->peer)
         take_reject(lane, frame);

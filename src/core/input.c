@@ -189,7 +189,7 @@ static size_t take_next(struct lane *lane, const uint8_t *bytes, size_t size)
     return needed;
 }
 
-void on_input(struct channel *channel, const uint8_t *bytes, size_t size)
+HOT_PATH bool on_input(struct channel *channel, const uint8_t *bytes, size_t size)
 {
     struct lane *lane = channel->owner;
 
@@ -199,11 +199,12 @@ void on_input(struct channel *channel, const uint8_t *bytes, size_t size)
     for (size_t used = 0; used < size && lane_is_open(lane);)
         used += take_next(lane, bytes + used, size - used);
     if (UNLIKELY(lane->state != LANE_READY))
-        return;
+        return true;
     struct peer *peer = lane->peer;
     if (UNLIKELY(credit_is_low(&peer->association)))
         peer_mark_dirty(peer);
     if (UNLIKELY(!timer_is_set(&peer->ack_timer)) &&
         peer->association.ack_sent < peer->association.received)
         association_ack_soon(peer);
+    return list_empty(&lane->worker->notices) || lane->worker->matcher.receives_waiting > 0;
 }

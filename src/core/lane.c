@@ -177,7 +177,7 @@ void lane_stop(struct lane *lane, bool linger)
     lane->transport->stop(lane->channel, linger);
 }
 
-void lane_fail(struct lane *lane, qs_status status)
+COLD void lane_fail(struct lane *lane, qs_status status)
 {
     char text[ENDPOINT_TEXT_BYTES];
     qs_worker *worker = lane->worker;
@@ -204,7 +204,7 @@ void lane_fail(struct lane *lane, qs_status status)
         dial_failed(lane->place->dial, status, was_ready);
 }
 
-void lane_violation(struct lane *lane, const char *what)
+COLD void lane_violation(struct lane *lane, const char *what)
 {
     char text[ENDPOINT_TEXT_BYTES];
     const char *name = endpoint_format(&lane->channel->remote, text);

@@ -51,7 +51,7 @@ static void check(struct timer *timer)
     timer_set(&lane->worker->host.timers, timer, lane->worker->now_ns + pause_ns(lane), check);
 }
 
-void lane_watch(struct lane *lane)
+NOINLINE void lane_watch(struct lane *lane)
 {
     uint64_t soon_ns = lane->worker->now_ns + shortest_pause_ns(lane);
 

@@ -5,7 +5,7 @@
 #define MAX_CONTROL_BYTES (8 * MIB)
 #define POLLER_BUSY_NS (2 * QS_MS)
 
-uint8_t *lane_send(struct lane *lane, const struct frame *frame)
+NOINLINE uint8_t *lane_send(struct lane *lane, const struct frame *frame)
 {
     uint8_t *room = NULL;
 

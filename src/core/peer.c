@@ -184,7 +184,7 @@ static void end_ops(struct peer *peer, struct list *ops)
     }
 }
 
-void peer_end(struct peer *peer, qs_status cause)
+NOINLINE void peer_end(struct peer *peer, qs_status cause)
 {
     bool was_up = peer->state == PEER_UP;
 
@@ -215,7 +215,7 @@ void peer_end(struct peer *peer, qs_status cause)
     peer_mark_dirty(peer);
 }
 
-void peer_doom(struct peer *peer, qs_status cause)
+COLD void peer_doom(struct peer *peer, qs_status cause)
 {
     if (peer->doomed || peer->state >= PEER_ENDING)
         return;

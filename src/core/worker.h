@@ -33,6 +33,7 @@ struct matcher {
     struct map exact_receives; /* By tag and peer. */
     struct list masked_receives;
     uint64_t receives_posted;
+    uint32_t receives_waiting;
     uint32_t any_source_receives; /* Among the exact ones. */
     struct list messages;
     struct map messages_by_tag;

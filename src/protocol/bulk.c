@@ -77,7 +77,7 @@ static void end_frame(struct bulk_out *out)
     out->copy = NULL;
 }
 
-bool protocol_bulk_output(struct lane *lane)
+NOINLINE bool protocol_bulk_output(struct lane *lane)
 {
     struct bulk_out *out = &lane->traffic.out;
     struct iovec parts[CHANNEL_MAX_PARTS];
@@ -210,7 +210,7 @@ static void advance_input(struct lane *lane, size_t size)
         finish_input(lane);
 }
 
-void protocol_bulk_input(struct lane *lane, const uint8_t *bytes, size_t size)
+NOINLINE void protocol_bulk_input(struct lane *lane, const uint8_t *bytes, size_t size)
 {
     if (lane->in.hold.op)
         op_copy_in(lane->in.hold.op, lane->in.offset, bytes, size);

@@ -27,7 +27,7 @@ void protocol_op_ending(struct op *op)
         grant_ending(op);
 }
 
-void protocol_op_quiet(struct op *op)
+NOINLINE void protocol_op_quiet(struct op *op)
 {
     if (op->notice.kind == QS_EVENT_RECV)
         receive_finish(op);

@@ -28,6 +28,7 @@ static bool tags_match(uint64_t a, uint64_t b, uint64_t ignored)
 
 void matcher_post(struct matcher *matcher, struct op *op, uint64_t tag, uint64_t tag_ignore)
 {
+    matcher->receives_waiting++;
     op->stage = STAGE_POSTED;
     op->tag = tag;
     op->posted.order = matcher->receives_posted++;
@@ -43,6 +44,7 @@ void matcher_post(struct matcher *matcher, struct op *op, uint64_t tag, uint64_t
 
 void matcher_unpost(struct matcher *matcher, struct op *op)
 {
+    matcher->receives_waiting--;
     op->stage = STAGE_NONE;
     if (op->posted.tag_ignore) {
         list_remove_if_linked(&op->notice.link);

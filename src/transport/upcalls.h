@@ -18,8 +18,11 @@ void on_lost(struct channel *channel, qs_status status);
 /* The channel has stopped, and nothing reaches any memory through it. */
 void on_quiet(struct channel *channel);
 
-/* The next bytes of the stream. */
-void on_input(struct channel *channel, const uint8_t *bytes, size_t size);
+/*
+ * The next bytes of the stream. Returns false if more are better left for the next poll, by when
+ * the application will have posted more receives.
+ */
+bool on_input(struct channel *channel, const uint8_t *bytes, size_t size);
 /* Where the next bytes may be put with no copy. Returns the number of parts, perhaps zero. */
 size_t on_sink(struct channel *channel, struct iovec *parts, size_t capacity, size_t *size);
 /* Some bytes were put there. */

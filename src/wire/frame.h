@@ -187,7 +187,12 @@ static inline bool frame_decode_header(const uint8_t *bytes, struct frame *frame
 /* The bytes hold the whole head of a frame whose header is decoded. */
 static inline void frame_decode_fields(const uint8_t *bytes, struct frame *frame)
 {
-    for (size_t i = 0; i < frame_shapes[frame->type].field_count; i++)
+    size_t count = frame_shapes[frame->type].field_count;
+
+    /* The loop becomes a block copy, which is slow to start, so a plain message skips it. */
+    if (LIKELY(count > 0))
+        frame->fields[0] = wire_load(bytes + FRAME_HEADER_BYTES);
+    for (size_t i = 1; i < count; i++)
         frame->fields[i] = wire_load(bytes + FRAME_HEADER_BYTES + 8 * i);
 }
 

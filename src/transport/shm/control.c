@@ -93,7 +93,7 @@ static void ready(struct watch *watch, unsigned readiness)
     if (!error)
         return;
     /* What the peer put in the ring before it went still counts. */
-    for (int i = 0; i < 4 && shm_poll(&shm->channel); i++)
+    for (size_t i = 0; i <= SHM_RING_BYTES / SHM_LINE_BYTES && shm_poll(&shm->channel); i++)
         continue;
     if (error == -ECONNRESET)
         shm_lose(shm, QS_UNREACHABLE, "has exited or closed its end");

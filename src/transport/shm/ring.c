@@ -91,7 +91,8 @@ size_t shm_write(struct channel *channel, const struct iovec *parts, size_t coun
     return written;
 }
 
-static bool take_record(struct shm_channel *shm)
+/* Returns whether there was one, and lowers *stop_at if the next should wait. */
+static bool take_record(struct shm_channel *shm, uint64_t *stop_at)
 {
     _Atomic uint64_t *word = word_at(shm->theirs, shm->consumed);
     uint64_t header = atomic_load_explicit(word, memory_order_acquire);
@@ -103,7 +104,8 @@ static bool take_record(struct shm_channel *shm)
         shm_lose(shm, QS_BROKEN, "corrupted the shared ring");
         return true;
     }
-    on_input(&shm->channel, (const uint8_t *)word + WORD_BYTES, size);
+    if (!on_input(&shm->channel, (const uint8_t *)word + WORD_BYTES, size))
+        *stop_at = 0;
     shm->consumed += round_up(WORD_BYTES + size, SHM_LINE_BYTES);
     if (UNLIKELY(shm->consumed - shm->published >= PUBLISH_EVERY_BYTES) && shm->mine) {
         shm->published = shm->consumed;
@@ -116,13 +118,11 @@ static bool take_record(struct shm_channel *shm)
 bool shm_poll(struct channel *channel)
 {
     struct shm_channel *shm = shm_of(channel);
-    /* After a pause, looking for a second record would miss the cache and delay the first. */
-    uint64_t stop_at = shm->consumed + (shm->streaming ? SHM_RING_BYTES / 2 : 1);
+    uint64_t stop_at = shm->consumed + SHM_RING_BYTES / 2;
     bool worked = false;
 
-    while (shm->mine && shm->consumed < stop_at && take_record(shm))
+    while (shm->mine && shm->consumed < stop_at && take_record(shm, &stop_at))
         worked = true;
-    shm->streaming = worked;
     if (UNLIKELY(shm->wants_room) && shm->mine && room_now(shm) > 0) {
         shm->wants_room = false;
         on_writable(channel);
