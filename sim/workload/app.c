@@ -91,11 +91,17 @@ void app_start(struct app *app)
     sim_enter(NULL);
 }
 
-static void count_branches(const struct app *app)
+qs_worker_stats stats_of(const struct app *app)
 {
     qs_worker_stats stats = {.struct_size = sizeof(stats)};
 
     qs_worker_query(app->worker, &stats);
+    return stats;
+}
+
+static void count_branches(const struct app *app)
+{
+    qs_worker_stats stats = stats_of(app);
     for (uint64_t i = 0; i < stats.forced_fences; i++)
         sim_count("reached: a fence destroyed a lane");
     for (uint64_t i = 0; i < stats.lane_failures; i++)

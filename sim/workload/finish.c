@@ -82,6 +82,10 @@ static bool is_drained(void)
     unsigned calls = run.call_count;
 
     for_each_app(drain);
+    for (const struct app *app = run.apps; app < run.apps + run.app_count; app++) {
+        if (stats_of(app).unexpected_count > 0)
+            return false;
+    }
     return calls == run.call_count && !first_pending(is_active);
 }
 
@@ -101,6 +105,8 @@ static void await(bool (*done)(void), bool (*counts)(const struct call *))
     if (run_until(sim_now_ns() + PATIENCE_NS, done))
         return;
     const struct call *call = first_pending(counts);
+    if (!call)
+        broken(PROMISE_ALONE, "with every fault healed, messages cannot be received");
     broken(PROMISE_ALONE, "with every fault healed, %s %u never finishes", kind_name(call->kind),
            call_number(call));
 }
@@ -166,10 +172,8 @@ static void check_calm_messages(void)
 
 static void check_empty(struct app *app)
 {
-    qs_worker_stats stats = {.struct_size = sizeof(stats)};
-
     buffers_release_all(app);
-    qs_worker_query(app->worker, &stats);
+    qs_worker_stats stats = stats_of(app);
     if (stats.operations || stats.pool_used_bytes || stats.unexpected_count ||
         stats.unexpected_bytes)
         broken(PROMISE_ONCE, "app %u's worker has operations, buffers or messages left over",

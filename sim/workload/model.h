@@ -233,6 +233,7 @@ void finish_run(void);
 void app_start(struct app *app);
 void app_kill(struct app *app);
 void app_close(struct app *app);
+qs_worker_stats stats_of(const struct app *app);
 bool app_runs(const struct app *app);
 bool app_is_awake(const struct app *app);
 /* Polls and handles events if it has been woken, and then goes back to sleep. */
