@@ -29,8 +29,8 @@ int sim_file_install(struct sim_file *file, const struct sim_file_kind *kind)
 {
     if (used == room) {
         room = max_u64(2 * room, 256);
-        struct sim_file **grown = sim_alloc(room * sizeof(*files));
-        copy_bytes(grown, files, used * sizeof(*files));
+        struct sim_file **grown = sim_alloc(room * sizeof(struct sim_file *));
+        copy_bytes(grown, files, used * sizeof(struct sim_file *));
         sim_free(files);
         files = grown;
     }
