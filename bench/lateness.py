@@ -1,0 +1,73 @@
+"""Reports how long after its deadline an operation completes, with the peer frozen or cut off."""
+
+import math
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from .host import isolate
+
+ROOT = Path(__file__).resolve().parents[1]
+PROGRAM = ROOT / "build" / "bin" / "quiesce-lateness"
+GUEST = ROOT / "tests" / "guest" / "run"
+LINE = "{:<10} {:<8} {:>7} {:>10} {:>10} {:>10}"
+
+
+@dataclass(frozen=True)
+class Case:
+    address: str
+    samples: int
+    cut_and_heal: tuple[str, ...] = ()
+
+    @property
+    def transport(self) -> str:
+        return self.address.partition(":")[0]
+
+
+CUT_LOOPBACK = ("ip link set lo down", "ip link set lo up")
+CUT_GUEST_LINK = ("tc qdisc replace dev c1 root netem loss 100%", "tc qdisc del dev c1 root")
+CASES = [
+    Case(f"shm://lateness-{os.getpid()}", 300),
+    Case("tcp://127.0.0.1:0", 300),
+    Case("tcp://127.0.0.1:0", 100, CUT_LOOPBACK),
+    Case("rdma://192.0.2.2:0", 100),
+    Case("rdma://192.0.2.2:0", 100, CUT_GUEST_LINK),
+]
+
+
+def measure_ms(case: Case) -> list[float]:
+    command = [str(GUEST)] if case.transport == "rdma" else []
+    command += [str(PROGRAM), case.address, str(case.samples), *case.cut_and_heal]
+    result = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+    if result.returncode != 0:
+        sys.exit(f"bench: {' '.join(command)} failed:\n{result.stdout}")
+    return sorted(float(line) / 1000 for line in result.stdout.split())
+
+
+def has_own_network() -> bool:
+    """Taking loopback down must never touch the machine's."""
+    try:
+        return not Path("/proc/self/ns/net").samefile(f"/proc/{os.getppid()}/ns/net")
+    except PermissionError:  # Only a new user namespace hides the parent, and a network came with it.
+        return True
+
+
+def main() -> None:
+    isolated = isolate() and has_own_network()
+    print("\nTime from the deadline to the completion. Verbs is Soft-RoCE in an emulated guest.\n")
+    print(LINE.format("Transport", "Peer", "Samples", "Median ms", "p99 ms", "Worst ms"))
+    for case in CASES:
+        if case.cut_and_heal == CUT_LOOPBACK and not isolated:
+            print("tcp        cut off  needs a network namespace of its own, and none can be made")
+            continue
+        late = measure_ms(case)
+        figures = (late[math.ceil(share * len(late)) - 1] for share in (0.5, 0.99, 1))
+        fault = "cut off" if case.cut_and_heal else "frozen"
+        row = LINE.format(case.transport, fault, len(late), *(f"{ms:.2f}" for ms in figures))
+        print(row, flush=True)
+
+
+if __name__ == "__main__":
+    main()
