@@ -101,7 +101,7 @@ struct nic_context *nic_context_share(struct nic_device *device)
     if (!context) {
         context = new_context(device);
         context->process_number = process_number;
-        list_prepend(&device->shared_contexts, &context->link);
+        list_append(&device->shared_contexts, &context->link);
     }
     context->ids++;
     return context;

@@ -218,7 +218,8 @@ enum ibv_wc_status nic_invalidate_window(struct nic_queue_pair *queue_pair, uint
 
     if (window && !window->region && soft)
         sim_fail("window %x was invalidated twice, which panics a kernel with Soft-RoCE", value);
-    if (!window || !window->queue_pair || (window->queue_pair != queue_pair && !soft))
+    if (!window || !window->region || !window->queue_pair ||
+        (window->queue_pair != queue_pair && !soft))
         return IBV_WC_MW_BIND_ERR;
     sim_trace("key %x: invalidated", value);
     unbind(window);

@@ -40,22 +40,36 @@ SCENARIO(a_pool_buffer_and_a_grant_outlive_three_reconnects)
     assert_int_equal(pair.client->peers_down + pair.server->peers_down, 0);
 }
 
-/* The receiver's READs are under way on the sound lane when the sender reuses the source. */
+static uint64_t bytes_moved(const struct pair *pair, unsigned lane)
+{
+    qs_lane_info info = {.struct_size = sizeof(info)};
+
+    assert_ok(qs_lane_query(pair->client->worker, pair->to_server, lane, &info));
+    return info.bytes_sent + info.bytes_received;
+}
+
+/* The receiver's READs arrive over the sound lane just as the sender closes and reuses the source.
+ */
 static void close_mid_send_and_reuse(unsigned cut_link, bool after_the_lane_fails)
 {
     struct pair pair = pair_start(2, 0);
+    struct pair back = pair_reversed(&pair);
     unsigned receiver = pair.server->host;
+    struct sim_path *sound = sim_path(receiver, pair.client->host, 1 - cut_link);
     uint8_t *source = pool_buffer(pair.client, 2 * LARGE_BYTES);
     struct message message = message_start(&pair, source, 2 * LARGE_BYTES, FIRST);
     struct outcome *closed = outcome_new(0, QS_FORCE);
 
     RUN_UNTIL(sim_nic_in_flight(receiver, 0) > 2 && sim_nic_in_flight(receiver, 1) > 2);
     pair_cut(&pair, cut_link, true);
-    sim_path(receiver, pair.client->host, 1 - cut_link)->delay_ns = 100 * QS_MS;
-    run_for(QS_MS);
-    if (after_the_lane_fails)
+    if (after_the_lane_fails) {
+        sound->delay_ns = 100 * QS_MS; /* Or the transfer would be over by then. */
         RUN_UNTIL(worker_stats(pair.client).lane_failures > 0);
-    RUN_UNTIL(sim_nic_in_flight(receiver, 1 - cut_link) > 2);
+    }
+    sound->delay_ns = 5 * QS_US;
+    uint64_t before = bytes_moved(&back, 1 - cut_link);
+    RUN_UNTIL(bytes_moved(&back, 1 - cut_link) > before + 16 * SLICE_BYTES &&
+              sim_nic_in_flight(receiver, 1 - cut_link) > 2);
     assert_false(message.sent->done || message.received->done);
 
     assert_ok(qs_close(at(pair.client), pair.to_server, &closed->options, NULL));
@@ -67,8 +81,9 @@ static void close_mid_send_and_reuse(unsigned cut_link, bool after_the_lane_fail
     run_for(HANG_GUARD_NS);
     if (await(message.received) == QS_OK)
         assert_true(holds(message.destination, message.size, FIRST));
-    for (size_t offset = 0; offset < message.size; offset += SLICE_BYTES)
-        assert_true(memcmp(message.destination + offset, source + offset, SLICE_BYTES) != 0);
+    /* Not even a receive that failed has a packet of the new bytes. */
+    for (size_t offset = 0; offset < message.size; offset += KIB)
+        assert_true(memcmp(message.destination + offset, source + offset, KIB) != 0);
 }
 
 SCENARIO(a_source_reused_after_a_close_is_never_read_over_the_sound_lane)
@@ -108,14 +123,6 @@ SCENARIO(a_flushed_write_never_covers_a_later_one_on_another_lane)
     assert_ok(await(later));
     run_for(2 * delay_ns);
     assert_true(holds(grant.bytes, grant.size, SECOND));
-}
-
-static uint64_t bytes_moved(const struct pair *pair, unsigned lane)
-{
-    qs_lane_info info = {.struct_size = sizeof(info)};
-
-    assert_ok(qs_lane_query(at(pair->client), pair->to_server, lane, &info));
-    return info.bytes_sent + info.bytes_received;
 }
 
 SCENARIO(a_slower_lane_takes_less)
