@@ -10,5 +10,7 @@ extern const struct command recv_command;
 extern const struct command send_command;
 extern const struct command perf_serve_command;
 extern const struct command perf_run_command;
+extern const struct command soak_serve_command;
+extern const struct command soak_run_command;
 
 #endif

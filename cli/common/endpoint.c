@@ -10,6 +10,7 @@
 
 static _Atomic(qs_worker *) worker_to_wake;
 static atomic_int stop_signal;
+static atomic_bool was_signalled;
 
 static void note_signal(int number)
 {
@@ -17,6 +18,7 @@ static void note_signal(int number)
     qs_worker *worker = worker_to_wake;
 
     stop_signal = number;
+    was_signalled = true;
     if (worker) {
         qs_wake(worker);
     }
@@ -83,6 +85,11 @@ bool endpoint_interrupted(void)
     }
     fail("stopped by a signal (%s)", strsignal(atomic_exchange(&stop_signal, 0)));
     return true;
+}
+
+bool endpoint_was_signalled(void)
+{
+    return was_signalled;
 }
 
 qs_event endpoint_await(qs_worker *worker, qs_op op)

@@ -24,6 +24,9 @@ bool endpoint_listen(qs_worker *worker, const char *address);
 /** Whether a signal has asked for a stop since the last call. If so, records that as a failure. */
 bool endpoint_interrupted(void);
 
+/** Whether a signal has ever asked for a stop. Records nothing. */
+bool endpoint_was_signalled(void);
+
 /** Waits for the completion of @p op and drops the events before it. A signal cancels it. */
 qs_event endpoint_await(qs_worker *worker, qs_op op);
 

@@ -10,11 +10,11 @@ enum {
     ANSWER_REFUSED = 2
 };
 
-static bool connect_to(qs_worker *worker, const char *address, qs_peer *peer)
+static bool connect_to(qs_worker *worker, const char *address, qs_peer *peer, uint64_t timeout_ns)
 {
     qs_op op;
 
-    if (qs_connect(worker, address, NULL, peer, &op) != QS_OK) {
+    if (qs_connect(worker, address, &QS_OP_OPTIONS(.timeout_ns = timeout_ns), peer, &op) != QS_OK) {
         return fail_refused();
     }
     qs_event event = endpoint_await(worker, op);
@@ -24,13 +24,20 @@ static bool connect_to(qs_worker *worker, const char *address, qs_peer *peer)
 bool greet(qs_worker *worker, const char *address, const struct service *service,
            const void *request, void *answer, qs_peer *peer)
 {
+    return greet_within(worker, address, service, request, answer, peer, 0);
+}
+
+bool greet_within(qs_worker *worker, const char *address, const struct service *service,
+                  const void *request, void *answer, qs_peer *peer, uint64_t timeout_ns)
+{
     char reply[QS_TEXT_BYTES];
     qs_op op;
 
-    if (!connect_to(worker, address, peer)) {
+    if (!connect_to(worker, address, peer, timeout_ns)) {
         return false;
     }
-    if (qs_recv(worker, *peer, TAG_ANSWER, reply, sizeof reply, NULL, &op) != QS_OK) {
+    if (qs_recv(worker, *peer, TAG_ANSWER, reply, sizeof reply,
+                &QS_OP_OPTIONS(.timeout_ns = timeout_ns), &op) != QS_OK) {
         return fail_refused();
     }
     if (qs_send(worker, *peer, TAG_GREETING, request, service->request_size,

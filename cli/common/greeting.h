@@ -24,6 +24,10 @@ struct service {
 bool greet(qs_worker *worker, const char *address, const struct service *service,
            const void *request, void *answer, qs_peer *peer);
 
+/** As greet(), but each step waits for @p timeout_ns, or for the worker's timeout if that is 0. */
+bool greet_within(qs_worker *worker, const char *address, const struct service *service,
+                  const void *request, void *answer, qs_peer *peer, uint64_t timeout_ns);
+
 /** The server's side. Its operations have the door as their `user`. */
 struct door {
     qs_worker *worker;

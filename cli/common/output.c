@@ -123,6 +123,14 @@ const char *failure_text(void)
     return failure_line;
 }
 
+void failure_forget(void)
+{
+    pthread_mutex_lock(&failure_lock);
+    failure_status = 0;
+    failure_line[0] = '\0';
+    pthread_mutex_unlock(&failure_lock);
+}
+
 int failure_report(void)
 {
     say("quiesce: %s", failure_line);

@@ -30,6 +30,9 @@ bool fail_refused(void);
 /** The recorded failure, or an empty string. */
 const char *failure_text(void);
 
+/** Drops the recorded failure, for a command that goes on after it. */
+void failure_forget(void);
+
 /** Prints the recorded failure and returns the exit status for it. */
 int failure_report(void);
 

@@ -1,7 +1,16 @@
-# The program and the examples, run as a user runs them.
-foreach(suite usage transfer failures perf examples)
+# The program and the examples, run as a user runs them. Further arguments go before the interpreter.
+function(add_cli_test suite label)
   add_test(NAME cli-${suite}
-           COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/test_cli_${suite}.py -v)
-  set_tests_properties(cli-${suite} PROPERTIES LABELS cli TIMEOUT 300
-                       ENVIRONMENT "QUIESCE_PROGRAM=$<TARGET_FILE:quiesce-cli>")
+           COMMAND ${ARGN} ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_cli_${suite}.py -v)
+  set_tests_properties(cli-${suite} PROPERTIES LABELS ${label} TIMEOUT 300 ENVIRONMENT
+                       "QUIESCE_PROGRAM=$<TARGET_FILE:quiesce-cli>;PYTHONPATH=${PROJECT_SOURCE_DIR}")
+endfunction()
+
+foreach(suite usage transfer failures perf examples soak resets)
+  add_cli_test(${suite} cli)
 endforeach()
+
+# It cuts links, so it runs in the guest even where there is a real device.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  add_cli_test(lanes verbs ${PROJECT_SOURCE_DIR}/tests/guest/run)
+endif()

@@ -1,0 +1,1 @@
+"""Runs `quiesce soak` under faults, and checks that nothing is damaged and nothing grows."""

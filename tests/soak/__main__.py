@@ -1,0 +1,85 @@
+"""Runs a `quiesce soak` server and two clients while lanes are cut and processes frozen and killed.
+
+Fails on corruption, a late write, a duplicate, growing memory or descriptors, no progress after a
+fault, or a kind of fault that never happened. RDMA runs in the emulated guest.
+"""
+
+import argparse
+import os
+import random
+import re
+import signal
+import sys
+from pathlib import Path
+
+from .cluster import Cluster
+from .links import RUN_IN_GUEST, in_guest
+from .members import SoakError
+from .networks import Network, Rdma, SharedMemory, Tcp
+from .report import find_problems, print_totals
+
+BUILT_PROGRAM = Path(__file__).resolve().parents[2] / "build" / "bin" / "quiesce"
+UNITS_S = {"": 1, "s": 1, "m": 60, "h": 3600}
+MAX_DURATION_S = 1000 * 3600
+GUEST_MARGIN_S = 600
+
+
+def seconds(text: str) -> int:
+    match = re.fullmatch(r"([0-9]{1,7})([smh]?)", text)
+    if not match or not 1 <= int(match[1]) * UNITS_S[match[2]] <= MAX_DURATION_S:
+        raise argparse.ArgumentTypeError("give a time from 1s to 1000h, such as 15s or 10m")
+    return int(match[1]) * UNITS_S[match[2]]
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python3 -m tests.soak", description=__doc__)
+    parser.add_argument("--transport", choices=("shm", "tcp", "rdma"), required=True)
+    parser.add_argument("--duration", type=seconds, default="10m", help="default 10m")
+    parser.add_argument("--seed", type=int, default=random.getrandbits(32), help="default random")
+    parser.add_argument(
+        "--program",
+        type=Path,
+        default=os.environ.get("QUIESCE_PROGRAM", BUILT_PROGRAM),
+        help="default $QUIESCE_PROGRAM, or build/bin/quiesce",
+    )
+    options = parser.parse_args()
+    if not os.access(options.program, os.X_OK):
+        parser.error(f"cannot run {options.program}; run make, or give --program")
+    return options
+
+
+def network_for(transport: str, chance: random.Random) -> Network:
+    if transport == "shm":
+        return SharedMemory()
+    return Tcp(chance) if transport == "tcp" else Rdma(chance)
+
+
+def main() -> int:
+    options = parse_options()
+    if options.transport == "rdma" and not in_guest():
+        os.environ["QUIESCE_GUEST_TIMEOUT_S"] = str(options.duration + GUEST_MARGIN_S)
+        command = ["python3", "-B", "-m", "tests.soak", *sys.argv[1:]]
+        os.execv(RUN_IN_GUEST, [RUN_IN_GUEST, *command])
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    print(f"Soak on {options.transport} for {options.duration} s, seed {options.seed}", flush=True)
+    chance = random.Random(options.seed)
+    cluster = Cluster(options.program.resolve(), network_for(options.transport, chance), chance)
+    problems = []
+    try:
+        cluster.run(options.duration)
+    except (SoakError, KeyboardInterrupt) as error:
+        problems.append(str(error) or "stopped by a signal")
+    finally:
+        cluster.close()
+    print_totals(cluster)
+    problems = problems or find_problems(cluster)
+    print()
+    for problem in problems:
+        print(f"{options.transport} FAILED: {problem}")
+    if not problems:
+        print(f"{options.transport} passed")
+    return 1 if problems else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
