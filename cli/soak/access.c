@@ -11,6 +11,7 @@
 #include <inttypes.h>
 
 #define MAX_GRANT_LIFE_NS QS_SECOND
+#define MAX_CALM_GRANT_LIFE_NS (4 * QS_SECOND)
 
 static qs_status start_grant(struct exchange *exchange, struct task *task, qs_op_options *options)
 {
@@ -23,7 +24,8 @@ static qs_status start_grant(struct exchange *exchange, struct task *task, qs_op
     task->size = chance_spread(chance, MAX_PAYLOAD_BYTES, 6);
     stock_lend(&task->loan, task->size, chance);
     loan_fill(&task->loan, pattern_of(task->number));
-    options->timeout_ns = chance_spread(chance, MAX_GRANT_LIFE_NS, 7);
+    options->timeout_ns = exchange->is_calm ? chance_spread(chance, MAX_CALM_GRANT_LIFE_NS, 2)
+                                            : chance_spread(chance, MAX_GRANT_LIFE_NS, 7);
     if (chance_one_in(chance, 2)) {
         task->stop_at_ns = qs_now_ns() + chance_below(chance, options->timeout_ns);
     }

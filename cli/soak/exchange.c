@@ -5,6 +5,7 @@
 
 /** One operation in so many gets a tight deadline, and as many are cancelled. */
 #define HASTE_ODDS 32
+#define CALM_HASTE_ODDS 1024
 #define MAX_HASTE_NS (8 * QS_MS)
 #define LEAST_PATIENCE_NS (100 * QS_MS)
 /** Longer than a silent lane takes to be noticed, so that operations live through failovers. */
@@ -20,7 +21,10 @@ static const struct role *const roles[EXCHANGE_TASKS] = {
 
 void exchange_start(struct exchange *exchange)
 {
+    uint64_t shared_chance = exchange->key;
+
     tally[COUNT_CONNECTIONS]++;
+    exchange->is_calm = chance_one_in(&shared_chance, 2);
     exchange->heard_ns = qs_now_ns();
     exchange->close_at_ns =
         exchange->heard_ns + (exchange->is_client
@@ -36,9 +40,9 @@ static uint64_t pick_haste_ns(uint64_t *chance)
     return chance_spread(chance, MAX_HASTE_NS, 12);
 }
 
-static uint64_t pick_timeout_ns(uint64_t *chance)
+static uint64_t pick_timeout_ns(uint64_t *chance, uint64_t haste_odds)
 {
-    return chance_one_in(chance, HASTE_ODDS)
+    return chance_one_in(chance, haste_odds)
                ? pick_haste_ns(chance)
                : LEAST_PATIENCE_NS + chance_below(chance, MAX_PATIENCE_NS - LEAST_PATIENCE_NS);
 }
@@ -46,10 +50,12 @@ static uint64_t pick_timeout_ns(uint64_t *chance)
 static void start_task(struct exchange *exchange, struct task *task)
 {
     uint64_t *chance = &exchange->chance;
-    qs_op_options options = QS_OP_OPTIONS(.user = exchange, .timeout_ns = pick_timeout_ns(chance));
+    uint64_t haste_odds = exchange->is_calm ? CALM_HASTE_ODDS : HASTE_ODDS;
+    qs_op_options options =
+        QS_OP_OPTIONS(.user = exchange, .timeout_ns = pick_timeout_ns(chance, haste_odds));
 
     task->stop_at_ns =
-        chance_one_in(chance, HASTE_ODDS) ? qs_now_ns() + pick_haste_ns(chance) : QS_FOREVER;
+        chance_one_in(chance, haste_odds) ? qs_now_ns() + pick_haste_ns(chance) : QS_FOREVER;
     qs_status status = task->role->start(exchange, task, &options);
     if (status == QS_OK) {
         return;
@@ -72,6 +78,12 @@ void exchange_close(struct exchange *exchange, bool by_force)
     exchange->closing = status != QS_AGAIN;
     if (status != QS_OK) {
         exchange->close_op = (qs_op){0};
+    }
+    /* A grant for any peer would outlast the close. */
+    for (size_t index = 0; index < EXCHANGE_TASKS; index++) {
+        if (exchange->tasks[index].role == &grant_role) {
+            exchange->tasks[index].stop_at_ns = 0;
+        }
     }
 }
 

@@ -52,6 +52,11 @@ struct exchange {
     uint64_t chance;
     uint64_t timeout_ns;
 
+    /**
+     * Haste is rare and grants last long. On verbs either can cost a lane, so a slow link would
+     * otherwise spend its time connecting. Both ends take this from the key.
+     */
+    bool is_calm;
     uint64_t heard_ns;
     uint64_t close_at_ns;
     bool closing;

@@ -59,7 +59,7 @@ def main() -> int:
     if options.transport == "rdma" and not in_guest():
         os.environ["QUIESCE_GUEST_TIMEOUT_S"] = str(options.duration + GUEST_MARGIN_S)
         command = ["python3", "-B", "-m", "tests.soak", *sys.argv[1:]]
-        os.execv(RUN_IN_GUEST, [RUN_IN_GUEST, *command])
+        os.execv(RUN_IN_GUEST, [str(RUN_IN_GUEST), *command])
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     print(f"Soak on {options.transport} for {options.duration} s, seed {options.seed}", flush=True)
     chance = random.Random(options.seed)
