@@ -7,6 +7,12 @@
  * After that event, a peer from qs_connect() connects again for its next operation. A peer that
  * connected unasked refuses operations with the event's status, and is freed once its last message
  * is received, unless it is kept.
+ *
+ * When `max_peers` have connected unasked, a newcomer evicts the one that has been idle longest. An
+ * operation, a grant or an unmatched or claimed message pins a peer, and if all are pinned the
+ * newcomer waits. While an eviction is being agreed, the peer refuses operations with QS_AGAIN;
+ * then it goes down as QS_EVICTED. The other side sees no event, and connects again when it next
+ * needs to. If it does not answer within `lane_timeout_ns`, it is closed.
  */
 #ifndef QUIESCE_PEER_H
 #define QUIESCE_PEER_H

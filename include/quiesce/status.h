@@ -34,7 +34,8 @@ typedef enum qs_status {
     QS_BAD_ADDRESS = -23,    /**< The address is malformed, unknown or not this machine's. */
     QS_ADDRESS_IN_USE = -24, /**< Something else listens there. */
     QS_NO_DEVICE = -25,      /**< No RDMA device serves the address. */
-    QS_STUCK = -26           /**< A driver will not let go of memory. */
+    QS_STUCK = -26,          /**< A driver will not let go of memory. */
+    QS_EVICTED = -27         /**< The peer was idle, and made room for another. */
 } qs_status;
 
 /** A few words for @p status, such as "timed out". Never NULL. */

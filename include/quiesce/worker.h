@@ -16,7 +16,9 @@ enum qs_worker_flags {
     /** Verbs: use memory windows even on a device that does not check their bounds. */
     QS_FORCE_WINDOWS = 1 << 3,
     /** Verbs: never use memory windows. */
-    QS_NO_WINDOWS = 1 << 4
+    QS_NO_WINDOWS = 1 << 4,
+    /** Evict a peer even if it has unmatched messages here. They are dropped, and counted. */
+    QS_EVICT_UNMATCHED = 1 << 5
 };
 
 typedef enum qs_log_level {
@@ -42,7 +44,8 @@ typedef struct qs_worker_options {
     uint64_t pool_bytes;      /**< The pool's limit. Default 1 GiB, at most 16 TiB. */
     uint64_t pool_step_bytes; /**< The least by which the pool grows. Default 4 MiB. */
     uint32_t max_operations;  /**< Pending operations and grants. Default 65,536, at most 2^22. */
-    uint32_t max_peers;       /**< Peers that connected unasked. Default 16,384, at most 2^20. */
+    /** Peers that connected unasked and are not kept. Default 16,384, at most 2^20. */
+    uint32_t max_peers;
 
     /** Memory for unmatched messages from one peer. Default 4 MiB, at least 1 KiB. */
     uint64_t peer_unexpected_bytes;
@@ -108,6 +111,7 @@ typedef struct qs_worker_stats {
     uint64_t forced_fences;  /**< Lanes that a fence destroyed when its grace ran out. */
     uint64_t replayed_bytes; /**< Bytes of messages that were sent again on another lane. */
     uint64_t refused_lanes;  /**< Incoming connections that were turned away. */
+    uint64_t evictions;      /**< Peers that made room for others. */
     uint64_t sleeps;         /**< Times that the worker was armed. */
 
     uint64_t operations;

@@ -175,6 +175,7 @@ struct connection *act_connect(struct app *app, uint64_t timeout_ns)
     if (call_started(call, qs_connect(app->worker, address, &options, &peer, &call->op),
                      timeout_ns))
         call->connection = connection_add(app, peer, true);
+    run.dialled++;
     return call->connection;
 }
 
@@ -185,7 +186,7 @@ static void connect_if_few(struct app *app)
     for (unsigned i = 0; i < run.connection_count; i++)
         open +=
             run.connections[i].app == app && run.connections[i].dials && run.connections[i].open;
-    if (open < 1U + sim_one_in(8) && run.connection_count < MAX_DIALLED)
+    if (open < (run.crowded ? 4 : 1U + sim_one_in(8)) && run.dialled < MAX_DIALLED)
         act_connect(app, random_timeout());
 }
 
@@ -298,7 +299,7 @@ void act_at_random(struct app *app)
     struct connection *connection = random_connection(app, NULL);
     uint64_t roll = sim_random_below(100);
 
-    if (roll < 4 || !connection)
+    if (roll < (run.crowded ? 8U : 4U) || !connection)
         connect_if_few(app);
     else if (roll < 30)
         send_at_random(connection);

@@ -27,6 +27,10 @@ static void choose_options(struct app *app)
                           .pool_step_bytes = 32 * KIB, .key = "the simulation's shared key",
                           .key_size = 27, .log = log_line, .log_user = app);
     options->flags = flags[sim_random_below(COUNT_OF(flags))];
+    if (run.crowded) {
+        options->max_peers = (uint32_t)random_between(1, 2);
+        options->flags |= sim_one_in(2) ? QS_EVICT_UNMATCHED : 0;
+    }
     options->peer_timeout_ns = run.impatient ? 3 * LANE_TIMEOUT_NS : 5 * QS_SECOND;
     options->max_operations = (uint32_t)random_between(48, 200);
     options->peer_unexpected_bytes = random_scale(KIB, 16 * KIB);
@@ -106,6 +110,8 @@ static void count_branches(const struct app *app)
         sim_count("reached: a fence destroyed a lane");
     for (uint64_t i = 0; i < stats.lane_failures; i++)
         sim_count("reached: a working lane was lost");
+    for (uint64_t i = 0; i < stats.evictions; i++)
+        sim_count("reached: a peer was evicted");
     if (stats.replayed_bytes > 0)
         sim_count("reached: a worker replayed messages");
 }

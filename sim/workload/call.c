@@ -43,13 +43,15 @@ static bool may_be_refused(const struct call *call, qs_status status)
     const struct connection *connection = call->connection;
 
     if (status == QS_AGAIN)
-        return call->app->pending_count >= call->app->options.max_operations;
+        return call->app->pending_count >= call->app->options.max_operations ||
+               (run.crowded && connection && !connection->kept);
+    if (status == QS_EVICTED)
+        return run.crowded && connection && !connection->dials;
     if (status == QS_EXPIRED)
         return call->grant && call->grant->earliest_deadline_ns != QS_FOREVER;
     if (status == QS_NO_RESOURCES)
         return run.calls_have_failed;
-    return connection &&
-           (run.impatient || run.edges[connection->edge].disturbed || connection->connecting);
+    return association_may_end(connection);
 }
 
 bool call_started(struct call *call, qs_status status, uint64_t timeout_ns)

@@ -37,10 +37,10 @@ static bool may_have_ended(const struct call *call)
     return call->cancelled || call->done || call->earliest_deadline_ns <= sim_now_ns();
 }
 
-static bool association_may_end(const struct connection *connection)
+bool association_may_end(const struct connection *connection)
 {
-    return connection &&
-           (run.impatient || run.edges[connection->edge].disturbed || connection->connecting);
+    return connection && (run.impatient || run.edges[connection->edge].disturbed ||
+                          connection->connecting || (run.crowded && run.faults_injected > 0));
 }
 
 /* The operation at the other end has its own reasons, which its own completion answers for. */
@@ -72,6 +72,8 @@ static bool has_a_cause(const struct call *call, const struct connection *with)
         return run.access_errors > 0;
     case QS_NO_RESOURCES:
         return run.calls_have_failed;
+    case QS_EVICTED:
+        return run.crowded && with && !with->dials;
     case QS_NO_DEVICE:
     case QS_BAD_ADDRESS:
     case QS_CLOSED:
@@ -150,6 +152,16 @@ static void check_completion(struct app *app, const qs_event *event)
         buffer_quarantine(call);
 }
 
+/* One that goes unanswered ends the association, and then the other side does notice. */
+static void check_eviction(const struct connection *connection, const qs_event *event)
+{
+    if (!run.crowded || connection->dials)
+        broken(PROMISE_ALONE, "app %u evicted a peer that it had room for",
+               connection->app->number);
+    if (event->dropped > 0)
+        sim_count("reached: an eviction dropped messages");
+}
+
 static void check_peer_event(struct app *app, const qs_event *event)
 {
     struct connection *connection = connection_find(app, event->peer);
@@ -163,7 +175,9 @@ static void check_peer_event(struct app *app, const qs_event *event)
         connection->kept = sim_one_in(2) && qs_peer_keep(app->worker, event->peer, NULL) == QS_OK;
     } else if (event->kind == QS_EVENT_PEER_DOWN) {
         sim_count("outcome: an association ended");
-        if (!association_may_end(connection))
+        if (event->status == QS_EVICTED)
+            check_eviction(connection, event);
+        else if (!association_may_end(connection))
             broken(PROMISE_ALONE, "app %u lost a peer for no reason: %s", app->number,
                    event->detail);
         note_losses(connection, event);

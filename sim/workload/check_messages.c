@@ -35,7 +35,7 @@ void check_sent(struct call *send)
     /* A restarted receiver may have other limits than the one that gave the credit. */
     if (++connection->unmatched >
             receiver->options.peer_unexpected_count + receiver->pending_receives &&
-        !run.impatient && !run.edges[connection->edge].disturbed)
+        !run.crowded && !association_may_end(connection))
         broken(PROMISE_BOUNDED, "app %u has accepted %u unmatched messages from one peer",
                receiver->number, connection->unmatched);
 }
@@ -121,7 +121,8 @@ void check_losses(void)
         if (!is_message(send) || is_excused(send))
             continue;
         const struct connection *connection = send->connection;
-        if (send->status == QS_DISCARDED && !send->taker)
+        if (send->status == QS_DISCARDED && !send->taker &&
+            !(connection->remote->options.flags & QS_EVICT_UNMATCHED))
             broken(PROMISE_ALONE, "send %u was discarded by nobody", call_number(send));
         if (send->status != QS_OK || send->taker)
             continue;

@@ -157,6 +157,7 @@ void fault_inject(struct app *app)
     uint64_t lasts_ns = random_scale(50 * QS_US, 6 * LANE_TIMEOUT_NS);
     sim_trace("%s: app %u, link %u, for %llu us", names[kind], app->number, fault->link,
               (unsigned long long)(lasts_ns / QS_US));
+    run.faults_injected++;
     fault->until_ns = QS_FOREVER; /* Closing a worker takes time, in which faults heal. */
     if (apply(fault, true)) {
         sim_count(names[kind]);

@@ -186,6 +186,8 @@ void finish_run(void)
     if (!run_until(sim_now_ns() + PATIENCE_NS, faults_are_over))
         sim_fail("an application cannot start again: %s", qs_last_error());
     sim_trace("every fault has healed");
+    if (run.crowded) /* They pin peers, for which newcomers would wait without end. */
+        for_each_app(cancel_passive);
     receive_everything();
     for_each_app(cancel_passive);
     await(nothing_is_pending, NULL);

@@ -12,7 +12,7 @@
 #include <quiesce/quiesce.h>
 
 #define MAX_APPS 3
-#define MAX_CONNECTIONS 96 /* These three are for a whole run. */
+#define MAX_CONNECTIONS 512 /* These three are for a whole run. */
 #define MAX_CALLS 4096
 #define MAX_ACTIONS 520
 #define MAX_BUFFER_RANGES 12
@@ -179,14 +179,17 @@ struct run {
     uint64_t grace_ns;
     bool impatient; /* The peer timeout is short enough for a fault to outlast. */
     bool closes;
+    bool crowded; /* Workers have room for too few peers, and evict. */
     unsigned allowed_faults;
     bool calls_have_failed;
     unsigned access_errors;
     struct fault faults[MAX_FAULTS];
+    unsigned faults_injected;
     unsigned faults_that_hit;
     struct edge edges[MAX_APPS];
     struct connection connections[MAX_CONNECTIONS];
     unsigned connection_count;
+    unsigned dialled;
     unsigned call_count;
     uint64_t next_check_ns;
     struct call calls[MAX_CALLS];
@@ -289,6 +292,7 @@ void check_cells(const struct call *grant);
 
 /* check.c */
 _Noreturn void broken(enum promise promise, const char *format, ...) PRINTF_LIKE(2);
+bool association_may_end(const struct connection *connection);
 void check_event(struct app *app, const qs_event *event);
 /* What must hold between any two steps. */
 void check_world(void);

@@ -69,6 +69,7 @@ static void set_up(void)
     run.grace_ns = random_scale(10 * QS_US, QS_MS);
     run.impatient = sim_one_in(4);
     run.closes = sim_one_in(2);
+    run.crowded = sim_one_in(4);
     run.allowed_faults = choose_faults();
     run.next_check_ns = QS_FOREVER;
     sim_nics_open(128U << sim_random_below(5));

@@ -43,6 +43,8 @@ static const struct wording {
                        "no RDMA device serves the address; see quiesce info, or use tcp://"},
     [-QS_STUCK] = {"stuck", "a driver will not let go of memory; keep the buffers, check the "
                             "kernel log and reset the device"},
+    [-QS_EVICTED] = {"evicted", "the peer was idle and made room for another; keep peers that you "
+                                "need, or raise max_peers"},
 };
 
 static const struct wording *wording_of(qs_status status)

@@ -87,6 +87,8 @@ bool association_acknowledge(struct peer *peer, uint64_t position)
 
     if (position > association->written)
         return false;
+    if (position > association->acknowledged)
+        eviction_note_use(peer);
     association->acknowledged = max_u64(association->acknowledged, position);
     spool_trim(&association->log, &peer->worker->host.recycler, association->acknowledged);
     LIST_DRAIN (op, &peer->unconfirmed, struct op, notice.link) {
@@ -149,6 +151,8 @@ void association_serve(struct peer *peer)
                           .flags = association->reclaim_due ? FRAME_RECLAIM : 0,
                           .ack = {association->received, association->granted}};
     association->ack_due = association->reclaim_due = false;
+    if (association->ack_sent < association->received)
+        eviction_note_use(peer);
     association->ack_sent = association->received;
     association->told = association->granted;
     timer_clear(&peer->worker->host.timers, &peer->ack_timer);

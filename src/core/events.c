@@ -86,5 +86,7 @@ int events_deliver(qs_worker *worker, qs_event *events, int capacity)
         else
             describe_peer(worker, notice, &events[count++]);
     }
+    if (list_empty(&worker->notices))
+        worker->drained_round = worker->round;
     return count;
 }

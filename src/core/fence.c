@@ -48,6 +48,7 @@ static void complete(struct op *op)
     if (peer) {
         list_remove(&op->in_peer);
         op->peer = NULL;
+        peer->event_round = worker->round;
         if (UNLIKELY(peer->watches_ops)) {
             peer->flush_count -= op->notice.kind == QS_EVENT_FLUSH;
             peer_mark_dirty(peer);

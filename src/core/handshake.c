@@ -103,8 +103,12 @@ static qs_status end_previous(qs_worker *worker, uint64_t id)
 
     if (!previous)
         return QS_OK;
-    peer_end(previous, FAIL(QS_UNREACHABLE, "the peer gave up on this side and started afresh; "
-                                            "check the network"));
+    if (map_holds(&previous->making_room))
+        peer_end(previous, fail_with(QS_EVICTED)); /* Its goodbye was lost. */
+    else
+        peer_end(previous,
+                 FAIL(QS_UNREACHABLE,
+                      "the peer gave up on this side and started afresh; check the network"));
     return list_empty(&previous->lanes) ? QS_OK : FAIL(QS_AGAIN, "its old lanes are still closing");
 }
 
@@ -116,8 +120,10 @@ static qs_status add_peer(struct lane *lane, const struct frame *join, const uin
 
     if (status != QS_OK)
         return status;
-    if (worker->unasked_count >= worker->host.options.max_peers)
+    if (worker->unasked_count >= worker->host.options.max_peers) {
+        eviction_make_room(worker, join->join.association);
         return FAIL(QS_AGAIN, "there are %u peers already; raise max_peers", worker->unasked_count);
+    }
     struct peer *peer = peer_new(worker, false);
     if (!peer)
         return FAIL(QS_AGAIN, "%s", qs_status_text(QS_NO_RESOURCES));
@@ -263,9 +269,17 @@ static void take_welcome(struct lane *lane, const struct frame *welcome)
     lane_join(lane, peer, lane->place);
 }
 
-static void take_reject(struct lane *lane, const struct frame *frame)
+static void take_no_room(struct lane *lane)
 {
     char text[ENDPOINT_TEXT_BYTES];
+
+    peer_be_patient(lane->peer);
+    lane_fail(lane, FAIL(QS_AGAIN, "%s has no room for another peer now; wait, or see its log",
+                         remote_name(lane, text)));
+}
+
+static void take_reject(struct lane *lane, const struct frame *frame)
+{
 
     if (frame->reject.magic != WIRE_MAGIC)
         lane_violation(lane, "a wrong greeting");
@@ -276,8 +290,7 @@ static void take_reject(struct lane *lane, const struct frame *frame)
     else if (frame->status == QS_STALE)
         take_unknown_association(lane, frame->reject.worker);
     else
-        lane_fail(lane, FAIL(QS_AGAIN, "%s has no room for another peer now; wait, or see its log",
-                             remote_name(lane, text)));
+        take_no_room(lane);
 }
 
 NOINLINE void handshake_input(struct lane *lane, const struct frame *frame)

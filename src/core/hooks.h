@@ -16,8 +16,16 @@ void protocol_op_quiet(struct op *op);
 void protocol_serve(struct peer *peer);
 /* Something that parked transfers wait for may have changed. */
 void protocol_unpark(struct peer *peer);
-/* Drops the peer's unmatched offers, or all its messages, and returns how many. */
-uint32_t protocol_drop_messages(struct peer *peer, bool all);
+
+enum drop_scope {
+    DROP_OFFERS,
+    DROP_UNCLAIMED, /* And claimed offers. */
+    DROP_ALL
+};
+
+/* Returns how many messages can no longer be received. */
+uint32_t protocol_drop_messages(struct peer *peer, enum drop_scope scope);
+bool protocol_has_claims(const struct peer *peer);
 
 void protocol_lane_open(struct lane *lane);
 /* Takes back what the lane carried, and drops its holds. */

@@ -24,6 +24,10 @@ static NOINLINE void take_association_frame(struct lane *lane, const struct fram
         protocol_unpark(peer);
     } else if (frame->type == FRAME_FORFEIT && credit_take(peer, frame->forfeit)) {
         credit_refresh(peer, CREDIT_IDLE);
+    } else if (frame->type == FRAME_EVICT && peer->dials) {
+        eviction_take_request(lane, frame->position);
+    } else if (frame->type == FRAME_STAY && !peer->dials) {
+        eviction_call_off(peer);
     } else if (frame->type != FRAME_VOID) {
         lane_violation(lane, "a frame out of turn");
     }
@@ -59,9 +63,23 @@ COLD void lane_untake(struct lane *lane, const struct frame *frame, struct credi
     lane_fail(lane, fail_with(QS_NO_RESOURCES));
 }
 
-static NOINLINE void take_lane_frame(struct lane *lane, struct frame *frame, const uint8_t *payload)
+static void take_goodbye(struct lane *lane, const struct frame *frame)
 {
     char text[ENDPOINT_TEXT_BYTES];
+    struct peer *peer = lane->peer;
+    bool evicted = frame->status == QS_EVICTED;
+
+    association_acknowledge(peer, frame->position);
+    if (evicted && !peer->dials)
+        peer_end(peer, fail_with(QS_EVICTED));
+    else
+        peer_end(peer, FAIL(QS_PEER_CLOSED, "%s %s", endpoint_format(&lane->channel->remote, text),
+                            evicted ? "evicted this side, which did not answer; poll more often"
+                                    : "closed the connection; see its log for why"));
+}
+
+static NOINLINE void take_lane_frame(struct lane *lane, struct frame *frame, const uint8_t *payload)
+{
     struct peer *peer = lane->peer;
 
     switch (frame->type) {
@@ -80,9 +98,7 @@ static NOINLINE void take_lane_frame(struct lane *lane, struct frame *frame, con
             credit_forfeit(peer);
         break;
     case FRAME_BYE:
-        association_acknowledge(peer, frame->position);
-        peer_end(peer, FAIL(QS_PEER_CLOSED, "%s closed the connection; see its log for why",
-                            endpoint_format(&lane->channel->remote, text)));
+        take_goodbye(lane, frame);
         break;
     case FRAME_PING:
         break;

@@ -11,17 +11,19 @@ enum peer_step {
     PEER_STEP_END,
     PEER_STEP_TOLD,
     PEER_STEP_NEEDED,
+    PEER_STEP_EVICTED,
     PEER_STEPS
 };
 
 #define ILLEGAL PEER_STATES
 /* clang-format off */
 static const uint8_t peer_next[PEER_STATES][PEER_STEPS] = {
-    /*                    ESTABLISHED END          TOLD       NEEDED */
-    [PEER_CONNECTING] = {PEER_UP,    PEER_ENDING, ILLEGAL,   ILLEGAL},
-    [PEER_UP]         = {ILLEGAL,    PEER_ENDING, ILLEGAL,   ILLEGAL},
-    [PEER_ENDING]     = {ILLEGAL,    PEER_ENDING, PEER_DOWN, ILLEGAL},
-    [PEER_DOWN]       = {ILLEGAL,    PEER_DOWN,   ILLEGAL,   PEER_CONNECTING},
+    /*                    ESTABLISHED END          TOLD       NEEDED           EVICTED */
+    [PEER_CONNECTING] = {PEER_UP,    PEER_ENDING, ILLEGAL,   ILLEGAL,         ILLEGAL},
+    [PEER_UP]         = {ILLEGAL,    PEER_ENDING, ILLEGAL,   ILLEGAL,         PEER_RESTING},
+    [PEER_RESTING]    = {ILLEGAL,    PEER_ENDING, ILLEGAL,   PEER_CONNECTING, ILLEGAL},
+    [PEER_ENDING]     = {ILLEGAL,    PEER_ENDING, PEER_DOWN, ILLEGAL,         ILLEGAL},
+    [PEER_DOWN]       = {ILLEGAL,    PEER_DOWN,   ILLEGAL,   PEER_CONNECTING, PEER_ENDING},
 };
 /* clang-format on */
 
@@ -54,6 +56,8 @@ struct peer *peer_new(qs_worker *worker, bool dials)
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         list_init(lists[i]);
     worker->unasked_count += !dials;
+    if (!dials)
+        list_append(&worker->evictable_peers, &peer->evictable);
     return peer;
 }
 
@@ -65,6 +69,8 @@ void peer_free(struct peer *peer)
     association_clear(peer);
     dials_destroy(peer);
     timer_clear(&worker->host.timers, &peer->timeout);
+    eviction_call_off(peer);
+    list_remove_if_linked(&peer->evictable);
     list_remove_if_linked(&peer->dirty);
     list_remove_if_linked(&peer->up.link);
     list_remove_if_linked(&peer->down.link);
@@ -94,6 +100,10 @@ qs_status qs_peer_keep(qs_worker *worker, qs_peer peer, void *user)
 
     if (status != QS_OK)
         return status;
+    if (found->state == PEER_UP && map_holds(&found->making_room))
+        return peer_admit_slowly(found);
+    eviction_call_off(found);
+    list_remove_if_linked(&found->evictable);
     worker->unasked_count -= !found->kept;
     found->kept = true;
     found->user = user;
@@ -123,7 +133,10 @@ COLD qs_status peer_admit_slowly(struct peer *peer)
 {
     if (peer->closer.op)
         return FAIL(QS_STALE, "that peer is closing; stop using its handle");
-    if (peer->state != PEER_DOWN || !peer->dials)
+    if (peer->state == PEER_UP)
+        return FAIL(QS_AGAIN,
+                    "that peer is being asked to make room for another; poll, then retry");
+    if (peer->state == PEER_ENDING || !peer->dials)
         return FAIL(peer->refusal, "%s",
                     peer->cause_detail ? peer->cause_detail->text : qs_status_text(peer->refusal));
     worker_touch(peer->worker);
@@ -134,12 +147,20 @@ COLD qs_status peer_admit_slowly(struct peer *peer)
     return QS_OK;
 }
 
+void peer_be_patient(struct peer *peer)
+{
+    if (peer->state != PEER_CONNECTING || peer->connector)
+        return;
+    timer_clear(&peer->worker->host.timers, &peer->timeout);
+    start_timeout(peer);
+}
+
 void peer_establish(struct peer *peer)
 {
     peer_step(peer, PEER_STEP_ESTABLISHED);
     if (peer->connector)
         op_end(peer->connector, QS_OK);
-    else
+    else if (!peer->has_rested)
         list_move_to_end(&peer->worker->notices, &peer->up.link);
 }
 
@@ -184,6 +205,47 @@ static void end_ops(struct peer *peer, struct list *ops)
     }
 }
 
+static void retire_lanes(struct peer *peer, bool said_goodbye)
+{
+    timer_clear(&peer->worker->host.timers, &peer->timeout);
+    dials_stop(peer);
+    LIST_FOR_EACH (lane, &peer->lanes, struct lane, link) {
+        lane->retired = true;
+        lane_stop(lane, said_goodbye && lane == peer->primary);
+    }
+}
+
+void peer_rest(struct peer *peer)
+{
+    peer_say_goodbye(peer, QS_EVICTED);
+    peer_step(peer, PEER_STEP_EVICTED);
+    peer->refusal = QS_AGAIN;
+    peer->has_rested = true;
+    retire_lanes(peer, true);
+    LIST_FOR_EACH (op, &peer->outgoing_ops, struct op, in_peer)
+        op_end(op, QS_DISCARDED);
+    peer->previous_association = peer->association.id;
+    association_clear(peer);
+}
+
+static uint32_t drop_messages(struct peer *peer)
+{
+    bool evicted = peer->cause == QS_EVICTED;
+    bool may_drop = evicted && (peer->worker->host.options.flags & QS_EVICT_UNMATCHED);
+
+    peer->worker->stats.evictions += evicted;
+    return protocol_drop_messages(peer, may_drop && !peer->kept ? DROP_UNCLAIMED : DROP_OFFERS);
+}
+
+void peer_evict_remains(struct peer *peer)
+{
+    peer_step(peer, PEER_STEP_EVICTED);
+    note_replace(&peer->cause_detail, NULL);
+    peer->refusal = peer->cause = QS_EVICTED;
+    peer->dropped_count = drop_messages(peer);
+    peer_mark_dirty(peer);
+}
+
 NOINLINE void peer_end(struct peer *peer, qs_status cause)
 {
     bool was_up = peer->state == PEER_UP;
@@ -195,12 +257,8 @@ NOINLINE void peer_end(struct peer *peer, qs_status cause)
     peer->refusal = peer->cause = cause;
     peer->doomed = QS_OK;
     peer->watches_ops = true;
-    timer_clear(&peer->worker->host.timers, &peer->timeout);
-    dials_stop(peer);
-    LIST_FOR_EACH (lane, &peer->lanes, struct lane, link) {
-        lane->retired = true;
-        lane_stop(lane, lane == peer->primary && cause == QS_CLOSED);
-    }
+    peer->has_rested = false;
+    retire_lanes(peer, cause == QS_CLOSED || cause == QS_EVICTED);
     peer->unconfirmed_count = association_count_unconfirmed(peer);
     if (peer->unconfirmed_count > 0)
         peer->lost_sends = cause;
@@ -208,7 +266,7 @@ NOINLINE void peer_end(struct peer *peer, qs_status cause)
         op_end_noted(peer->connector, cause, peer->cause_detail);
     end_ops(peer, &peer->outgoing_ops);
     end_ops(peer, &peer->other_ops);
-    peer->dropped_count = protocol_drop_messages(peer, false);
+    peer->dropped_count = drop_messages(peer);
     if (was_up)
         peer->previous_association = peer->association.id;
     association_clear(peer);
@@ -235,14 +293,13 @@ static void finish_closing(struct peer *peer)
     struct op *op = peer->closer.op;
 
     op->closed.unconfirmed = peer->unconfirmed_count;
-    op->closed.dropped = peer->dropped_count + protocol_drop_messages(peer, true);
+    op->closed.dropped = peer->dropped_count + protocol_drop_messages(peer, DROP_ALL);
     hold_drop(&peer->closer);
     peer_free(peer);
 }
 
 static void serve_ended(struct peer *peer)
 {
-    credit_refresh(peer, CREDIT_IDLE);
     if (!is_quiet(peer))
         return;
     if (peer->closer.op)
@@ -262,6 +319,8 @@ void peer_serve(struct peer *peer)
     if (LIKELY(peer->state == PEER_UP)) {
         protocol_serve(peer);
         association_serve(peer);
+    } else if (peer->state != PEER_CONNECTING) {
+        credit_refresh(peer, CREDIT_IDLE);
     }
     if (UNLIKELY(peer->watches_ops))
         peer_serve_waiters(peer);
@@ -273,5 +332,7 @@ void peer_down_delivered(struct peer *peer)
 {
     peer_step(peer, PEER_STEP_TOLD);
     peer->unconfirmed_count = peer->dropped_count = 0;
+    /* If messages keep it here, the newcomer needs another to go. */
+    eviction_call_off(peer);
     peer_mark_dirty(peer);
 }

@@ -9,11 +9,14 @@
 #define CREDIT_FLOOR_COUNT 8
 #define CREDIT_FLOOR_BYTES KIB
 
+struct lane;
+
 enum peer_state {
     PEER_CONNECTING,
     PEER_UP,
-    PEER_ENDING, /* The association is over, and its lanes and operations are being fenced. */
-    PEER_DOWN,   /* They are done, and the application has been told. */
+    PEER_RESTING, /* It agreed to be evicted, and the application need not know. */
+    PEER_ENDING,  /* The association is over, and its lanes and operations are being fenced. */
+    PEER_DOWN,    /* They are done, and the application has been told. */
     PEER_STATES
 };
 
@@ -72,8 +75,9 @@ struct peer {
     uint32_t eager_bytes;
     uint32_t batch_bytes;
     struct association association;
-    struct credit held;  /* Unmatched here. These outlive the association. */
-    struct credit share; /* Of the worker's budget, beyond the floor. */
+    uint64_t event_round; /* When it last gave the application something. */
+    struct credit held;   /* Unmatched here. These outlive the association. */
+    struct credit share;  /* Of the worker's budget, beyond the floor. */
 
     struct list outgoing_ops; /* Sends, writes and flushes, oldest first. */
     struct list other_ops;
@@ -95,6 +99,11 @@ struct peer {
     uint64_t credit_used_ns;
     struct timer ack_timer;
     struct timer timeout;
+
+    struct link evictable;
+    struct map_entry making_room; /* While it is being evicted: by the newcomer's association. */
+    struct timer eviction_timer;
+    bool has_rested;
 
     uint32_t flush_count;
     struct op *connector;
@@ -130,6 +139,12 @@ void peer_lanes_changed(struct peer *peer);
 /* Does whatever has become possible. Only a poll calls it. */
 void peer_serve(struct peer *peer);
 void peer_down_delivered(struct peer *peer);
+/* The other side is alive and has no room yet, which is no reason to give up on it. */
+void peer_be_patient(struct peer *peer);
+/* Leaves the association quietly. The next operation starts another. */
+void peer_rest(struct peer *peer);
+/* Drops the messages that are all that is left of a peer, and tells the application. */
+void peer_evict_remains(struct peer *peer);
 
 /* Whether the peer takes a new operation. One that is down starts connecting again for it. */
 static inline qs_status peer_admit(struct peer *peer)
@@ -151,6 +166,15 @@ void peer_op_ending(struct op *op);
 void peer_serve_waiters(struct peer *peer);
 /* Ends the association from this side, and tells the peer if that can be done at once. */
 void peer_shut(struct peer *peer, qs_status cause);
+/* Sends what is queued and then a goodbye, as far as the lane takes them at once. */
+void peer_say_goodbye(struct peer *peer, qs_status status);
+
+/* eviction.c */
+/* Starts evicting a peer, unless one is on its way out for this newcomer already. */
+void eviction_make_room(qs_worker *worker, uint64_t newcomer);
+void eviction_note_use(struct peer *peer);
+void eviction_take_request(struct lane *lane, uint64_t received_there);
+void eviction_call_off(struct peer *peer);
 
 /* association.c */
 /* Room for a frame of this size in the log, or NULL if the association is ending or must. */

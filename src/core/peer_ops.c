@@ -33,18 +33,25 @@ qs_status qs_connect(qs_worker *worker, const char *address, const qs_op_options
     return QS_OK;
 }
 
+/* Any step may find the lane dead. */
+void peer_say_goodbye(struct peer *peer, qs_status status)
+{
+    if (peer->primary)
+        lane_flush(peer->primary);
+    if (peer->primary)
+        lane_send(peer->primary, &(struct frame){.type = FRAME_BYE,
+                                                 .status = status,
+                                                 .position = peer->association.received});
+    if (peer->primary)
+        lane_flush(peer->primary);
+}
+
 void peer_shut(struct peer *peer, qs_status cause)
 {
     char why[QS_TEXT_BYTES];
 
     memcpy(why, qs_last_error(), sizeof(why));
-    if (peer->primary)
-        lane_flush(peer->primary);
-    if (peer->primary)
-        lane_send(peer->primary,
-                  &(struct frame){.type = FRAME_BYE, .position = peer->association.received});
-    if (peer->primary)
-        lane_flush(peer->primary);
+    peer_say_goodbye(peer, cause);
     peer_end(peer, FAIL(cause, "%s", why));
 }
 

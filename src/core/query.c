@@ -42,7 +42,8 @@ static bool has_ready_lane(const struct place *place)
 qs_status qs_peer_query(const qs_worker *worker, qs_peer peer, qs_peer_info *info)
 {
     static const qs_peer_state states[PEER_STATES] = {QS_PEER_STATE_CONNECTING, QS_PEER_STATE_UP,
-                                                      QS_PEER_STATE_DOWN, QS_PEER_STATE_DOWN};
+                                                      QS_PEER_STATE_UP, QS_PEER_STATE_DOWN,
+                                                      QS_PEER_STATE_DOWN};
     struct peer *found = NULL;
     qs_status status = worker ? peer_find(worker, peer, &found) : fail_null("the worker");
 

@@ -3,7 +3,8 @@
 #include "core/peer.h"
 
 #define ALL_FLAGS                                                                                  \
-    (QS_NO_AUTH | QS_NO_POOL_MAPPING | QS_NO_PROCESS_READ | QS_FORCE_WINDOWS | QS_NO_WINDOWS)
+    (QS_NO_AUTH | QS_NO_POOL_MAPPING | QS_NO_PROCESS_READ | QS_FORCE_WINDOWS | QS_NO_WINDOWS |     \
+     QS_EVICT_UNMATCHED)
 #define A_YEAR_NS (QS_SECOND * 3600 * 24 * 365)
 
 struct setting {

@@ -19,9 +19,10 @@ void host_log(struct host *host, qs_log_level level, const char *format, ...)
 
 static void init_state(qs_worker *worker)
 {
-    struct list *lists[] = {&worker->notices,     &worker->fresh_ops,   &worker->dirty_lanes,
-                            &worker->dirty_peers, &worker->quiet_lanes, &worker->hot_lanes,
-                            &worker->listeners,   &worker->strangers,   &worker->credit_holders};
+    struct list *lists[] = {&worker->notices,        &worker->fresh_ops,   &worker->dirty_lanes,
+                            &worker->dirty_peers,    &worker->quiet_lanes, &worker->hot_lanes,
+                            &worker->listeners,      &worker->strangers,   &worker->credit_holders,
+                            &worker->evictable_peers};
     uint32_t salt = (uint32_t)secrets_random(&worker->secrets);
 
     for (size_t i = 0; i < COUNT_OF(lists); i++)
@@ -29,6 +30,7 @@ static void init_state(qs_worker *worker)
     table_init(&worker->ops, HANDLE_OP, sizeof(struct op), salt);
     table_init(&worker->peers, HANDLE_PEER, sizeof(struct peer), salt);
     map_init(&worker->associations, secrets_random(&worker->secrets));
+    map_init(&worker->evictions, secrets_random(&worker->secrets));
     memory_init(worker, salt);
     protocol_open(worker, salt);
     worker->id = secrets_random(&worker->secrets);
@@ -63,6 +65,7 @@ static void free_worker(qs_worker *worker)
         os_poller_close(host->poller);
     protocol_close(worker);
     map_destroy(&worker->associations);
+    map_destroy(&worker->evictions);
     table_destroy(&worker->regions);
     table_destroy(&worker->peers);
     table_destroy(&worker->ops);
@@ -137,7 +140,7 @@ static void discard_the_rest(qs_worker *worker)
     while (events_deliver(worker, &event, 1) > 0)
         continue;
     for (uint32_t index = 0; (peer = table_next(&worker->peers, &index));) {
-        protocol_drop_messages(peer, true);
+        protocol_drop_messages(peer, DROP_ALL);
         peer_free(peer);
     }
     for (qs_transport kind = QS_TRANSPORT_SHM; kind <= QS_TRANSPORT_TCP; kind++) {

@@ -56,9 +56,10 @@ struct pacing {
 struct qs_worker {
     struct table ops;
     struct list notices;
-    struct list fresh_ops; /* Their deadlines are not among the timers yet. */
-    uint64_t round;        /* Counts polls. */
-    uint64_t now_ns;       /* As of the last tick. */
+    struct list fresh_ops;  /* Their deadlines are not among the timers yet. */
+    uint64_t round;         /* Counts polls. */
+    uint64_t drained_round; /* The last poll that left no event behind. */
+    uint64_t now_ns;        /* As of the last tick. */
     bool armed;
     bool has_chores; /* One of the next three lists may have something. */
     struct list dirty_lanes;
@@ -85,8 +86,10 @@ struct qs_worker {
     uint32_t listener_count;
     struct list strangers; /* Accepted lanes that are still in their handshake, oldest first. */
     uint32_t stranger_count;
-    struct map associations; /* Of peers that connected unasked. */
-    uint32_t unasked_count;
+    struct map associations;     /* Of peers that connected unasked. */
+    uint32_t unasked_count;      /* Those of them that are not kept, */
+    struct list evictable_peers; /* longest idle first. */
+    struct map evictions;
     struct credit lent;         /* The part of the budget for unmatched messages that peers have. */
     struct list credit_holders; /* Longest idle first. */
 

@@ -66,6 +66,7 @@ void protocol_lane_quiet(struct lane *lane)
 static NOINLINE void take_other(struct lane *lane, const struct frame *frame,
                                 const uint8_t *payload)
 {
+    eviction_note_use(lane->peer);
     switch (frame->type) {
     case FRAME_WITHDRAW:
         take_withdraw(lane->peer, frame->handle);

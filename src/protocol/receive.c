@@ -1,9 +1,10 @@
 /* Receiving and probing. */
 #include "protocol/protocol.h"
 
-static void describe(struct op *op, const struct peer *from, uint64_t tag, uint64_t data,
-                     uint64_t size, bool with_data)
+static void describe(struct op *op, struct peer *from, uint64_t tag, uint64_t data, uint64_t size,
+                     bool with_data)
 {
+    from->event_round = op->worker->round;
     op->peer_handle = from->slot.handle;
     op->tag = tag;
     op->data = data;

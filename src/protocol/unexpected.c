@@ -85,17 +85,27 @@ void take_withdraw(struct peer *peer, uint64_t handle)
     views_forget_offer(peer, handle);
 }
 
-uint32_t protocol_drop_messages(struct peer *peer, bool all)
+uint32_t protocol_drop_messages(struct peer *peer, enum drop_scope scope)
 {
     uint32_t dropped = 0;
 
     LIST_FOR_EACH (message, &peer->messages, struct message, in_peer) {
-        if (message->status == QS_OK && (all || message->offered))
-            dropped++;
-        if (all)
+        bool goes = scope == DROP_ALL || (scope == DROP_UNCLAIMED && is_linked(&message->in_order));
+
+        dropped += message->status == QS_OK && (goes || message->offered);
+        if (goes)
             message_free(message);
         else if (message->offered && message->status == QS_OK)
             void_offer(message, peer->cause);
     }
     return dropped;
+}
+
+bool protocol_has_claims(const struct peer *peer)
+{
+    LIST_FOR_EACH (message, &peer->messages, struct message, in_peer) {
+        if (!is_linked(&message->in_order))
+            return true;
+    }
+    return false;
 }

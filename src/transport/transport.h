@@ -31,6 +31,7 @@ struct host {
     uint32_t jobs;                  /* With the helpers now. */
     void *drivers[TRANSPORT_KINDS]; /* Each transport's own state, made on first use. */
     uint64_t pin_budget;
+    uint32_t mapped_pools; /* Of peers on shared memory. */
     char *pool;
     uint64_t pool_size;
     int pool_fd; /* -1 if peers may not map the pool. */

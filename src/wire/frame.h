@@ -42,6 +42,8 @@ enum frame_type {
     FRAME_FINISH,
     FRAME_FENCE,
     FRAME_FENCED,
+    FRAME_EVICT,
+    FRAME_STAY,
     FRAME_FORFEIT,
     /* The rest die with their lane. */
     FRAME_RESUME,
@@ -99,7 +101,7 @@ struct frame {
         struct { uint64_t tag, data, size, handle; } message; /* And OFFER. */
         uint64_t handle;       /* WITHDRAW, FINISH, REVOKED. */
         uint64_t lane;         /* FENCE, FENCED. */
-        uint64_t position;     /* RESUME, BYE. */
+        uint64_t position;     /* RESUME, BYE, EVICT. */
         uint64_t slice;        /* READ_REPLY, WRITE_REPLY. */
         struct credit forfeit;
         struct { uint64_t position; struct credit limit; } ack;

@@ -126,7 +126,7 @@ static void shm_release(struct channel *channel)
 
     if (shm->fd >= 0)
         close_socket(shm);
-    os_unmap(shm->peer_pool, shm->peer_memory.pool_size);
+    shm_leave_memory(shm);
     os_unmap(shm->segment, sizeof(struct shm_segment));
     free(shm);
 }

@@ -6,6 +6,7 @@
  * A key is a generation and a guard's index. A guard is that generation and, once it has been
  * concealed, the reason.
  */
+#include "os/clock.h"
 #include "os/memory.h"
 #include "transport/shm/shm.h"
 
@@ -13,6 +14,8 @@
 
 #define LOW_BITS 16
 #define LOW_MASK ((UINT64_C(1) << LOW_BITS) - 1)
+/* With more peers than this, the pages of an idle one's pool are unmapped. */
+#define POOLS_KEPT_MAPPED 16
 #define MAX_POOL_BYTES (UINT64_C(1) << 44)
 
 /* A peer learns where memory lies only once it is admitted and has a use for that. */
@@ -37,6 +40,27 @@ void shm_meet_memory(struct shm_channel *shm, const struct shm_notice *notice, i
     if (pool_fd >= 0 && notice->pool_size <= MAX_POOL_BYTES &&
         os_shared_map(pool_fd, notice->pool_size, OS_PEERS_READ, &pool) == 0)
         shm->peer_pool = pool;
+    shm->channel.host->mapped_pools += shm->peer_pool != NULL;
+}
+
+void shm_leave_memory(struct shm_channel *shm)
+{
+    timer_clear(&shm->channel.host->timers, &shm->idle_timer);
+    shm->channel.host->mapped_pools -= shm->peer_pool != NULL;
+    os_unmap(shm->peer_pool, shm->peer_memory.pool_size);
+}
+
+static void check_idle(struct timer *timer)
+{
+    struct shm_channel *shm = CONTAINER_OF(timer, struct shm_channel, idle_timer);
+    struct host *host = shm->channel.host;
+
+    if (shm->pool_was_read)
+        timer_set(&host->timers, timer, os_now_ns() + host->options.lane_timeout_ns / 2,
+                  check_idle);
+    else if (host->mapped_pools > POOLS_KEPT_MAPPED)
+        os_release_pages(shm->peer_pool, shm->peer_memory.pool_size);
+    shm->pool_was_read = false;
 }
 
 enum expose_result shm_expose(struct channel *channel, struct exposure *exposure)
@@ -118,6 +142,9 @@ static int copy_from_peer(struct shm_channel *shm, const struct request *request
 
     if (shm->peer_pool && span_fits(offset, request->size, shm->peer_memory.pool_size)) {
         memcpy(request->local, shm->peer_pool + offset, request->size);
+        shm->pool_was_read = true;
+        if (!timer_is_set(&shm->idle_timer))
+            check_idle(&shm->idle_timer);
         return 0;
     }
     return shm->process_is_unreadable ? -ESRCH : read_process(shm, request);

@@ -73,6 +73,8 @@ struct shm_channel {
     /* Direct access, as the reader. */
     struct shm_notice peer_memory;
     char *peer_pool;
+    struct timer idle_timer;
+    bool pool_was_read;
     bool process_is_unreadable;
 };
 
@@ -98,6 +100,7 @@ uint64_t shm_key(const struct exposure *exposure, const struct segment *segment)
 bool shm_conceal(struct channel *channel, struct exposure *exposure, qs_status reason);
 void shm_conceal_all(struct shm_channel *shm);
 void shm_meet_memory(struct shm_channel *shm, const struct shm_notice *notice, int pool_fd);
+void shm_leave_memory(struct shm_channel *shm);
 enum post_result shm_post(struct channel *channel, const struct request *request,
                           qs_status *reason);
 
