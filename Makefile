@@ -49,9 +49,10 @@ format:
 
 # `make bench BENCH_OPTIONS=--help` lists the options.
 bench:
-	@scripts/install-packages build bench
+	@scripts/install-packages build bench guest
 	$(build_release)
 	@ucx=$$(scripts/find-tool ucx) && QUIESCE_UCX_DIR=$$ucx $(PYTHON) -m bench $(BENCH_OPTIONS)
+	@$(PYTHON) -m bench.lateness
 
 install: all
 	cmake --install build --prefix "$(PREFIX)"
