@@ -190,13 +190,13 @@ static void connect_if_few(struct app *app)
         act_connect(app, random_timeout());
 }
 
-void act_flush(struct connection *connection, uint64_t timeout_ns)
+bool act_flush(struct connection *connection, uint64_t timeout_ns)
 {
     struct call *call = call_new(connection->app, QS_EVENT_FLUSH, connection);
     qs_op_options options = call_options(call, timeout_ns);
 
-    call_started(call, qs_flush(call->app->worker, connection->peer, &options, &call->op),
-                 timeout_ns);
+    return call_started(call, qs_flush(call->app->worker, connection->peer, &options, &call->op),
+                        timeout_ns);
 }
 
 void act_close(struct connection *connection, uint32_t flags, uint64_t timeout_ns)

@@ -10,6 +10,7 @@
 
 static const struct call *awaited;
 static struct call *drains[MAX_APPS];
+static unsigned unsettled;
 
 static bool faults_are_over(void)
 {
@@ -111,9 +112,14 @@ static void await(bool (*done)(void), bool (*counts)(const struct call *))
            call_number(call));
 }
 
+/* A peer that refuses may have losses that it has yet to report. */
 static void flush(struct connection *connection)
 {
-    act_flush(connection, QS_FOREVER);
+    if (connection->settled)
+        return;
+    connection->settled =
+        act_flush(connection, QS_FOREVER) || (!connection->dials && connection->association > 0);
+    unsettled += !connection->settled;
 }
 
 static void close_gracefully(struct connection *connection)
@@ -191,8 +197,11 @@ void finish_run(void)
     receive_everything();
     for_each_app(cancel_passive);
     await(nothing_is_pending, NULL);
-    for_each_connection(flush);
-    receive_everything();
+    do {
+        unsettled = 0;
+        for_each_connection(flush);
+        receive_everything();
+    } while (unsettled > 0);
     for_each_app(cancel_passive);
     await(nothing_is_pending, NULL);
     check_losses();

@@ -69,6 +69,7 @@ struct connection {
     bool connecting;
     bool kept;
     bool closing;
+    bool settled;         /* At the end: it has been flushed, or has told of its end. */
     unsigned association; /* Counts those that have ended. */
     unsigned unmatched;   /* Sends in this one that succeeded and were not seen to match. */
 };
@@ -275,7 +276,7 @@ struct call *act_receive(struct app *app, struct connection *connection, uint64_
 /* Receives or discards a claimed message. Returns false if there is none. */
 bool act_on_claim(struct app *app);
 struct connection *act_connect(struct app *app, uint64_t timeout_ns);
-void act_flush(struct connection *connection, uint64_t timeout_ns);
+bool act_flush(struct connection *connection, uint64_t timeout_ns);
 void act_close(struct connection *connection, uint32_t flags, uint64_t timeout_ns);
 void act_cancel(struct call *call);
 uint64_t random_timeout(void);
