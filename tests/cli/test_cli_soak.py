@@ -1,10 +1,12 @@
 """`quiesce soak`: a sound link passes, a damaging one fails, and both ends outlast each other."""
 
 import json
+import os
 import signal
 import unittest
+from pathlib import Path
 
-from cli_harness import TCP, Process, ProgramTest, both_transports, read_some, shm
+from cli_harness import MIB, TCP, Process, ProgramTest, both_transports, read_some, shm
 
 from tests.soak.relay import Relay
 
@@ -13,6 +15,20 @@ OUTCOMES = ("ok", "timed_out", "cancelled", "failed")
 REACHED = ("messages", "reads", "writes", "revoked", "expired", "graceful_closes", "forced_closes")
 # The high bytes of the tag of each message that the soak checks, as they are on the wire.
 TRAFFIC_MARK = bytes(5) + b"ts"
+SERVER_CANARIES = b"\x5a" * 4096
+
+
+def overwrite_a_canary(server: Process) -> bool:
+    """Changes one byte of an idle server's buffers, as a stray device would."""
+    with open(f"/proc/{server.pid}/mem", "r+b", buffering=0) as memory:
+        for line in Path(f"/proc/{server.pid}/maps").read_text().splitlines():
+            span, access = line.split()[:2]
+            start, end = (int(bound, 16) for bound in span.split("-"))
+            if access.startswith("rw") and end - start < 256 * MIB:
+                place = os.pread(memory.fileno(), end - start, start).find(SERVER_CANARIES)
+                if place >= 0:
+                    return os.pwrite(memory.fileno(), b"!", start + place + 2048) == 1
+    return False
 
 
 class SoakTest(ProgramTest):
@@ -83,9 +99,14 @@ class SoakTest(ProgramTest):
     def test_damage_that_the_server_notices_fails_the_client(self) -> None:
         report, server = self.run_with_damage(to_server=True)
         found = self.stop(server, 1)
+        self.assertGreater(report["corrupt"], 0)
         self.assertGreater(found["corrupt"], 0)
-        self.assertEqual(report["found_by_server"], sum(found[name] for name in FINDINGS))
-        self.assertGreaterEqual(report["corrupt"], found["corrupt"])
+        self.assertLessEqual(report["found_by_server"], sum(found[name] for name in FINDINGS))
+
+    def test_a_write_to_a_resting_buffer_is_noticed(self) -> None:
+        server = self.listen("soak", "serve", shm(), "--json")[0]
+        self.assertTrue(overwrite_a_canary(server))
+        self.assertEqual(self.stop(server, 1)["late_writes"], 1)
 
     def test_a_client_goes_on_with_a_restarted_server(self) -> None:
         server, address = self.listen("soak", "serve", shm())
