@@ -1,0 +1,218 @@
+/* Who is let in, and what the rest are told. */
+#include "rogue.h"
+
+#define OTHER_KEY "a key that only one side holds"
+#define STRANGER_LIMIT 1024
+#define IDLE_STRANGERS (STRANGER_LIMIT + 40)
+#define HANDSHAKE_LIMIT_NS (10 * LANE_TIMEOUT_NS)
+#define OTHER_VERSION (WIRE_VERSION + 41)
+
+/* An event's detail lasts until its worker's next poll, so call this straight after await(). */
+static void expect_detail(const struct outcome *outcome, const char *text)
+{
+    if (!strstr(outcome->event.detail, text))
+        fail_msg("\"%s\" lacks \"%s\"", outcome->event.detail, text);
+}
+
+static void expect_turned_away(struct node *server, unsigned peers, const char *why)
+{
+    RUN_UNTIL(worker_stats(server).refused_lanes == 1 && worker_stats(server).lanes == peers);
+    assert_true(was_logged(why));
+    assert_int_equal(server->peers_up, peers);
+    assert_int_equal(server->peers_down, 0);
+    assert_int_equal(worker_stats(server).peers, peers);
+    assert_int_equal(worker_stats(server).unexpected_count, 0);
+}
+
+static void expect_admission(struct node *server, const char *key)
+{
+    struct pair pair = pair_connect(keyed_node(key), server);
+
+    assert_int_equal(peer_info(server, pair.to_client).transport, stage_transport());
+    pair_expect_working(&pair);
+}
+
+static void expect_key_refused(const char *client_key, const char *server_key,
+                               const char *client_hears, const char *server_logs)
+{
+    struct node *server = listening_node(server_key);
+    struct node *client = keyed_node(client_key);
+    struct outcome *sent = outcome_new(0, 0);
+    qs_peer peer;
+    struct outcome *connected = dial(client, server, &peer);
+
+    assert_ok(qs_send(at(client), peer, 1, "early", 5, &sent->options, NULL));
+    assert_status(await(connected), QS_REFUSED);
+    expect_detail(connected, client_hears);
+    expect_detail(connected, "give both sides the same key file");
+    assert_status(await(sent), QS_REFUSED);
+    expect_turned_away(server, 0, server_logs);
+    expect_admission(server, server_key);
+}
+
+SCENARIO(wrong_key_is_refused)
+{
+    expect_key_refused(OTHER_KEY, SHARED_KEY, "has a different key", "has a different key");
+}
+
+SCENARIO(client_with_no_key_is_refused)
+{
+    expect_key_refused(NULL, SHARED_KEY, "has a key and this side has none",
+                       "has no key and this side has one");
+}
+
+SCENARIO(server_with_no_key_is_refused)
+{
+    expect_key_refused(SHARED_KEY, NULL, "has no key and this side has one",
+                       "has a key and this side has none");
+}
+
+static uint8_t recording[4 * FRAME_MAX_HEAD_BYTES];
+static size_t recorded_bytes;
+
+static size_t record(struct channel *channel, const struct iovec *parts, size_t count)
+{
+    size_t written = channel->transport->write(channel, parts, count);
+    size_t kept = min_u64(written, sizeof(recording) - recorded_bytes);
+
+    assert_int_equal(count, 1);
+    memcpy(recording + recorded_bytes, parts->iov_base, kept);
+    recorded_bytes += kept;
+    return written;
+}
+
+/* Completes the handshake, and records what one end of it says. */
+static void record_handshake(struct node *client, const struct silence *silence,
+                             struct lane *recorded)
+{
+    recorded_bytes = 0;
+    silence->dialer->transport = silence->dialer->channel->transport;
+    lane_tap(recorded, record);
+    worker_touch(at(client));
+    handshake_start(silence->dialer);
+    assert_ok(await(silence->connected));
+    recorded->transport = recorded->channel->transport;
+}
+
+SCENARIO(replayed_client_is_refused)
+{
+    struct node *server = listening_node(SHARED_KEY);
+    struct node *client = keyed_node(SHARED_KEY);
+    struct node *rogue = keyed_node(NULL);
+    struct silence real = silence_start(client, server);
+    size_t size = frame_head_size(FRAME_HELLO) + frame_head_size(FRAME_JOIN);
+
+    record_handshake(client, &real, real.dialer);
+    assert_true(recorded_bytes >= size);
+    say_all(rogue, silence_start(rogue, server).dialer, recording, size);
+    expect_turned_away(server, 1, "has a different key");
+    pair_expect_working(
+        &(struct pair){client, server, {real.dialer->peer->slot.handle}, server->newest_peer});
+    assert_int_equal(worker_stats(server).lane_failures, 0);
+}
+
+SCENARIO(replayed_server_is_refused)
+{
+    struct node *server = listening_node(SHARED_KEY);
+    struct node *client = keyed_node(SHARED_KEY);
+    struct node *rogue = listening_node(NULL);
+    struct silence real = silence_start(client, server);
+    size_t size = frame_head_size(FRAME_CHALLENGE) + frame_head_size(FRAME_WELCOME);
+
+    record_handshake(client, &real, real.acceptor);
+    assert_true(recorded_bytes >= size);
+    struct silence fake = silence_start(client, rogue);
+    say_all(rogue, fake.acceptor, recording, size);
+    assert_status(await(fake.connected), QS_REFUSED);
+    expect_detail(fake.connected, "has a different key");
+    RUN_UNTIL(worker_stats(client).peers == 1);
+}
+
+SCENARIO(key_without_the_secret_cannot_join_an_association)
+{
+    struct node *server = listening_node(SHARED_KEY);
+    struct pair pair = pair_connect(keyed_node(SHARED_KEY), server);
+    struct node *rogue = keyed_node(SHARED_KEY);
+    struct silence silence = silence_start(rogue, server);
+
+    silence.dialer->peer->association.id = peer_behind(server, pair.to_client)->association.id;
+    silence.dialer->id = UINT32_MAX; /* Newer than the real lane, which it would replace. */
+    silence.dialer->transport = silence.dialer->channel->transport;
+    worker_touch(at(rogue));
+    handshake_start(silence.dialer);
+    assert_status(await(silence.connected), QS_REFUSED);
+    expect_turned_away(server, 1, "lacks the secret");
+    pair_expect_working(&pair);
+    assert_int_equal(worker_stats(server).lane_failures, 0);
+}
+
+static const char *both_versions(void)
+{
+    static char text[QS_TEXT_BYTES];
+
+    (void)snprintf(text, sizeof(text), "version %d and this side version %d", OTHER_VERSION,
+                   WIRE_VERSION);
+    return text;
+}
+
+SCENARIO(server_names_both_versions)
+{
+    struct node *server = listening_node(SHARED_KEY);
+    struct node *rogue = keyed_node(SHARED_KEY);
+    struct silence silence = silence_start(rogue, server);
+
+    say_frame(rogue, silence.dialer,
+              &(struct frame){.type = FRAME_HELLO,
+                              .payload_size = 16, /* A later version may say more. */
+                              .hello = {WIRE_MAGIC, OTHER_VERSION}});
+    assert_status(await(silence.connected), QS_INCOMPATIBLE);
+    expect_turned_away(server, 0, both_versions());
+}
+
+SCENARIO(client_names_both_versions)
+{
+    struct node *rogue = listening_node(SHARED_KEY);
+    struct silence silence = silence_start(keyed_node(SHARED_KEY), rogue);
+
+    say_frame(rogue, silence.acceptor,
+              &(struct frame){.type = FRAME_REJECT,
+                              .status = QS_INCOMPATIBLE,
+                              .reject = {WIRE_MAGIC, OTHER_VERSION}});
+    assert_status(await(silence.connected), QS_INCOMPATIBLE);
+    expect_detail(silence.connected, both_versions());
+}
+
+/* Opens a connection that says nothing, and is not opened again once it is lost. */
+static void add_idle_stranger(struct node *rogue, struct node *server)
+{
+    uint64_t before = server->worker->stranger_count + worker_stats(server).refused_lanes;
+    qs_peer peer;
+
+    dial(rogue, server, &peer);
+    RUN_UNTIL(lane_to(rogue, peer));
+    struct lane *lane = lane_to(rogue, peer);
+    lane_tap(lane, swallow);
+    lane->place->dial = NULL;
+    RUN_UNTIL(server->worker->stranger_count + worker_stats(server).refused_lanes > before);
+}
+
+SCENARIO(idle_handshakes_lock_nobody_out_and_are_dropped)
+{
+    struct node *server = listening_node(SHARED_KEY);
+    struct node *rogue = keyed_node(NULL);
+
+    for (unsigned i = 0; i < IDLE_STRANGERS; i++)
+        add_idle_stranger(rogue, server);
+    node_freeze(rogue, true);
+    assert_int_equal(server->worker->stranger_count, STRANGER_LIMIT);
+    assert_true(was_logged("the oldest of 1024 unfinished handshakes"));
+
+    expect_admission(server, SHARED_KEY);
+    assert_int_equal(server->worker->stranger_count, STRANGER_LIMIT - 1);
+    run_for(HANDSHAKE_LIMIT_NS + LANE_TIMEOUT_NS);
+    assert_int_equal(worker_stats(server).refused_lanes, IDLE_STRANGERS);
+    assert_int_equal(worker_stats(server).lanes, 1);
+    assert_int_equal(server->peers_up, 1);
+    assert_int_equal(server->peers_down, 0);
+    node_kill(rogue);
+}
