@@ -1,0 +1,27 @@
+# Each target is a test over its seeded inputs and, with QUIESCE_FUZZ, a libFuzzer program too.
+option(QUIESCE_FUZZ "Build the fuzzers, which need clang; see tests/fuzz/run" OFF)
+
+add_library(quiesce-fuzz-support STATIC bytes.c script.c slices.c)
+target_link_libraries(quiesce-fuzz-support PUBLIC quiesce-rogue)
+
+foreach(name frame handshake input address grant)
+  add_library(quiesce-target-${name} OBJECT ${name}_target.c)
+  target_link_libraries(quiesce-target-${name} PUBLIC quiesce-fuzz-support)
+
+  add_executable(quiesce-seeds-${name} seeds_main.c)
+  target_link_libraries(quiesce-seeds-${name} PRIVATE quiesce-target-${name} quiesce-simulated)
+  add_test(NAME fuzz-seeds-${name} COMMAND quiesce-seeds-${name})
+  set_tests_properties(fuzz-seeds-${name} PROPERTIES TIMEOUT 300)
+
+  if(QUIESCE_FUZZ)
+    target_compile_options(quiesce-target-${name} PRIVATE -fsanitize=fuzzer-no-link)
+    add_executable(quiesce-fuzz-${name} fuzzer_main.c)
+    target_link_libraries(quiesce-fuzz-${name} PRIVATE quiesce-target-${name} quiesce-simulated)
+    target_link_options(quiesce-fuzz-${name} PRIVATE -fsanitize=fuzzer)
+  endif()
+endforeach()
+
+# The simulator is not instrumented, so only the library's own branches guide the search.
+if(QUIESCE_FUZZ)
+  target_compile_options(quiesce-portable PRIVATE -fsanitize=fuzzer-no-link)
+endif()
