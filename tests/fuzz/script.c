@@ -48,8 +48,10 @@ static bool lane_lives(struct script *script)
 {
     const qs_worker *worker = script->victim->worker;
     const struct peer *peer = NULL;
-    bool found = list_has_lane(&worker->strangers, script->victim_lane);
 
+    if (!script->victim_lane)
+        return false;
+    bool found = list_has_lane(&worker->strangers, script->victim_lane);
     for (uint32_t index = 0; !found && (peer = table_next(&worker->peers, &index));)
         found = list_has_lane(&peer->lanes, script->victim_lane);
     if (!found || !lane_is_open(script->victim_lane))

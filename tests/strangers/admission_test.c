@@ -83,7 +83,7 @@ static size_t record(struct channel *channel, const struct iovec *parts, size_t 
 
 /* Completes the handshake, and records what one end of it says. */
 static void record_handshake(struct node *client, const struct silence *silence,
-                             struct lane *recorded)
+                             struct lane *recorded, size_t least_bytes)
 {
     recorded_bytes = 0;
     silence->dialer->transport = silence->dialer->channel->transport;
@@ -92,6 +92,7 @@ static void record_handshake(struct node *client, const struct silence *silence,
     handshake_start(silence->dialer);
     assert_ok(await(silence->connected));
     recorded->transport = recorded->channel->transport;
+    assert_true(recorded_bytes >= least_bytes);
 }
 
 SCENARIO(replayed_client_is_refused)
@@ -102,8 +103,7 @@ SCENARIO(replayed_client_is_refused)
     struct silence real = silence_start(client, server);
     size_t size = frame_head_size(FRAME_HELLO) + frame_head_size(FRAME_JOIN);
 
-    record_handshake(client, &real, real.dialer);
-    assert_true(recorded_bytes >= size);
+    record_handshake(client, &real, real.dialer, size);
     say_all(rogue, silence_start(rogue, server).dialer, recording, size);
     expect_turned_away(server, 1, "has a different key");
     pair_expect_working(
@@ -115,12 +115,11 @@ SCENARIO(replayed_server_is_refused)
 {
     struct node *server = listening_node(SHARED_KEY);
     struct node *client = keyed_node(SHARED_KEY);
-    struct node *rogue = listening_node(NULL);
     struct silence real = silence_start(client, server);
     size_t size = frame_head_size(FRAME_CHALLENGE) + frame_head_size(FRAME_WELCOME);
 
-    record_handshake(client, &real, real.acceptor);
-    assert_true(recorded_bytes >= size);
+    record_handshake(client, &real, real.acceptor, size);
+    struct node *rogue = listening_node(NULL);
     struct silence fake = silence_start(client, rogue);
     say_all(rogue, fake.acceptor, recording, size);
     assert_status(await(fake.connected), QS_REFUSED);
