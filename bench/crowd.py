@@ -100,7 +100,9 @@ def report_latency(program: Path, transports: list[str], pairs: int) -> None:
 
 def report_matching(program: Path, pairs: int) -> None:
     print("\nThe receiver's time for one exact match, by the number of entries queued.\n")
-    print(RATIO_LINE.format("Entries", "100,000 ns", "100 ns", "Ratio", "95% interval", "").rstrip())
+    print(
+        RATIO_LINE.format("Entries", "100,000 ns", "100 ns", "Ratio", "95% interval", "").rstrip()
+    )
     for kind, order in itertools.product(("posted", "unexpected"), ("newest", "scattered")):
         print_ratio(f"{kind}, {order}", run(program, kind, order, SHARED, pairs))
 

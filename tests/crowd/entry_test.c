@@ -17,7 +17,6 @@ struct contest {
     struct pair resident;
     struct outcome *sent;
     struct receipt wildcard; /* It matches the newcomer's message alone. */
-    struct member newcomer;
 };
 
 static struct contest contest_open(uint32_t flags, size_t size)
@@ -32,17 +31,21 @@ static struct contest contest_open(uint32_t flags, size_t size)
     return contest;
 }
 
-static void challenge(struct contest *contest)
+/* Returns the outcome of the newcomer's connecting. */
+static struct outcome *challenge(void)
 {
-    contest->newcomer = knock(client_start());
-    send_numbered(&contest->newcomer.pair, NEWCOMER_TAG, SHORT_BYTES, NEWCOMER);
+    struct member newcomer = knock(client_start());
+
+    send_numbered(&newcomer.pair, NEWCOMER_TAG, SHORT_BYTES, NEWCOMER);
+    return newcomer.connected;
 }
 
-static void expect_pinned_for(struct contest *contest, uint64_t time_ns)
+static void expect_pinned_for(uint64_t time_ns)
 {
-    challenge(contest);
+    const struct outcome *connected = challenge();
+
     run_for(time_ns);
-    assert_false(contest->newcomer.connected->done);
+    assert_false(connected->done);
     assert_int_equal(crowd.departed, 0);
 }
 
@@ -91,7 +94,7 @@ static void queued_message_pins(size_t size, bool probed)
 
     if (probed)
         probe(0);
-    expect_pinned_for(&contest, SETTLE_NS);
+    expect_pinned_for(SETTLE_NS);
     expect_received_then_replaced(&contest, receive_resident());
 }
 
@@ -101,7 +104,7 @@ static void queued_message_is_dropped(bool probed)
 
     if (probed)
         probe(0);
-    challenge(&contest);
+    challenge();
     expect_replaced(&contest, 1);
 }
 
@@ -110,7 +113,7 @@ static void claimed_message_pins(size_t size)
     struct contest contest = contest_open(QS_EVICT_UNMATCHED, size);
     qs_message message = probe(QS_CLAIM);
 
-    expect_pinned_for(&contest, SETTLE_NS);
+    expect_pinned_for(SETTLE_NS);
     expect_received_then_replaced(&contest, receive_claimed(message, size));
 }
 
@@ -125,7 +128,7 @@ static void transfer_pins(bool under_way)
     if (under_way)
         RUN_UNTIL(holds(receipt.bytes, SHORT_BYTES, RESIDENT));
     node_freeze(contest.resident.client, true);
-    expect_pinned_for(&contest, PATH_DELAY_NS);
+    expect_pinned_for(PATH_DELAY_NS);
     assert_false(receipt.outcome->done);
     assert_int_equal(holds(receipt.bytes, SHORT_BYTES, RESIDENT), under_way);
     node_freeze(contest.resident.client, false);
@@ -163,7 +166,7 @@ CROWD_TEST(unmatched_long_message_is_delivered_or_fails_at_both_ends, 1)
 {
     struct contest contest = contest_open(QS_EVICT_UNMATCHED, LARGE_BYTES);
 
-    challenge(&contest);
+    challenge();
     run_for(3 * LANE_TIMEOUT_NS);
     if (crowd.departed == 0) {
         expect_received_then_replaced(&contest, receive_resident());

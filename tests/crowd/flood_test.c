@@ -45,7 +45,7 @@ CROWD_TEST(flood_is_held_back_and_arrives_later_in_order, 1)
     assert_int_equal(worker_stats(crowd.server).lane_failures, 0);
 }
 
-CROWD_TEST(receiver_waiting_for_a_later_message_does_not_deadlock, 2)
+CROWD_TEST(receiver_waiting_for_a_later_message_does_not_deadlock, 1)
 {
     struct outcome *sends[100 * LIMIT_BYTES / MESSAGE_BYTES];
     const unsigned count = COUNT_OF(sends);
@@ -82,7 +82,6 @@ CROWD_TEST(greedy_peer_does_not_starve_another, 2)
     expect_in_order(&greedy, greedy_sends, COUNT_OF(greedy_sends));
 }
 
-#define MANY_PEERS 10000
 #define WAVE_PEERS 50
 
 /* Each asks by its number, and must get the answer with that number. */
@@ -109,16 +108,18 @@ static void serve_wave(struct node *client, unsigned first)
         assert_int_equal(await_number(answers[i]), first + i);
 }
 
-CROWD_TEST(one_worker_serves_ten_thousand_peers, 1)
+CROWD_TEST(one_worker_serves_thousands_of_peers, 1)
 {
+    /* The simulated NIC finds a queue pair by walking a list, which is too slow for more. */
+    const unsigned peers = crowd.transport == QS_TRANSPORT_RDMA ? 1000 : 10000;
     struct node *clients[4];
 
     server_start(QS_WORKER_OPTIONS());
     for (size_t i = 0; i < COUNT_OF(clients); i++)
         clients[i] = client_start();
-    for (unsigned wave = 0; wave < MANY_PEERS / WAVE_PEERS; wave++)
+    for (unsigned wave = 0; wave < peers / WAVE_PEERS; wave++)
         serve_wave(clients[wave % COUNT_OF(clients)], wave * WAVE_PEERS);
-    assert_int_equal(worker_stats(crowd.server).peers, MANY_PEERS);
-    assert_int_equal(worker_stats(crowd.server).lanes, MANY_PEERS);
+    assert_int_equal(worker_stats(crowd.server).peers, peers);
+    assert_int_equal(worker_stats(crowd.server).lanes, peers);
     assert_int_equal(crowd.departed, 0);
 }
