@@ -115,6 +115,12 @@ void secrets_mask(const struct secrets *secrets, const struct nonces *nonces, ui
     secret[1] ^= pad[1];
 }
 
+void secrets_prove_secret(const struct secrets *secrets, const struct nonces *nonces,
+                          const uint64_t secret[2], uint64_t proof[2])
+{
+    hash_handshake(secrets, nonces, 1, secret, 2, proof);
+}
+
 bool secrets_equal(const uint64_t a[2], const uint64_t b[2])
 {
     return sodium_memcmp(a, b, 2 * sizeof(a[0])) == 0;

@@ -30,6 +30,9 @@ void secrets_prove(const struct secrets *secrets, const struct nonces *nonces,
                    const struct frame *frame, uint64_t proof[2]);
 /* Hides or reveals an association's secret for one handshake. */
 void secrets_mask(const struct secrets *secrets, const struct nonces *nonces, uint64_t secret[2]);
+/* Shows that the dialer has an earlier association's secret, without giving it away. */
+void secrets_prove_secret(const struct secrets *secrets, const struct nonces *nonces,
+                          const uint64_t secret[2], uint64_t proof[2]);
 /* Takes the same time wherever the two differ. */
 bool secrets_equal(const uint64_t a[2], const uint64_t b[2]);
 

@@ -97,12 +97,19 @@ static struct peer *find_association(const qs_worker *worker, uint64_t id)
 }
 
 /* Writes of the dialer's last association must be fenced before those of its next can start. */
-static qs_status end_previous(qs_worker *worker, uint64_t id)
+static qs_status end_previous(const struct lane *lane, const struct frame *join)
 {
-    struct peer *previous = find_association(worker, id);
+    struct peer *previous = find_association(lane->worker, join->join.previous);
+    uint64_t proof[2];
 
     if (!previous)
         return QS_OK;
+    secrets_prove_secret(&lane->worker->secrets, &lane->nonces,
+                         previous->state == PEER_UP ? previous->association.secret
+                                                    : previous->previous_secret,
+                         proof);
+    if (!secrets_equal(proof, join->join.previous_proof))
+        return FAIL(QS_REFUSED, "it lacks the secret of the peer that it claims to replace");
     if (map_holds(&previous->making_room))
         peer_end(previous, fail_with(QS_EVICTED)); /* Its goodbye was lost. */
     else
@@ -116,7 +123,7 @@ static qs_status add_peer(struct lane *lane, const struct frame *join, const uin
                           struct peer **added)
 {
     qs_worker *worker = lane->worker;
-    qs_status status = end_previous(worker, join->join.previous);
+    qs_status status = end_previous(lane, join);
 
     if (status != QS_OK)
         return status;
@@ -213,6 +220,8 @@ static void take_challenge(struct lane *lane, const struct frame *challenge)
 
     memcpy(lane->nonces.acceptor, challenge->challenge.nonce, sizeof(lane->nonces.acceptor));
     secrets_mask(&lane->worker->secrets, &lane->nonces, join.join.secret);
+    secrets_prove_secret(&lane->worker->secrets, &lane->nonces, peer->previous_secret,
+                         join.join.previous_proof);
     lane->expected = FRAME_WELCOME;
     send_proved(lane, &join);
 }

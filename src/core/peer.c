@@ -215,6 +215,14 @@ static void retire_lanes(struct peer *peer, bool said_goodbye)
     }
 }
 
+/* The next JOIN names it, so that the other side ends it too. */
+static void leave_association(struct peer *peer)
+{
+    peer->previous_association = peer->association.id;
+    memcpy(peer->previous_secret, peer->association.secret, sizeof(peer->previous_secret));
+    association_clear(peer);
+}
+
 void peer_rest(struct peer *peer)
 {
     peer_say_goodbye(peer, QS_EVICTED);
@@ -224,8 +232,7 @@ void peer_rest(struct peer *peer)
     retire_lanes(peer, true);
     LIST_FOR_EACH (op, &peer->outgoing_ops, struct op, in_peer)
         op_end(op, QS_DISCARDED);
-    peer->previous_association = peer->association.id;
-    association_clear(peer);
+    leave_association(peer);
 }
 
 static uint32_t drop_messages(struct peer *peer)
@@ -268,8 +275,9 @@ NOINLINE void peer_end(struct peer *peer, qs_status cause)
     end_ops(peer, &peer->other_ops);
     peer->dropped_count = drop_messages(peer);
     if (was_up)
-        peer->previous_association = peer->association.id;
-    association_clear(peer);
+        leave_association(peer);
+    else
+        association_clear(peer);
     peer_mark_dirty(peer);
 }
 

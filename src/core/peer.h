@@ -94,6 +94,7 @@ struct peer {
     struct place places[QS_MAX_LANES];
     uint64_t lanes_dialled;
     uint64_t previous_association;
+    uint64_t previous_secret[2];
     struct map_entry by_association;
     struct link credit_holder;
     uint64_t credit_used_ns;

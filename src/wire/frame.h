@@ -14,7 +14,7 @@
 #define WIRE_MAGIC UINT64_C(0x0a65637365697551) /* "Quiesce\n" */
 
 #define FRAME_HEADER_BYTES 8
-#define FRAME_MAX_FIELDS 12
+#define FRAME_MAX_FIELDS 13
 #define FRAME_MAX_HEAD_BYTES (FRAME_HEADER_BYTES + 8 * FRAME_MAX_FIELDS)
 #define WIRE_MAX_EAGER_BYTES 65000
 #define WIRE_MAX_SLICE_BYTES (1024 * 1024)
@@ -94,7 +94,8 @@ struct frame {
         struct { uint64_t magic, version, worker; } reject;
         struct { uint64_t nonce[2]; } challenge;
         struct {
-            uint64_t proof[2], association, secret[2], previous, worker, lane, place;
+            uint64_t proof[2], association, secret[2], previous, previous_proof[2];
+            uint64_t worker, lane, place;
             struct credit limit;
         } join;
         struct { uint64_t proof[2], worker, epoch; struct credit limit; } welcome;

@@ -215,3 +215,18 @@ SCENARIO(idle_handshakes_lock_nobody_out_and_are_dropped)
     assert_int_equal(server->peers_down, 0);
     node_kill(rogue);
 }
+
+SCENARIO(key_without_the_secret_cannot_end_an_association)
+{
+    struct node *server = listening_node(SHARED_KEY);
+    struct pair pair = pair_connect(keyed_node(SHARED_KEY), server);
+    struct node *rogue = keyed_node(SHARED_KEY);
+    qs_peer peer;
+    struct outcome *connected = dial(rogue, server, &peer);
+
+    peer_behind(rogue, peer)->previous_association =
+        peer_behind(server, pair.to_client)->association.id;
+    assert_status(await(connected), QS_REFUSED);
+    assert_int_equal(server->peers_down, 0);
+    pair_expect_working(&pair);
+}
