@@ -9,6 +9,8 @@ uint64_t random_timeout(void)
     switch (sim_random_below(8)) {
     case 0:
         return random_scale(1, 200 * QS_US);
+    case 4:
+        return run.one_sided ? random_between(2 * QS_US, 100 * QS_US) : 0;
     case 1:
     case 2:
         return random_scale(10 * QS_US, 2 * LANE_TIMEOUT_NS);
@@ -297,7 +299,7 @@ static void act_on_old(struct app *app)
 void act_at_random(struct app *app)
 {
     struct connection *connection = random_connection(app, NULL);
-    uint64_t roll = sim_random_below(100);
+    uint64_t roll = run.one_sided && sim_one_in(2) ? random_between(59, 91) : sim_random_below(100);
 
     if (roll < (run.crowded ? 8U : 4U) || !connection)
         connect_if_few(app);

@@ -150,6 +150,10 @@ static void check_completion(struct app *app, const qs_event *event)
         check_peer_is_done(call, event);
     if (call->buffer.base)
         buffer_quarantine(call);
+    /* As a real program would. The old bytes may still be on their way. */
+    if (call->kind == QS_EVENT_WRITE && call->effect == QS_EFFECT_UNKNOWN &&
+        (call->status == QS_TIMED_OUT || call->status == QS_CANCELLED) && !run.finishing)
+        act_write_again(call);
 }
 
 /* One that goes unanswered ends the association, and then the other side does notice. */

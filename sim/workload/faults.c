@@ -44,7 +44,7 @@ static void set_network(const struct fault *fault, bool on)
 {
     if (fault->kind == FAULT_DELAY) {
         sim_path(fault->other_host, fault->app->host, fault->link)->delay_ns =
-            on ? random_scale(20 * QS_US, LANE_TIMEOUT_NS / 2) : 5 * QS_US;
+            on ? random_scale(20 * QS_US, LANE_TIMEOUT_NS / 2) : USUAL_DELAY_NS;
         return;
     }
     for (unsigned link = 0; link < SIM_LINKS; link++) {

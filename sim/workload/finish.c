@@ -189,6 +189,7 @@ static void check_empty(struct app *app)
 void finish_run(void)
 {
     memset(drains, 0, sizeof(drains));
+    run.finishing = true;
     if (!run_until(sim_now_ns() + PATIENCE_NS, faults_are_over))
         sim_fail("an application cannot start again: %s", qs_last_error());
     sim_trace("every fault has healed");

@@ -23,6 +23,7 @@
 
 #define LANE_TIMEOUT_NS (8 * QS_MS)
 #define DEFAULT_TIMEOUT_NS (100 * QS_MS)
+#define USUAL_DELAY_NS (5 * QS_US)
 #define POOL_BYTES (512 * KIB)
 
 /* Tags below this are exact, and the message's number is its side data. Others carry the number. */
@@ -176,11 +177,14 @@ struct run {
     unsigned app_count;
     const char *scheme;
     unsigned lanes;
+    unsigned slow_link;
     bool has_devices;
     uint64_t grace_ns;
     bool impatient; /* The peer timeout is short enough for a fault to outlast. */
+    bool finishing;
     bool closes;
-    bool crowded; /* Workers have room for too few peers, and evict. */
+    bool one_sided; /* Most of the work is reads and writes. */
+    bool crowded;   /* Workers have room for too few peers, and evict. */
     unsigned allowed_faults;
     bool calls_have_failed;
     unsigned access_errors;
@@ -288,6 +292,7 @@ struct connection *random_connection(struct app *app, const struct app *remote);
 void act_grant(struct app *app);
 void act_renew(struct call *grant);
 void act_access(struct app *app, qs_event_kind kind);
+void act_write_again(const struct call *failed);
 void check_access(struct call *call);
 void check_cells(const struct call *grant);
 

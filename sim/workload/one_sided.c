@@ -101,19 +101,15 @@ static void plan_pieces(struct call *call, const qs_remote *remote, qs_piece *pi
     }
 }
 
-void act_access(struct app *app, qs_event_kind kind)
+static void start_access(struct connection *owner, qs_event_kind kind, struct call *grant,
+                         unsigned cell)
 {
     bool writing = kind == QS_EVENT_WRITE;
-    struct call *grant = random_grant(app, writing);
-    struct connection *owner = grant ? random_connection(app, grant->app) : NULL;
-    unsigned cell = (unsigned)sim_random_below(GRANT_CELLS);
+    struct app *app = owner->app;
     qs_piece pieces[MAX_BUFFER_RANGES];
     qs_remote remote;
 
-    /* Writes are kept in order for one peer, and for no more than that. */
-    if (writing && grant && grant->writers)
-        owner = grant->writers->app == app && grant->writers->open ? grant->writers : NULL;
-    if (!owner || (writing && grant->cells[cell].writer))
+    if (writing && grant->cells[cell].writer)
         return;
     struct call *call = call_new(app, kind, owner);
     uint64_t timeout_ns = random_timeout();
@@ -136,6 +132,23 @@ void act_access(struct app *app, qs_event_kind kind)
         grant->writers = owner;
         grant->cells[cell].writer = call;
     }
+}
+
+void act_access(struct app *app, qs_event_kind kind)
+{
+    struct call *grant = random_grant(app, kind == QS_EVENT_WRITE);
+    struct connection *owner = grant ? random_connection(app, grant->app) : NULL;
+
+    /* Writes are kept in order for one peer, and for no more than that. */
+    if (grant && grant->writers)
+        owner = grant->writers->app == app && grant->writers->open ? grant->writers : NULL;
+    if (owner)
+        start_access(owner, kind, grant, (unsigned)sim_random_below(GRANT_CELLS));
+}
+
+void act_write_again(const struct call *failed)
+{
+    start_access(failed->connection, QS_EVENT_WRITE, failed->grant, failed->cell);
 }
 
 static void check_read(const struct call *call)

@@ -66,9 +66,10 @@ static void set_up(void)
     run.has_devices = run.scheme[0] == 'r' || (best && !one_host);
     run.app_count = (unsigned)random_between(2, MAX_APPS);
     run.lanes = (unsigned)random_between(1, SIM_LINKS);
-    run.grace_ns = random_scale(10 * QS_US, QS_MS);
+    run.grace_ns = random_scale(5 * QS_US, QS_MS);
     run.impatient = sim_one_in(4);
     run.closes = sim_one_in(2);
+    run.one_sided = sim_one_in(3);
     run.crowded = sim_one_in(4);
     run.allowed_faults = choose_faults();
     run.next_check_ns = QS_FOREVER;
@@ -86,6 +87,39 @@ static void set_up(void)
     }
 }
 
+/* With one link far slower than the rest, what is given up there is overtaken on the others. */
+static void set_slow_link(uint64_t delay_ns)
+{
+    for (unsigned from = 0; from < run.app_count; from++) {
+        for (unsigned to = 0; to < run.app_count; to++)
+            sim_path(from, to, run.slow_link)->delay_ns = from == to ? USUAL_DELAY_NS : delay_ns;
+    }
+}
+
+static void close_in_reaction(struct app *app)
+{
+    run_until(sim_now_ns() + random_scale(0, 50 * QS_US), NULL);
+    struct connection *connection = app_runs(app) ? random_connection(app, NULL) : NULL;
+    if (!connection || !run.closes || sim_one_in(2))
+        return;
+    sim_enter(app->process);
+    act_close(connection, QS_FORCE, 0);
+    sim_enter(NULL);
+}
+
+static void cancel_in_flight(struct app *app)
+{
+    run_until(sim_now_ns() + random_between(0, 60 * QS_US), NULL);
+    if (!app_runs(app))
+        return;
+    sim_enter(app->process);
+    LIST_FOR_EACH (call, &app->pending, struct call, link) {
+        if (call->kind != QS_EVENT_RECV && call->buffer.size > KIB && sim_one_in(3))
+            act_cancel(call);
+    }
+    sim_enter(NULL);
+}
+
 /* Actions come in bursts with no poll between them, and faults come on their heels. */
 static void act_for_a_while(void)
 {
@@ -100,6 +134,9 @@ static void act_for_a_while(void)
             if (sim_one_in(8)) {
                 run_until(sim_now_ns() + random_scale(0, 30 * QS_US), NULL);
                 fault_inject(app);
+                close_in_reaction(app);
+            } else if (sim_one_in(3)) {
+                cancel_in_flight(app);
             }
         }
         run_until(sim_now_ns() + random_scale(0, QS_MS), NULL);
@@ -110,7 +147,11 @@ struct run_result run_seed(uint64_t seed, FILE *trace)
 {
     sim_open(seed, trace);
     set_up();
+    run.slow_link = (unsigned)sim_random_below(run.lanes);
+    if (sim_one_in(3))
+        set_slow_link(random_between(50 * QS_US, 600 * QS_US));
     act_for_a_while();
+    set_slow_link(USUAL_DELAY_NS);
     struct run_result result = {.calls = run.call_count, .faults_that_hit = run.faults_that_hit};
     finish_run();
     result.hash = sim_close();

@@ -77,6 +77,7 @@ struct op {
         } posted;
         struct {
             uint64_t issued, finished, total;
+            uint32_t access_errors;
             struct list retries;
             struct map_entry fetch;
             struct target target; /* For all the segments, unless there are `targets`. */

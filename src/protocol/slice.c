@@ -1,6 +1,8 @@
 /* A slice's life: on a lane until it is answered, or until the lane is quiet. */
 #include "protocol/protocol.h"
 
+#define MAX_ACCESS_ERRORS 3
+
 struct slice *slice_new(struct op *op, uint64_t offset, uint32_t size)
 {
     struct slice *slice = table_add(&op->worker->slices);
@@ -104,7 +106,11 @@ void on_posted(struct channel *channel, uint64_t token, qs_status status)
     struct slice *slice = table_find(&lane->worker->slices, token);
 
     if (status != QS_OK) {
-        op_end(slice->hold.op, status);
+        struct op *op = slice->hold.op;
+        /* An owner that is tearing its lane down also causes these. The next lane's keys will tell.
+         */
+        if (++op->moving.access_errors == MAX_ACCESS_ERRORS)
+            op_end(op, status);
         return;
     }
     lane->heard = true;

@@ -37,6 +37,7 @@ void transfer_start(struct op *op, uint64_t total)
     op->stage = STAGE_MOVING;
     op->moving.issued = op->moving.finished = 0;
     op->moving.total = total;
+    op->moving.access_errors = 0;
     list_init(&op->moving.retries);
     if (total == 0) {
         finish(op);
