@@ -7,6 +7,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+/* Less than a huge page. A program with vast thread-local data gets the usual stack instead. */
+#define STACK_BYTES MIB
 #define MAX_THREADS 16
 #define MAX_PATIENT_JOBS 6
 
@@ -85,12 +87,18 @@ static void add_thread(struct os_helpers *helpers)
 {
     sigset_t all;
     sigset_t before;
+    pthread_attr_t attributes;
 
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    if (pthread_create(&helpers->threads[helpers->thread_count], NULL, serve, helpers) == 0)
+    if (pthread_create(&helpers->threads[helpers->thread_count], &attributes, serve, helpers) ==
+            0 ||
+        pthread_create(&helpers->threads[helpers->thread_count], NULL, serve, helpers) == 0)
         helpers->thread_count++;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
 }
 
 int os_helpers_open(struct os_helpers **helpers)

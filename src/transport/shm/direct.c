@@ -16,6 +16,7 @@
 #define LOW_MASK ((UINT64_C(1) << LOW_BITS) - 1)
 /* With more peers than this, the pages of an idle one's pool are unmapped. */
 #define POOLS_KEPT_MAPPED 16
+#define IDLE_CHECK_NS (500 * QS_MS)
 #define MAX_POOL_BYTES (UINT64_C(1) << 44)
 
 /* A peer learns where memory lies only once it is admitted and has a use for that. */
@@ -56,8 +57,7 @@ static void check_idle(struct timer *timer)
     struct host *host = shm->channel.host;
 
     if (shm->pool_was_read)
-        timer_set(&host->timers, timer, os_now_ns() + host->options.lane_timeout_ns / 2,
-                  check_idle);
+        timer_set(&host->timers, timer, os_now_ns() + IDLE_CHECK_NS, check_idle);
     else if (host->mapped_pools > POOLS_KEPT_MAPPED)
         os_release_pages(shm->peer_pool, shm->peer_memory.pool_size);
     shm->pool_was_read = false;

@@ -11,7 +11,7 @@
 #define MAX_EXACT_SPANS 8
 #define MAX_SPANS 64
 #define MAX_WINDOW_BYTES GIB
-#define RESERVE_FROM_WINDOWS 8
+#define RESERVE_FROM_WINDOWS 4
 
 struct window {
     struct link link;

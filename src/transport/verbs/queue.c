@@ -48,7 +48,7 @@ struct ibv_send_wr *verbs_prepare(struct verbs_channel *verbs, enum ibv_wr_opcod
                                     .sg_list = &verbs->chain_parts[verbs->chained],
                                     .opcode = opcode};
     verbs->chained++;
-    verbs->works[verbs->prepared++ % VERBS_SEND_DEPTH] = work;
+    verbs->works[verbs->prepared++ % VERBS_WORK_RING] = work;
     /* A buffer weighs enough that half of them are never waiting for a signal. */
     verbs->unsignalled += work.kind == WORK_BUFFER ? 2 * SIGNAL_EVERY / VERBS_SEND_BUFFERS : 1;
     verbs->awaited |= work.kind >= WORK_REQUEST;
@@ -125,7 +125,7 @@ static void finish_request(struct verbs_channel *verbs, const struct work *work)
 static void retire_through(struct verbs_channel *verbs, uint64_t last)
 {
     while (verbs->retired <= last && verbs->state == VERBS_OPEN) {
-        struct work work = verbs->works[verbs->retired++ % VERBS_SEND_DEPTH];
+        struct work work = verbs->works[verbs->retired++ % VERBS_WORK_RING];
 
         if (work.kind == WORK_BUFFER)
             verbs->buffers_returned++;
@@ -136,7 +136,7 @@ static void retire_through(struct verbs_channel *verbs, uint64_t last)
     }
 }
 
-/* These come from the request itself, and would come again on any lane. */
+/* These are about the request itself, and may come again on any lane. */
 static bool blames_request(enum ibv_wc_status status)
 {
     return status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_LOC_PROT_ERR ||
@@ -145,7 +145,7 @@ static bool blames_request(enum ibv_wc_status status)
 
 static COLD void take_failure(struct verbs_channel *verbs, const struct ibv_wc *completion)
 {
-    const struct work *work = &verbs->works[completion->wr_id % VERBS_SEND_DEPTH];
+    const struct work *work = &verbs->works[completion->wr_id % VERBS_WORK_RING];
 
     if (!(completion->wr_id & RECEIVE_ID) && work->kind == WORK_REQUEST &&
         blames_request(completion->status))

@@ -9,7 +9,7 @@
 
 /* Entries that each kind of work leaves free, so that it cannot starve what matters more. */
 #define RESERVE_FROM_DATA 2
-#define RESERVE_FROM_REQUESTS 24
+#define RESERVE_FROM_REQUESTS 10
 
 static struct ibv_send_wr *prepare_send(struct verbs_channel *verbs, enum work_kind kind)
 {

@@ -12,8 +12,11 @@
 #include <rdma/rdma_cma.h>
 
 #define VERBS_BUFFER_BYTES 4352 /* A 4 KiB message with its frame and a header of the user's. */
-#define VERBS_SEND_BUFFERS 8
-#define VERBS_SEND_DEPTH 64
+#define VERBS_SEND_BUFFERS 4
+/* Drivers round a queue up to a power of two after adding a slot, so 32 would cost as much as 63.
+ */
+#define VERBS_SEND_DEPTH 31
+#define VERBS_WORK_RING 32
 #define VERBS_CHAIN 16
 /* Receives kept for messages that only return credit. Two is the most that can be under way. */
 #define VERBS_SPARE_RECEIVES 2
@@ -123,7 +126,7 @@ struct verbs_channel {
     uint32_t chained;
     bool awaited; /* The chain has work whose end someone waits for. */
     bool post_failed;
-    struct work works[VERBS_SEND_DEPTH];
+    struct work works[VERBS_WORK_RING];
     struct ibv_send_wr chain[VERBS_CHAIN];
     struct ibv_sge chain_parts[VERBS_CHAIN];
     struct stage *stage;
