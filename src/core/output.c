@@ -41,21 +41,38 @@ size_t lane_write(struct lane *lane, const struct iovec *parts, size_t count, si
 }
 
 /* A run ends between frames, so another source may follow it once it is all out. */
+static bool write_run(struct lane *lane, struct spool *spool, enum lane_source source,
+                      struct iovec run)
+{
+    size_t written = lane_write(lane, &run, 1, run.iov_len);
+
+    if (UNLIKELY(!lane_is_open(lane) || written == 0))
+        return false;
+    spool->sent += written;
+    lane->unfinished = (uint8_t)(written < run.iov_len ? source : SOURCE_NONE);
+    lane->unfinished_bytes = (uint32_t)(run.iov_len - written);
+    return written == run.iov_len;
+}
+
 static void write_spool(struct lane *lane, struct spool *spool, enum lane_source source)
 {
     uint8_t *bytes = NULL;
     size_t size = spool_next_run(spool, &bytes);
 
-    if (UNLIKELY(lane->unfinished))
-        size = lane->unfinished_bytes;
-    size_t written = lane_write(lane, &(struct iovec){bytes, size}, 1, size);
-    if (UNLIKELY(!lane_is_open(lane)))
-        return;
-    spool->sent += written;
-    if (written > 0) {
-        lane->unfinished = (uint8_t)(written < size ? source : SOURCE_NONE);
-        lane->unfinished_bytes = (uint32_t)(size - written);
-    }
+    write_run(lane, spool, source,
+              (struct iovec){bytes, lane->unfinished ? lane->unfinished_bytes : size});
+}
+
+bool lane_send_at_once(struct lane *lane, uint8_t *frame, size_t size)
+{
+    struct spool *log = &lane->peer->association.log;
+
+    if (lane->flushed_round == lane->worker->round || spool_unsent(log) != size ||
+        spool_unsent(&lane->control) > 0 || lane->blocked || lane->unfinished)
+        return false;
+    lane->flushed_round = lane->worker->round;
+    log->cursor = log->tail;
+    return write_run(lane, log, SOURCE_LOG, (struct iovec){frame, size});
 }
 
 static enum lane_source next_source(const struct lane *lane)
@@ -72,7 +89,7 @@ static enum lane_source next_source(const struct lane *lane)
     return has_log ? SOURCE_LOG : SOURCE_NONE;
 }
 
-void lane_flush(struct lane *lane)
+NOINLINE void lane_flush(struct lane *lane)
 {
     while (!lane->blocked && lane_is_open(lane)) {
         switch (next_source(lane)) {

@@ -23,7 +23,7 @@ void worker_helpers_ready(struct watch *watch, unsigned readiness)
 }
 
 /* Jobs come last, because they free things that the rest of the batch may point to. */
-static bool run_poller(qs_worker *worker, bool block)
+static NOINLINE bool run_poller(qs_worker *worker, bool block)
 {
     struct os_ready ready[OS_READY_MAX];
     int count = os_poller_wait(worker->host.poller, ready, block);
@@ -124,7 +124,7 @@ static void cool_idle_lanes(qs_worker *worker)
     }
 }
 
-static void read_clock(qs_worker *worker)
+static NOINLINE void read_clock(qs_worker *worker)
 {
     struct pacing *pacing = &worker->pacing;
     uint64_t before_ns = worker->now_ns;
@@ -245,7 +245,7 @@ static qs_status check_poll(const qs_worker *worker, const qs_event *events, int
     return FAIL(QS_INVALID, "the worker or the events are NULL, or the capacity is negative");
 }
 
-int qs_poll(qs_worker *worker, qs_event *events, int capacity)
+HOT_PATH int qs_poll(qs_worker *worker, qs_event *events, int capacity)
 {
     if (UNLIKELY(check_poll(worker, events, capacity) != QS_OK))
         return QS_INVALID;

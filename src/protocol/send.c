@@ -37,23 +37,27 @@ static unsigned count_message(struct peer *peer, uint64_t payload_size, bool con
     return FRAME_ACK_NOW | (confirm ? FRAME_CONFIRM : 0);
 }
 
-/* Returns where the payload goes, or NULL if the association is ending. */
-static uint8_t *log_message(struct op *op, size_t payload_size)
+static size_t head_size_of(const struct op *op)
+{
+    return FRAME_HEADER_BYTES + (op->flags & QS_WITH_DATA ? 16 : 8);
+}
+
+/* Returns the frame, with its payload still to fill, or NULL if the association is ending. */
+static uint8_t *log_message(struct peer *peer, const struct op *op, size_t payload_size)
 {
     bool with_data = op->flags & QS_WITH_DATA;
-    size_t head_size = FRAME_HEADER_BYTES + (with_data ? 16 : 8);
-    uint8_t *frame = association_append(op->peer, head_size + payload_size);
+    size_t head_size = head_size_of(op);
+    uint8_t *frame = association_append(peer, head_size + payload_size);
 
     if (UNLIKELY(!frame))
         return NULL;
-    unsigned flags = count_message(op->peer, payload_size, op->flags & QS_CONFIRM);
+    unsigned flags = count_message(peer, payload_size, op->flags & QS_CONFIRM);
     wire_store(frame, frame_header(with_data ? FRAME_DATA_MESSAGE : FRAME_MESSAGE, flags, QS_OK,
                                    head_size + payload_size));
     wire_store(frame + FRAME_HEADER_BYTES, op->tag);
     if (with_data)
         wire_store(frame + FRAME_HEADER_BYTES + 8, op->data);
-    association_track(op, frame, head_size + payload_size);
-    return frame + head_size;
+    return frame;
 }
 
 static bool log_offer(struct op *op)
@@ -81,10 +85,12 @@ static bool log_from_segments(struct op *op)
 
     if (!goes_eagerly(op->peer, size))
         return log_offer(op);
-    uint8_t *payload = log_message(op, size);
-    if (payload)
-        op_copy_out(op, 0, payload, size);
-    return payload != NULL;
+    uint8_t *frame = log_message(op->peer, op, size);
+    if (!frame)
+        return false;
+    op_copy_out(op, 0, frame + head_size_of(op), size);
+    association_track(op, frame, head_size_of(op) + size);
+    return true;
 }
 
 void send_waiting(struct peer *peer)
@@ -167,16 +173,25 @@ HOT_PATH qs_status qs_send(qs_worker *worker, qs_peer peer, uint64_t tag, const 
                  !goes_eagerly(to, size)))
         return send_ranges(to, send, &(qs_range){(void *)source, size}, 1, op);
     /* The bytes are copied within this call, so the buffer needs no record. */
+    uint8_t *frame = log_message(to, send, size);
+    if (UNLIKELY(!frame))
+        return op_abandon(send, fail_with(QS_NO_RESOURCES));
+    size_t frame_size = head_size_of(send) + size;
+    copy_bytes(frame + head_size_of(send), source, size);
+    /* The bytes leave first, and the books are kept while they travel. */
+    bool left = lane_send_at_once(to->primary, frame, frame_size);
     send->size = size;
     op_commit(send, to, op);
-    uint8_t *payload = log_message(send, size);
-    if (LIKELY(payload)) {
-        copy_bytes(payload, source, size);
-        lane_kick(to->primary);
-        op_start_deadline(send);
-    } else {
-        op_end(send, to->doomed);
+    if (left && !(send->flags & QS_CONFIRM)) {
+        association_written(to);
+        op_end(send, QS_OK);
+        return QS_OK;
     }
+    association_track(send, frame, frame_size);
+    association_written(to);
+    if (LIKELY(to->primary))
+        lane_kick(to->primary);
+    op_start_deadline(send);
     return QS_OK;
 }
 

@@ -51,24 +51,29 @@ static uint64_t room_now(struct shm_channel *shm)
     return shm->produce_limit - shm->produced;
 }
 
-static void put_record(struct shm_channel *shm, struct parts_reader *reader, size_t size)
+/* Returns where its bytes go. Storing *header before them publishes it. */
+static uint8_t *open_record(struct shm_channel *shm, size_t size, uint64_t *header)
 {
     _Atomic uint64_t *word = word_at(shm->mine, shm->produced);
-    uint64_t stamp = stamp_for(shm->produced);
-
+    *header = (uint64_t)stamp_for(shm->produced) << 32 | size;
     shm->produced += round_up(WORD_BYTES + size, SHM_LINE_BYTES);
     /* The reader looks at the next line straight away. An old payload there must not fool it. */
     _Atomic uint64_t *next = word_at(shm->mine, shm->produced);
     uint64_t leftover = atomic_load_explicit(next, memory_order_relaxed);
     if (UNLIKELY(leftover >> 32 == stamp_for(shm->produced)))
         atomic_store_explicit(next, ~leftover, memory_order_relaxed);
-    parts_read(reader, (uint8_t *)word + WORD_BYTES, size);
-    atomic_store_explicit(word, stamp << 32 | size, memory_order_release);
+    return (uint8_t *)word + WORD_BYTES;
 }
 
-size_t shm_write(struct channel *channel, const struct iovec *parts, size_t count)
+static void publish_record(uint8_t *bytes, uint64_t header)
 {
-    struct shm_channel *shm = shm_of(channel);
+    atomic_store_explicit((_Atomic uint64_t *)(void *)(bytes - WORD_BYTES), header,
+                          memory_order_release);
+}
+
+static NOINLINE size_t write_records(struct shm_channel *shm, const struct iovec *parts,
+                                     size_t count)
+{
     struct parts_reader reader = {parts, 0};
     size_t size = parts_size(parts, count);
     size_t written = 0;
@@ -83,12 +88,42 @@ size_t shm_write(struct channel *channel, const struct iovec *parts, size_t coun
         }
         room = min_u64(room, min_u64(bytes_to_ring_end(shm->produced), MAX_RECORD_BYTES));
         size_t run = min_u64(size - written, room - WORD_BYTES);
-        put_record(shm, &reader, run);
+        uint64_t header = 0;
+        uint8_t *bytes = open_record(shm, run, &header);
+        parts_read(&reader, bytes, run);
+        publish_record(bytes, header);
         written += run;
     }
     if (written > 0)
         wake_if_asleep(shm, SHM_WAKE_ON_INPUT);
     return written;
+}
+
+static uint64_t load_word(const uint8_t *bytes)
+{
+    uint64_t word = 0;
+
+    memcpy(&word, bytes, sizeof(word));
+    return word;
+}
+
+size_t shm_write(struct channel *channel, const struct iovec *parts, size_t count)
+{
+    struct shm_channel *shm = shm_of(channel);
+    size_t size = parts->iov_len;
+    uint64_t header = 0;
+
+    if (count != 1 || size > SHM_LINE_BYTES - WORD_BYTES || size % 8 != 0 ||
+        shm->produced == shm->produce_limit)
+        return write_records(shm, parts, count);
+    /* Word by word, as the frame was just written: wider loads would wait for those stores. */
+    uint8_t *bytes = open_record(shm, size, &header);
+    for (size_t at = 0; at < size; at += 8)
+        *(volatile uint64_t *)(void *)(bytes + at) =
+            load_word((const uint8_t *)parts->iov_base + at);
+    publish_record(bytes, header);
+    wake_if_asleep(shm, SHM_WAKE_ON_INPUT);
+    return size;
 }
 
 /* Returns whether there was one, and lowers *stop_at if the next should wait. */
@@ -118,11 +153,13 @@ static bool take_record(struct shm_channel *shm, uint64_t *stop_at)
 bool shm_poll(struct channel *channel)
 {
     struct shm_channel *shm = shm_of(channel);
-    uint64_t stop_at = shm->consumed + SHM_RING_BYTES / 2;
+    /* After a pause, looking for a second record would miss the cache and delay the first. */
+    uint64_t stop_at = shm->consumed + (shm->streaming ? SHM_RING_BYTES / 2 : 1);
     bool worked = false;
 
     while (shm->mine && shm->consumed < stop_at && take_record(shm, &stop_at))
         worked = true;
+    shm->streaming = worked;
     if (UNLIKELY(shm->wants_room) && shm->mine && room_now(shm) > 0) {
         shm->wants_room = false;
         on_writable(channel);

@@ -58,6 +58,7 @@ struct shm_channel {
     uint64_t consumed;
     uint64_t published;
     bool wants_room;
+    bool streaming; /* The last poll found a record. */
 
     struct shm_segment *segment;
     struct watch watch;
