@@ -3,7 +3,7 @@
 PREFIX ?= /usr/local
 PYTHON ?= /usr/bin/python3
 
-.PHONY: all demo test mutants coverage lint format bench install clean
+.PHONY: soak fuzz all demo test mutants coverage lint format bench install clean
 .NOTPARALLEL:
 
 # Tests, and the packages that they need, join the build at the first `make test`.
@@ -53,6 +53,18 @@ bench:
 	$(build_release)
 	@ucx=$$(scripts/find-tool ucx) && QUIESCE_UCX_DIR=$$ucx $(PYTHON) -m bench $(BENCH_OPTIONS)
 	@$(PYTHON) -m bench.lateness
+	@$(PYTHON) -m bench.crowd
+
+# Ten minutes of faults on each transport, side by side.
+soak:
+	@scripts/install-packages build test guest
+	$(build_release)
+	@printf '%s\n' shm tcp rdma | xargs -P 3 -I % $(PYTHON) -B -m tests.soak --transport % $(SOAK_OPTIONS)
+
+# `make fuzz FUZZ_OPTIONS="60 frame"` runs one fuzzer for a minute.
+fuzz:
+	@scripts/install-packages build test fuzz
+	@tests/fuzz/run $(FUZZ_OPTIONS)
 
 install: all
 	cmake --install build --prefix "$(PREFIX)"
