@@ -148,3 +148,16 @@ int rdma_ack_cm_event(struct rdma_cm_event *event)
     sim_preempt();
     return 0;
 }
+
+/* Here a removed device closes with its last id whether or not devices are listed. */
+struct ibv_context **rdma_get_devices(int *count)
+{
+    if (count)
+        *count = 0;
+    return sim_alloc(sizeof(struct ibv_context *));
+}
+
+void rdma_free_devices(struct ibv_context **list)
+{
+    sim_free(list);
+}

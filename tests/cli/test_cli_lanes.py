@@ -1,5 +1,6 @@
 """A transfer over two RDMA lanes outlives the loss of each. It runs in the guest."""
 
+import subprocess
 import unittest
 
 from cli_harness import MIB, Process, ProgramTest, feed, noise, wait_until
@@ -42,7 +43,7 @@ class LaneTest(ProgramTest):
         self.assertLess(link.sent_bytes() - before, PAYLOAD_BYTES)
         link.heal()
 
-    def test_a_pipe_arrives_whole_while_each_lane_is_cut_and_healed(self) -> None:
+    def start_transfer(self) -> list[Link]:
         lanes = guest_lanes()
         links = [lane.from_client for lane in lanes]
         places = ",".join(f"rdma://{lane.server_host}:0" for lane in lanes)
@@ -50,12 +51,28 @@ class LaneTest(ProgramTest):
         self.receiver, address = self.listen("recv", places, self.target, "--no-auth")
         self.sender = self.start("send", address, "-", "--json")
         self.send_until_all_carry(links)
-        for link, other in (links, reversed(links)):
-            self.send_through_cut(link, other)
-            self.send_until_all_carry(links)
+        return links
+
+    def finish_transfer(self) -> None:
         self.assertEqual(self.reports(self.sender)["transport"], "rdma")
         self.succeeds(self.receiver)
         self.assert_holds(self.target, bytes(self.sent))
+
+    def test_a_pipe_arrives_whole_while_each_lane_is_cut_and_healed(self) -> None:
+        links = self.start_transfer()
+        for link, other in (links, reversed(links)):
+            self.send_through_cut(link, other)
+            self.send_until_all_carry(links)
+        self.finish_transfer()
+
+    def test_a_pipe_arrives_whole_while_the_receiver_loses_a_device_and_gets_it_back(self) -> None:
+        links = self.start_transfer()
+        # This returns only once every process has let go of the device.
+        subprocess.run(["rdma", "link", "del", "rs1"], check=True)
+        self.send_until_all_carry(links[1:])
+        subprocess.run(["rdma", "link", "add", "rs1", "type", "rxe", "netdev", "s1"], check=True)
+        self.send_until_all_carry(links)
+        self.finish_transfer()
 
 
 if __name__ == "__main__":

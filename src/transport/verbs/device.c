@@ -45,7 +45,7 @@ static void anchor_event(struct cm_owner *owner, const struct rdma_cm_event *eve
         verbs_device_retire(CONTAINER_OF(owner, struct verbs_device, anchor_owner));
 }
 
-static void drop_anchor(struct verbs_device *device, struct rdma_cm_id *sibling)
+static void set_anchor(struct verbs_device *device, struct rdma_cm_id *sibling)
 {
     union ip_address local;
 
@@ -131,7 +131,7 @@ qs_status verbs_device_get(struct verbs_driver *driver, struct rdma_cm_id *id,
     list_init(&opened->spare_stages);
     int error = open_device(opened);
     if (!error) {
-        drop_anchor(opened, id);
+        set_anchor(opened, id);
         error = opened->anchor ? 0 : ENOMEM;
     }
     if (error) {

@@ -14,6 +14,18 @@ qs_status verbs_fail_no_device(void)
                               "its driver and rdma_ucm, or use tcp:// or shm://");
 }
 
+/*
+ * rdma_cm keeps a removed device open, which holds up its removal, until it next lists the devices.
+ * It then closes it with its last id.
+ */
+static void notice_removed_devices(void)
+{
+    struct ibv_context **devices = rdma_get_devices(NULL);
+
+    if (devices)
+        rdma_free_devices(devices);
+}
+
 /* An id cannot be destroyed while an event of its is out, so handlers get a copy. */
 static bool take_event(struct verbs_driver *driver)
 {
@@ -30,6 +42,8 @@ static bool take_event(struct verbs_driver *driver)
     event.param.conn.private_data = private_data;
     rdma_ack_cm_event(original);
     owner->event(owner, &event);
+    if (event.event == RDMA_CM_EVENT_DEVICE_REMOVAL)
+        notice_removed_devices();
     return true;
 }
 
