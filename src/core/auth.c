@@ -29,9 +29,8 @@ static qs_status use_key_file(struct secrets *secrets, const char *path)
         return FAIL(QS_INVALID,
                     "cannot read the key file %.200s: %s; check the path and its rights", path,
                     strerror_r((int)-size, cause, sizeof(cause)));
-    /* Every trailing line end goes, so that adding one never changes a key that ends in one. */
-    while (size > KEY_MIN_BYTES - 1 && (key[size - 1] == '\n' || key[size - 1] == '\r'))
-        size--;
+    if (size > 0 && key[size - 1] == '\n')
+        size -= size > 1 && key[size - 2] == '\r' ? 2 : 1;
     qs_status status = use_key(secrets, key, (size_t)size, path);
     sodium_memzero(key, sizeof(key));
     return status;

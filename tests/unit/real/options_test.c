@@ -125,6 +125,7 @@ UNIT_TEST(key_file_means_the_same_with_any_line_end)
 {
     assert_int_equal(connect_with(KEY), QS_OK);
     assert_int_equal(connect_with(KEY "\n"), QS_OK);
-    assert_int_equal(connect_with(KEY "\r\n\n"), QS_OK);
+    assert_int_equal(connect_with(KEY "\r\n"), QS_OK);
+    assert_int_equal(connect_with(KEY "\n\n"), QS_REFUSED);
     assert_int_equal(connect_with(KEY " \n"), QS_REFUSED);
 }
