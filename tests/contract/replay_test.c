@@ -93,3 +93,71 @@ TEST_WHERE(in_guest(), messages_survive_a_link_that_goes_silent_and_heals)
     stream_finish(&stream);
     assert_lanes_were_lost_silently(1);
 }
+
+TEST(buffer_and_grant_from_before_three_reconnects_still_work)
+{
+    struct cutter cutter = connect_for_cutting();
+    struct buffer request = new_buffer(client, POOL, large_size(), CANARY);
+    struct buffer received = new_buffer(server, POOL, large_size(), CANARY);
+    qs_remote writable = lend(received);
+
+    for (int i = 0; i < 3; i++) {
+        cut_lane(&cutter);
+        round_trip();
+    }
+    fill(request, PAYLOAD);
+    struct op send = start_send(request);
+    expect(start_recv(received), QS_OK);
+    expect(send, QS_OK);
+    assert_true(holds(received, PAYLOAD));
+
+    fill(request, OTHER_PAYLOAD);
+    expect(start_write(request, .remote = writable), QS_OK);
+    assert_true(holds(received, OTHER_PAYLOAD));
+    assert_status(release(request), QS_OK);
+    assert_lanes_were_lost_silently(3);
+}
+
+static void await_both_lanes_step(void *least_bytes)
+{
+    uint64_t limit_ns = qs_now_ns() + HANG_GUARD_NS;
+
+    for (unsigned index = 0; index < 2;) {
+        qs_lane_info lane = {.struct_size = sizeof lane};
+
+        assert_status(qs_lane_query(worker, partner, index, &lane), QS_OK);
+        assert_true(qs_now_ns() < limit_ns);
+        if (lane.transport == QS_TRANSPORT_RDMA && lane.bytes_received >= *(size_t *)least_bytes) {
+            index++;
+        } else {
+            poll_once();
+        }
+    }
+}
+
+TEST_WHERE(in_guest(), source_reused_after_a_close_with_one_lane_cut_is_not_read_over_the_other)
+{
+    size_t least_bytes = 0;
+
+    (void)snprintf(server_address, sizeof server_address, "rdma://%s:0,rdma://%s:0", variant.host,
+                   getenv("QUIESCE_TEST_RDMA_HOST2"));
+    reopen_server();
+    join(client, QS_WORKER_OPTIONS());
+    RUN(client, await_both_lanes_step, &least_bytes);
+    struct buffer source = new_buffer(server, POOL, large_size(), PAYLOAD);
+    struct buffer received = new_buffer(client, POOL, large_size(), CANARY);
+    struct op send = start_send(endless(source));
+    struct op receive = start_recv(endless(received));
+    least_bytes = 16 * large_size();
+    RUN(client, await_both_lanes_step, &least_bytes);
+
+    cut_link();
+    struct op close = start_close(nothing(server), .flags = QS_FORCE);
+    expect(send, QS_CLOSED);
+    fill(source, OTHER_PAYLOAD);
+    expect(close, QS_OK);
+
+    assert_status(await(receive).event.status, QS_PEER_CLOSED);
+    assert_true(holds(received, PAYLOAD));
+    heal_link();
+}
