@@ -50,7 +50,12 @@ QS_API qs_status qs_flush(qs_worker *worker, qs_peer peer, const qs_op_options *
  */
 QS_API qs_status qs_close(qs_worker *worker, qs_peer peer, const qs_op_options *options, qs_op *op);
 
-/** Keeps a peer until qs_close(), and sets the `user` of its events. Any peer may be kept. */
+/**
+ * Keeps a peer until qs_close(), and sets the `user` of its events. Any peer may be kept. One that
+ * connected unasked is not evicted before the poll after its latest event, so keep it then.
+ *
+ * @retval QS_AGAIN  Its eviction is being agreed.
+ */
 QS_API qs_status qs_peer_keep(qs_worker *worker, qs_peer peer, void *user);
 
 typedef enum qs_peer_state {

@@ -17,7 +17,10 @@ enum qs_worker_flags {
     QS_FORCE_WINDOWS = 1 << 3,
     /** Verbs: never use memory windows. */
     QS_NO_WINDOWS = 1 << 4,
-    /** Evict a peer even if it has unmatched messages here. They are dropped, and counted. */
+    /**
+     * Evict a peer even if it has unmatched messages here. They are dropped and counted, and a send
+     * that still waits for one fails as QS_DISCARDED.
+     */
     QS_EVICT_UNMATCHED = 1 << 5
 };
 

@@ -7,6 +7,7 @@
 
 #define RECLAIM_AFTER_NS (100 * QS_MS)
 #define RECLAIMS_AT_ONCE 4
+#define STARVED_AT_ONCE 64
 
 /* One of the two currencies. */
 struct account {
@@ -68,6 +69,34 @@ static void reclaim_from_idle_peers(qs_worker *worker)
     }
 }
 
+/* A peer with no credit sends nothing that would make this side look again. */
+static void retry_starved(struct timer *timer)
+{
+    qs_worker *worker = CONTAINER_OF(timer, qs_worker, starved_timer);
+
+    for (int i = 0; i < STARVED_AT_ONCE && !list_empty(&worker->starved_peers); i++) {
+        struct peer *peer = LIST_FIRST(&worker->starved_peers, struct peer, starved);
+
+        if (credit_refresh(peer, CREDIT_ACTIVE))
+            association_ack_now(peer);
+    }
+    if (!list_empty(&worker->starved_peers))
+        timer_set(&worker->host.timers, timer, worker->now_ns + RECLAIM_AFTER_NS, retry_starved);
+}
+
+static void note_starved(struct peer *peer, bool starved)
+{
+    qs_worker *worker = peer->worker;
+
+    list_remove_if_linked(&peer->starved);
+    if (!starved)
+        return;
+    list_append(&worker->starved_peers, &peer->starved);
+    if (!timer_is_set(&worker->starved_timer))
+        timer_set(&worker->host.timers, &worker->starved_timer, worker->now_ns + RECLAIM_AFTER_NS,
+                  retry_starved);
+}
+
 bool credit_refresh(struct peer *peer, enum credit_demand demand)
 {
     qs_worker *worker = peer->worker;
@@ -88,6 +117,8 @@ bool credit_refresh(struct peer *peer, enum credit_demand demand)
 
     urgent |= refresh_account(&bytes, demand, open);
     mine->arrived_at_refresh = mine->arrived.count;
+    note_starved(peer, open && mine->granted.count == mine->arrived.count &&
+                           count.floor + peer->share.count < count.peer_most);
     bool holds_a_share = open && (peer->share.count || peer->share.bytes);
     if (demand == CREDIT_ACTIVE || !holds_a_share)
         list_remove_if_linked(&peer->credit_holder);

@@ -97,6 +97,7 @@ struct peer {
     uint64_t previous_secret[2];
     struct map_entry by_association;
     struct link credit_holder;
+    struct link starved;
     uint64_t credit_used_ns;
     struct timer ack_timer;
     struct timer timeout;

@@ -19,10 +19,11 @@ void host_log(struct host *host, qs_log_level level, const char *format, ...)
 
 static void init_state(qs_worker *worker)
 {
-    struct list *lists[] = {&worker->notices,        &worker->fresh_ops,   &worker->dirty_lanes,
-                            &worker->dirty_peers,    &worker->quiet_lanes, &worker->hot_lanes,
-                            &worker->listeners,      &worker->strangers,   &worker->credit_holders,
-                            &worker->evictable_peers};
+    struct list *lists[] = {
+        &worker->notices,         &worker->fresh_ops,    &worker->dirty_lanes,
+        &worker->dirty_peers,     &worker->quiet_lanes,  &worker->hot_lanes,
+        &worker->listeners,       &worker->strangers,    &worker->credit_holders,
+        &worker->evictable_peers, &worker->starved_peers};
     uint32_t salt = (uint32_t)secrets_random(&worker->secrets);
 
     for (size_t i = 0; i < COUNT_OF(lists); i++)

@@ -90,7 +90,9 @@ struct qs_worker {
     uint32_t unasked_count;      /* Those of them that are not kept, */
     struct list evictable_peers; /* longest idle first. */
     struct map evictions;
-    struct credit lent;         /* The part of the budget for unmatched messages that peers have. */
+    struct credit lent;        /* The part of the budget for unmatched messages that peers have. */
+    struct list starved_peers; /* Out of credit only because the budget is short. */
+    struct timer starved_timer;
     struct list credit_holders; /* Longest idle first. */
 
     uint64_t id; /* Random: it tells a restart from a reconnect. */

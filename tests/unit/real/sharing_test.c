@@ -115,38 +115,42 @@ UNIT_TEST(a_peer_with_endless_reads_starves_no_other)
     close_star(&star);
 }
 
-/* Sends a burst with no receive posted, then receives it. Returns how many got through unasked. */
-static unsigned burst(const struct star *star, size_t sender, unsigned count)
+/* Starts sends with no receive posted, and polls until no more of them get through. */
+static void send_burst(const struct star *star, size_t sender, unsigned count, unsigned *sent)
 {
-    unsigned sent = 0;
-    unsigned received = 0;
-
     for (unsigned i = 0; i < count; i++)
         assert_int_equal(qs_send(star->others[sender], star->to_hub[sender], 0, "", 0,
-                                 &QS_OP_OPTIONS(.user = &sent), NULL),
+                                 &QS_OP_OPTIONS(.user = sent), NULL),
                          QS_OK);
     for (unsigned i = 0; i < count; i++)
         poll_star(star);
-    unsigned accepted = sent;
-    for (unsigned i = 0; i < count; i++)
-        assert_int_equal(
-            qs_recv(star->hub, QS_ANY_PEER, 0, NULL, 0, &QS_OP_OPTIONS(.user = &received), NULL),
-            QS_OK);
-    while (received < count || sent < count)
-        poll_star(star);
-    return accepted;
 }
 
-UNIT_TEST(credit_comes_back_from_idle_peers_to_one_that_needs_it)
+static void receive_burst(const struct star *star, size_t sender, unsigned count,
+                          const unsigned *sent)
+{
+    unsigned received = 0;
+
+    for (unsigned i = 0; i < count; i++)
+        assert_int_equal(qs_recv(star->hub, star->from_hub[sender], 0, NULL, 0,
+                                 &QS_OP_OPTIONS(.user = &received), NULL),
+                         QS_OK);
+    while (received < count || *sent < count)
+        poll_star(star);
+}
+
+UNIT_TEST(credit_comes_back_from_idle_peers_to_one_that_waits_for_it)
 {
     struct star star = open_star(&QS_WORKER_OPTIONS(.unexpected_count = 256));
-    unsigned fewest = 200;
+    unsigned sent[OTHERS] = {0};
 
     for (size_t i = 0; i < OTHERS; i++)
-        fewest = (unsigned)min_u64(fewest, burst(&star, i, 200));
-    assert_in_range(fewest, 8, 8 + 128);
-    while (burst(&star, OTHERS - 1, 200) < 8 + 120)
-        continue;
+        send_burst(&star, i, 200, &sent[i]);
+    assert_in_range(sent[OTHERS - 1], 8, 64);
+    for (size_t i = 0; i < OTHERS - 1; i++)
+        receive_burst(&star, i, 200, &sent[i]);
+    while (sent[OTHERS - 1] < 128)
+        poll_star(&star);
     close_star(&star);
 }
 
