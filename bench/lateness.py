@@ -50,7 +50,7 @@ def has_own_network() -> bool:
     """Taking loopback down must never touch the machine's."""
     try:
         return not Path("/proc/self/ns/net").samefile(f"/proc/{os.getppid()}/ns/net")
-    except PermissionError:  # Only a new user namespace hides the parent, and a network came with it.
+    except PermissionError:  # The parent is outside a new user namespace, which has a new network.
         return True
 
 
