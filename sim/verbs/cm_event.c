@@ -150,10 +150,10 @@ int rdma_ack_cm_event(struct rdma_cm_event *event)
 }
 
 /* Here a removed device closes with its last id whether or not devices are listed. */
-struct ibv_context **rdma_get_devices(int *count)
+struct ibv_context **rdma_get_devices(int *num_devices)
 {
-    if (count)
-        *count = 0;
+    if (num_devices)
+        *num_devices = 0;
     return sim_alloc(sizeof(struct ibv_context *));
 }
 

@@ -308,12 +308,8 @@ NOINLINE void handshake_input(struct lane *lane, const struct frame *frame)
         take_reject(lane, frame);
     else if (frame->type != lane->expected)
         lane_violation(lane, "a handshake out of turn");
-    else if (frame->type == FRAME_HELLO)
-        take_hello(lane, frame);
-    else if (frame->type == FRAME_CHALLENGE)
-        take_challenge(lane, frame);
-    else if (frame->type == FRAME_JOIN)
-        take_join(lane, frame);
+    else if (!lane->peer)
+        (frame->type == FRAME_HELLO ? take_hello : take_join)(lane, frame);
     else
-        take_welcome(lane, frame);
+        (frame->type == FRAME_CHALLENGE ? take_challenge : take_welcome)(lane, frame);
 }

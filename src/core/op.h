@@ -115,7 +115,7 @@ static inline qs_status op_read_options(const qs_worker *worker, const qs_op_opt
 
 /* Takes a slot, and with it room for the event. The call may still refuse, by op_abandon(). */
 qs_status op_new(qs_worker *worker, qs_event_kind kind, const qs_op_options *options,
-                 struct op **op);
+                 struct op **made);
 qs_status op_abandon(struct op *op, qs_status refusal);
 /* From here on one completion is certain. The peer may be NULL. */
 void op_commit(struct op *op, struct peer *peer, qs_op *handle);

@@ -117,6 +117,7 @@ static qs_status grow(qs_worker *worker, uint64_t size)
     uint64_t wanted = (step + size - 1) / size * size;
     char *gap = worker->host.pool;
 
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see a freed chunk leave the list. */
     LIST_FOR_EACH (chunk, &pool->chunks, struct chunk, link) {
         uint64_t room = (uint64_t)(chunk->region.address - gap);
         if (room >= size)

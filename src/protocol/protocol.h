@@ -119,7 +119,7 @@ void receive_finish(struct op *op);
 
 /* grant.c */
 /* Finds the running grant or offer that a peer's token names, or says why there is none. */
-qs_status grant_find(const struct peer *peer, const struct token *token, struct op **op);
+qs_status grant_find(const struct peer *peer, const struct token *token, struct op **found);
 /* The same, and checks that it allows the access. */
 qs_status grant_check(const struct peer *peer, const struct target *target, uint64_t size,
                       unsigned access, struct op **op);
