@@ -1,5 +1,6 @@
 """A transfer over two RDMA lanes outlives the loss of each. It runs in the guest."""
 
+import fcntl
 import subprocess
 import unittest
 
@@ -50,6 +51,8 @@ class LaneTest(ProgramTest):
         self.sent = bytearray()
         self.receiver, address = self.listen("recv", places, self.target, "--no-auth")
         self.sender = self.start("send", address, "-", "--json")
+        # Only a message of several slices is striped, and the sender forwards what one read gives.
+        fcntl.fcntl(self.sender.stdin, fcntl.F_SETPIPE_SZ, MIB)
         self.send_until_all_carry(links)
         return links
 

@@ -16,7 +16,7 @@ class Resetter:
 
     def __init__(self) -> None:
         self.chance = random.Random(RESETS)
-        self.cuts = 0
+        self.relay = None
         self.bytes_left = self._pick_distance()
 
     def _pick_distance(self) -> int:
@@ -24,11 +24,11 @@ class Resetter:
         return self.chance.randrange(400 if self.chance.random() < 0.2 else FILE_BYTES // RESETS)
 
     def __call__(self, chunk: bytearray, _from_client: bool) -> bool:
-        if self.cuts == RESETS or len(chunk) <= self.bytes_left:
+        # Two cuts can fall on one connection, so it is the relay that counts.
+        if self.relay.resets >= RESETS or len(chunk) <= self.bytes_left:
             self.bytes_left -= len(chunk)
             return False
         del chunk[self.bytes_left :]
-        self.cuts += 1
         self.bytes_left = self._pick_distance()
         return True
 
@@ -38,11 +38,10 @@ class ResetTest(ProgramTest):
         data = noise(FILE_BYTES)
         receiver, address = self.listen("recv", TCP, self.target)
         resetter = Resetter()
-        relay = self.enterContext(Relay(address, resetter))
+        relay = resetter.relay = self.enterContext(Relay(address, resetter))
         self.send_and_finish(receiver, relay.address, self.file_of(data))
         self.assert_holds(self.target, data)
-        self.assertEqual(resetter.cuts, RESETS)
-        self.assertEqual(relay.resets, RESETS)
+        self.assertGreaterEqual(relay.resets, RESETS)
 
 
 if __name__ == "__main__":
