@@ -181,7 +181,10 @@ void freeze(struct side *side)
 void thaw(struct side *side)
 {
     int status = signal_and_wait(side, SIGCONT, WCONTINUED);
-    assert_true(WIFCONTINUED(status));
+    if (!WIFCONTINUED(status)) {
+        FAIL("The %s ended as it was thawed, with the wait status 0x%x.", side->name,
+             (unsigned)status);
+    }
 }
 
 /* Closing its orders tells a side to exit. Returns its wait status. */
