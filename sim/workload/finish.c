@@ -57,7 +57,11 @@ static void drain(struct app *app)
             cancel_passive(app);
         return;
     }
-    if (!act_on_claim(app) && (!*last || (*last)->done))
+    while (act_on_claim(app)) {
+        if (app->pending_count >= app->options.max_operations)
+            return;
+    }
+    if (!*last || (*last)->done)
         *last = act_receive(app, NULL, DRAIN_TAG, UINT64_MAX, MAX_BUFFER_BYTES, QS_FOREVER);
 }
 
