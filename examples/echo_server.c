@@ -1,4 +1,7 @@
-/* Answers each call to "echo" with its own request. Usage: echo_server ADDRESS */
+/*
+ * Answers each call to "echo" with its own request. Usage: echo_server ADDRESS
+ * An address that other machines can reach needs a key, named by QUIESCE_KEY_FILE on both sides.
+ */
 #include <quiesce/quiesce.h>
 #include <stdio.h>
 
@@ -14,6 +17,7 @@ static void echo(qs_server *server, const qs_incoming *call)
 
 int main(int argc, char **argv)
 {
+    const qs_worker_options keyed = QS_WORKER_OPTIONS(.key_file = qs_default_key_file());
     char address[QS_ADDRESS_BYTES];
     qs_worker *worker = NULL;
     qs_server *server = NULL;
@@ -23,7 +27,8 @@ int main(int argc, char **argv)
         (void)fprintf(stderr, "usage: echo_server ADDRESS\n");
         return 2;
     }
-    if (qs_worker_open(NULL, &worker) != QS_OK || qs_server_open(worker, NULL, &server) != QS_OK ||
+    if (qs_worker_open(&keyed, &worker) != QS_OK ||
+        qs_server_open(worker, NULL, &server) != QS_OK ||
         qs_server_method(server, "echo", echo, NULL) != QS_OK ||
         qs_listen(worker, argv[1], address) != QS_OK) {
         (void)fprintf(stderr, "echo_server: %s\n", qs_last_error());
