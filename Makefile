@@ -76,13 +76,13 @@ bench:
 	done && { test -z "$$failed" || { echo "These failed:$$failed" >&2; false; }; }
 
 # `make two-hosts SERVER=10.0.0.2` tests and measures against another host: see docs/testing.md.
-# With no SERVER it only prepares this host.
+# With no SERVER it only prepares this host. The contract suite alone can do without UCX.
 two-hosts:
 	@scripts/install-packages build test bench
 	cmake --preset release -DQUIESCE_BUILD_TESTS=ON
 	cmake --build --preset release --target quiesce-cli quiesce-contract
 	@QUIESCE_UCX_DIR=$$(scripts/find-tool ucx) && export QUIESCE_UCX_DIR \
-		$(if $(SERVER),&& $(PYTHON) -B -m bench.hosts $(SERVER) $(BENCH_OPTIONS))
+		$(if $(SERVER),; $(PYTHON) -B -m bench.hosts $(SERVER) $(BENCH_OPTIONS))
 
 # Ten minutes of faults on each transport, side by side.
 soak:

@@ -1,7 +1,7 @@
 """Runs the contract suite and the benchmarks between this host and another, and writes a report.
 
-The other host needs this tree, its build and UCX at the same paths. Servers run there, and listen
-on the given address with no key while this lasts.
+The other host needs this tree, its build and UCX at the same paths. Both hosts listen with no key
+while this lasts.
 """
 
 import argparse
@@ -31,7 +31,13 @@ from .ucx import require_perftest
 VARIANTS = {"tcp": "tcp", "rdma": "rdma,rdma-windows"}
 # The counts of the rdma rows are made for emulation.
 HARDWARE_SCALE = 50
-DESCRIBE = ["sh", "-c", "uname -nsrm; sed -n '/^model name/{s/.*: //p;q}' /proc/cpuinfo"]
+DESCRIBE = [
+    "bash",
+    "-c",
+    "uname -nsrm; sed -n '/^model name/{s/.*: //p;q}' /proc/cpuinfo; echo ulimit -l $(ulimit -l)",
+]
+# It asks for nothing, and gives up on a host that is or falls silent.
+SSH = ["ssh", "-T", "-oBatchMode=yes", "-oConnectTimeout=15", "-oServerAliveInterval=15"]
 
 
 class Transcript(io.StringIO):
@@ -70,13 +76,33 @@ class Report:
         self.add(f"## {title}\n\n" + "\n".join(f"    {line}".rstrip() for line in lines))
 
 
-def check_other_host(host: Host, transports: Sequence[str]) -> None:
-    library = host.quiesce.parents[1] / "lib" / "libquiesce.so"
-    files = (host.quiesce, library, host.program("quiesce-contract"), require_perftest())
-    digest = ["sha256sum", *map(str, files)]
-    if output_of(digest) != output_of(host.at_server(digest)):
-        raise BenchError(f"the other host has another build: copy {library.parents[1]} to it")
-    for role, device in zip(("server", "client"), find_ends(host), strict=True):
+def check_shell(host: Host) -> None:
+    """The output of commands there is parsed, so a greeting from a start-up file would spoil it."""
+    if (answer := output_of(host.at_server(["echo", "one word"]))) != "one word\n":
+        raise BenchError(
+            f"{shlex.join(host.remote_shell)} must run its last argument and print nothing itself,"
+            f" but `echo 'one word'` gave {answer[:200]!r}"
+        )
+
+
+def check_files(host: Host, parts: Sequence[str]) -> None:
+    files = [host.quiesce, host.quiesce.parents[1] / "lib" / "libquiesce.so"]
+    if "contract" in parts:
+        files.append(host.program("quiesce-contract"))
+    if "table" in parts or "sweep" in parts:
+        files.append(require_perftest())
+    for path in files:
+        digest = ["sh", "-c", '! test -f "$1" || sha256sum "$1"', "sh", str(path)]
+        if output_of(digest) != output_of(host.at_server(digest)):
+            raise BenchError(f"the other host lacks this {path}: copy {path.parents[1]} to it")
+
+
+def check_devices(host: Host, transports: Sequence[str]) -> None:
+    try:
+        ends = find_ends(host)
+    except OSError as error:
+        raise BenchError(f"cannot reach {host.address}: {error.strerror}") from None
+    for role, device in zip(("server", "client"), ends, strict=True):
         if "rdma" in transports and not device.name:
             raise BenchError(f"the {role}'s {device.link} has no RDMA device: try --transport tcp")
 
@@ -158,9 +184,11 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     address = str(options.server)
-    shell = options.shell or ["ssh", "-T", "-o", "BatchMode=yes", address]
+    shell = options.shell or [*SSH, address]
     host = replace(find_host(options), address=address, remote_shell=shell)
-    check_other_host(host, options.transport)
+    check_shell(host)
+    check_files(host, options.parts)
+    check_devices(host, options.transport)
     report = Report(options.report)
     sections: dict[str, Callable[[], None]] = {"Hosts": partial(print_hosts, host)}
     if "contract" in options.parts:
