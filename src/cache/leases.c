@@ -126,16 +126,29 @@ static void hand_over(struct lease *lease, qs_request request, size_t count)
         release(lease);
 }
 
+static size_t lease_size(size_t count)
+{
+    return sizeof(struct lease) + count * sizeof(struct block *);
+}
+
 static qs_status new_lease(qs_cache_server *server, size_t count, struct lease **lease)
 {
     if (server->store.stats.leases >= MAX_LEASES || server->lease_entries >= MAX_LEASE_ENTRIES)
         return FAIL(QS_AGAIN,
                     "the node has all the leases that it can hold; release some, then try again");
-    *lease = malloc(sizeof(**lease) + count * sizeof(struct block *));
+    *lease = malloc(lease_size(count));
     if (!*lease)
         return fail_with(QS_NO_RESOURCES);
     **lease = (struct lease){.server = server};
     return QS_OK;
+}
+
+/* Only the blocks that were found count against the limit, so it keeps no room for the others. */
+static struct lease *shrink(struct lease *lease)
+{
+    struct lease *smaller = realloc(lease, lease_size(lease->count));
+
+    return smaller ? smaller : lease;
 }
 
 void serve_lease(qs_server *calls, const qs_incoming *call)
@@ -154,6 +167,8 @@ void serve_lease(qs_server *calls, const qs_incoming *call)
         return;
     }
     pin_found(lease, &keys, order.count);
+    if (lease->count < order.count)
+        lease = shrink(lease);
     if (lease->count > 0 && (status = grant(lease, call->peer, &order)) == QS_OK) {
         hand_over(lease, call->request, order.count);
         return;

@@ -198,3 +198,27 @@ CACHE_TEST(put_after_a_fetch_waits_for_the_lease_that_was_released, 1)
         assert_ok(put_blocks(&setting.client, key + 1, 1, BLOCK_BYTES));
     }
 }
+
+CACHE_TEST(lease_takes_no_memory_for_the_blocks_that_it_missed, 1)
+{
+    const size_t count = 1024;
+    const size_t leases = 16;
+    struct setting setting = fill_node(1, BLOCK_BYTES);
+    struct batch *mostly_absent = batch_new(&setting.client, 0, count, 1);
+    const struct sim_process *process = setting.holder.node->process;
+    size_t before = 0;
+
+    for (size_t i = 0; i <= leases; i++) {
+        struct outcome *pinned = outcome_new(0, 0);
+        qs_lease lease;
+
+        at(setting.client.node);
+        assert_ok(qs_cache_pin(setting.client.cache, &mostly_absent->list, &pinned->options, &lease,
+                               NULL));
+        assert_ok(await(pinned));
+        run_for(100 * QS_MS); /* The node keeps a copy of its answer until that is acknowledged. */
+        before = i == 0 ? sim_process_heap_bytes(process) : before;
+    }
+    assert_int_equal(holder_stats(&setting.holder).leases, leases + 1);
+    assert_true(sim_process_heap_bytes(process) < before + leases * count * sizeof(void *) / 2);
+}
