@@ -74,7 +74,6 @@ struct candidate {
 struct route {
     uint16_t turn;
     bool is_settled;
-    bool has_retried;
     uint32_t open_visits;
 };
 
@@ -111,7 +110,20 @@ static inline bool job_goes_to_all(const struct job *job)
     return job->kind == JOB_DELETE || job->kind == JOB_STAT;
 }
 
+static inline bool job_takes_lease(const struct job *job)
+{
+    return job->kind == JOB_FETCH || job->kind == JOB_PIN;
+}
+
+static inline bool job_uses_lease(const struct job *job)
+{
+    return job->kind == JOB_READ || job->kind == JOB_RENEW;
+}
+
 /* client.c */
+void client_free_if_unused(qs_cache *cache);
+
+/* nodes.c */
 /* Each use of a node ends with node_drop(). */
 struct node *node_use(qs_cache *cache, const char *address);
 void node_drop(struct node *node);
@@ -120,7 +132,6 @@ void nodes_prune(qs_cache *cache);
 qs_status node_peer(qs_cache *cache, struct node *node, qs_peer *peer);
 /* The peer has failed, so the next visit needs another. */
 void node_disconnect(qs_cache *cache, struct node *node, qs_peer peer);
-void client_free_if_unused(qs_cache *cache);
 
 /* pins.c */
 struct pin *pin_new(struct node *node, const uint32_t *indexes, size_t count);
@@ -133,9 +144,13 @@ void lease_free(qs_cache *cache, struct client_lease *lease);
 /* job.c */
 /* Stands for the namespace and all the keys, in their order. */
 uint64_t job_keys_digest(const struct job *job);
+
+/* results.c */
 /* Notes a failure whose cause is in `why`. */
 void job_note_failure(struct job *job, qs_status status, const char *why);
 void job_end_if_done(struct job *job);
+/* The finish function of a job's task, which frees it. */
+void job_finish(qs_worker *worker, void *state, qs_event *event);
 
 /* candidates.c */
 /* Goes on with route_dispatch() once the directory has answered, or ends the job. */

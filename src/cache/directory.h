@@ -10,6 +10,7 @@
 #include <quiesce/operation.h>
 
 #define DIRECTORY_SCHEME "redis://"
+#define DIRECTORY_TLS_SCHEME "rediss://"
 #define DIRECTORY_MAX_NODES 256
 
 struct directory;

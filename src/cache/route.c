@@ -55,23 +55,10 @@ void route_note(struct job *job, uint32_t index, const struct node *node, qs_sta
     route->is_settled = is_there || !is_turn(job, route->turn);
 }
 
-/* A connection may have ended long ago, unnoticed. Every request can safely be made again. */
-static bool deserves_retry(const struct job *job, qs_status status)
-{
-    return (status == QS_PEER_RESTARTED || status == QS_PEER_CLOSED) && job->kind != JOB_DELETE &&
-           job->kind != JOB_READ;
-}
-
 void route_note_failure(struct job *job, const struct pin *pin, qs_status status)
 {
     for (size_t i = 0; i < pin->count; i++) {
-        struct route *route = &job->routes[pin->indexes[i]];
-
-        if (route->is_settled)
-            continue;
-        if (deserves_retry(job, status) && !route->has_retried)
-            route->has_retried = true;
-        else
+        if (!job->routes[pin->indexes[i]].is_settled)
             route_note(job, pin->indexes[i], pin->node,
                        status == STATUS_PUT_OFF ? QS_BROKEN : status, 0);
     }
@@ -218,7 +205,7 @@ void route_start(struct job *job)
         block->size = 0;
         block->holder = NULL;
     }
-    if (job->kind == JOB_READ || job->kind == JOB_RENEW) {
+    if (job_uses_lease(job)) {
         visit_pins(job);
     } else if (job->cache->directory) {
         candidates_find(job);

@@ -13,6 +13,8 @@ struct visit {
     struct job *job;
     struct pin *pin;
     qs_op task;
+    bool has_fallback;
+    bool is_retry;
 
     bool may_hold_lease;
     bool is_complete;
@@ -85,7 +87,7 @@ static qs_status start_reads(struct visit *visit)
 static qs_status check_answer(struct visit *visit, uint64_t size)
 {
     const struct pin *pin = visit->pin;
-    bool leases = visit->job->kind == JOB_FETCH || visit->job->kind == JOB_PIN;
+    bool leases = job_takes_lease(visit->job);
     bool is_sound = size == ANSWER_BYTES(pin->count);
     bool has_found = false;
 
@@ -212,7 +214,7 @@ static qs_status call_node(struct visit *visit)
                               .response_capacity = ANSWER_BYTES(pin->count + STAT_WORDS),
                               .attachment = &keys, .attachment_count = 1),
                      &part, NULL);
-    visit->may_hold_lease = status == QS_OK && (job->kind == JOB_FETCH || job->kind == JOB_PIN);
+    visit->may_hold_lease = status == QS_OK && job_takes_lease(job);
     return status;
 }
 
@@ -237,12 +239,11 @@ static void note_failure(const struct visit *visit, const qs_event *event)
 {
     struct job *job = visit->job;
     qs_status status = event->status;
-    bool has_lease = job->kind == JOB_READ || job->kind == JOB_RENEW;
 
     /* A lease ends with its peer, and a node that has restarted denies that it gave one. */
     if (status == QS_REVOKED || status == QS_EXPIRED ||
-        (has_lease && (status == QS_STALE || status == QS_DENIED || status == QS_PEER_CLOSED ||
-                       status == QS_PEER_RESTARTED))) {
+        (job_uses_lease(job) && (status == QS_STALE || status == QS_DENIED ||
+                                 status == QS_PEER_CLOSED || status == QS_PEER_RESTARTED))) {
         status = QS_EXPIRED;
         job_note_failure(job, status, NULL);
     } else {
@@ -270,12 +271,10 @@ static bool update_lease(const struct visit *visit)
     return false;
 }
 
-static void finish(qs_worker *worker, void *state, qs_event *event)
+static void settle(const struct visit *visit, const qs_event *event, bool job_runs)
 {
-    struct visit *visit = state;
     struct job *job = visit->job;
     struct pin *pin = visit->pin;
-    bool job_runs = qs_deadline_ns(worker, job->task) != 0;
     uint32_t indexes[CALL_MAX_BLOCKS];
     size_t count = pin->count;
 
@@ -289,10 +288,34 @@ static void finish(qs_worker *worker, void *state, qs_event *event)
             pin_release(job->cache, pin);
         pin_free(pin);
     }
-    free(visit);
-    job->visit_count--;
     if (job_runs && job->kind != JOB_DELETE && job->kind != JOB_READ)
         route_blocks(job, indexes, count);
+}
+
+/*
+ * A connection may have ended long ago, unnoticed. Any request can safely be made again, but a
+ * lease has ended with the connection.
+ */
+static bool deserves_retry(const struct visit *visit, qs_status status)
+{
+    return (status == QS_PEER_RESTARTED || status == QS_PEER_CLOSED) && !visit->is_complete &&
+           !visit->is_retry && !job_uses_lease(visit->job);
+}
+
+static bool start(struct job *job, struct pin *pin, bool has_fallback, bool is_retry);
+
+static void finish(qs_worker *worker, void *state, qs_event *event)
+{
+    struct visit *visit = state;
+    struct job *job = visit->job;
+    bool job_runs = qs_deadline_ns(worker, job->task) != 0;
+
+    if (!job_runs || !deserves_retry(visit, event->status))
+        settle(visit, event, job_runs);
+    else if (!start(job, visit->pin, visit->has_fallback, true))
+        qs_task_end(worker, job->task, QS_NO_RESOURCES, NULL);
+    free(visit);
+    job->visit_count--;
     job_end_if_done(job);
 }
 
@@ -306,14 +329,15 @@ static uint64_t time_for(const struct job *job, bool has_fallback)
     return (deadline_ns - min_u64(deadline_ns, qs_now_ns())) / 2 + 1;
 }
 
-bool visit_start(struct job *job, struct pin *pin, bool has_fallback)
+static bool start(struct job *job, struct pin *pin, bool has_fallback, bool is_retry)
 {
     const qs_op_options options = QS_OP_OPTIONS(.timeout_ns = time_for(job, has_fallback),
                                                 .callback = ignore_completion, .task = job->task);
     struct visit *visit = malloc(sizeof(*visit) + keys_size(job, pin));
 
     if (visit)
-        *visit = (struct visit){.job = job, .pin = pin};
+        *visit = (struct visit){
+            .job = job, .pin = pin, .has_fallback = has_fallback, .is_retry = is_retry};
     if (!visit ||
         qs_task(job->cache->worker, QS_ANY_PEER, finish, visit, &options, &visit->task) != QS_OK) {
         free(visit);
@@ -325,4 +349,9 @@ bool visit_start(struct job *job, struct pin *pin, bool has_fallback)
     if (status != QS_OK)
         end(visit, status, qs_last_error());
     return true;
+}
+
+bool visit_start(struct job *job, struct pin *pin, bool has_fallback)
+{
+    return start(job, pin, has_fallback, false);
 }

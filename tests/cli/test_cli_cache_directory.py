@@ -155,6 +155,13 @@ class Password(WithRedis):
         news = next_line(self.serve("--directory", wrong)[0])
         self.assertRegex(news, "^(?!.*mistaken)not listed: .*WRONGPASS")
 
+    def test_a_directory_that_repeats_the_password_is_not_quoted(self):
+        directory = Directory()
+        directory.command += ["--rename-command", "AUTH", ""]
+        self.start_redis(directory)
+        address = directory.address.replace("//", "//:private@")
+        self.fails(self.start_get(address, "k"), "^(?!.*private).*unknown command")
+
 
 if __name__ == "__main__":
     unittest.main()

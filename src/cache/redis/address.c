@@ -62,6 +62,8 @@ static bool take_host(const char **text, struct redis_address *address)
 
 qs_status redis_address_parse(const char *text, struct redis_address *address)
 {
+    bool wants_tls = strncmp(text, DIRECTORY_TLS_SCHEME, strlen(DIRECTORY_TLS_SCHEME)) == 0;
+
     *address = (struct redis_address){.port = DEFAULT_PORT};
     if (strncmp(text, DIRECTORY_SCHEME, strlen(DIRECTORY_SCHEME)) == 0) {
         text += strlen(DIRECTORY_SCHEME);
@@ -71,6 +73,7 @@ qs_status redis_address_parse(const char *text, struct redis_address *address)
             return QS_OK;
     }
     /* The text may hold a password, so it is not repeated. */
-    return FAIL(QS_BAD_ADDRESS, "the directory's address is malformed; write "
-                                "redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE]");
+    return FAIL(QS_BAD_ADDRESS, "%s; write redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE]",
+                wants_tls ? "TLS is not supported for the directory"
+                          : "the directory's address is malformed");
 }

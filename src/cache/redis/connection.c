@@ -45,12 +45,22 @@ void connection_send_digests(struct connection *connection, const char *command,
     redisAppendCommandArgv(connection->context, (int)count + 2, words, sizes);
 }
 
+/* Redis repeats the arguments of a command that it lacks, and those of AUTH are the password. */
+static const char *without_arguments(char *error)
+{
+    char *arguments = strstr(error, ", with args");
+
+    if (arguments)
+        *arguments = '\0';
+    return error;
+}
+
 static qs_status check_reply(struct connection *connection, const redisReply *reply, int type)
 {
     if (reply->type == REDIS_REPLY_ERROR) {
         bool is_refusal =
             strncmp(reply->str, "NOAUTH", 6) == 0 || strncmp(reply->str, "WRONGPASS", 9) == 0;
-        return fail(connection, is_refusal ? QS_REFUSED : QS_FAILED, reply->str);
+        return fail(connection, is_refusal ? QS_REFUSED : QS_FAILED, without_arguments(reply->str));
     }
     return reply->type == type
                ? QS_OK
