@@ -75,13 +75,16 @@ static qs_cache_stats stats_of(const struct node *node)
     return stats;
 }
 
-/** Only callbacks matter to a node, so events are dropped. */
+/** The node's own work is all in callbacks. */
 static void work(struct node *node)
 {
     qs_event events[EVENT_BATCH];
+    int count = qs_wait(node->worker, events, EVENT_BATCH,
+                        metrics_tend(&node->metrics, node->worker, node->server));
 
-    qs_wait(node->worker, events, EVENT_BATCH,
-            metrics_tend(&node->metrics, node->worker, node->server));
+    for (int index = 0; index < count; index++) {
+        endpoint_drop_stray(node->worker, &events[index]);
+    }
 }
 
 /** A script that has seen the node's address may at once look for it in the directory. */

@@ -61,10 +61,8 @@ static bool take_event(const qs_event *event)
     }
     if (event->user) {
         exchange_take_event(event->user, event);
-    } else if (event->kind == QS_EVENT_PEER_DOWN &&
-               !endpoint_describe(server.door.worker, event->peer).user) {
-        /* It never had a seat, so nothing will receive the messages that keep it. */
-        qs_close(server.door.worker, event->peer, &QS_OP_OPTIONS(.flags = QS_FORCE), NULL);
+    } else {
+        endpoint_drop_stray(server.door.worker, event);
     }
     return true;
 }

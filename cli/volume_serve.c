@@ -17,29 +17,14 @@ static const struct option_rule rules[] = {
     {0},
 };
 
-/** The server's own threads mask every signal, so these wait for sigwait(). */
-static sigset_t block_stop_signals(void)
-{
-    struct sigaction hangup;
-    sigset_t signals;
-
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGINT);
-    sigaddset(&signals, SIGTERM);
-    sigaction(SIGHUP, NULL, &hangup);
-    if (hangup.sa_handler != SIG_IGN) { /* As under nohup. */
-        sigaddset(&signals, SIGHUP);
-    }
-    pthread_sigmask(SIG_BLOCK, &signals, NULL);
-    return signals;
-}
-
 static bool serve(qs_runner *runner, const char *address, qs_worker_stats *stats)
 {
-    const sigset_t signals = block_stop_signals();
+    const sigset_t signals = endpoint_stop_signals();
     qs_worker *worker = NULL;
     int number = 0;
 
+    /* The server's own threads mask every signal, so these wait for sigwait(). */
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
     qs_runner_enter(runner, &worker);
     bool listens = endpoint_listen(worker, address);
     qs_runner_leave(runner);
@@ -66,10 +51,7 @@ static bool report(const qs_worker_stats *stats)
 
 static bool run_server(const struct arguments *arguments)
 {
-    const qs_worker_options worker =
-        QS_WORKER_OPTIONS(.flags = arguments->no_auth ? QS_NO_AUTH : 0,
-                          .key_file = arguments->key_file, .timeout_ns = arguments->timeout_ns,
-                          .peer_timeout_ns = arguments->timeout_ns);
+    const qs_worker_options worker = endpoint_options(arguments, QS_WORKER_OPTIONS());
     const qs_volume_server_options options =
         QS_VOLUME_SERVER_OPTIONS(.flags = read_only ? QS_VOLUME_READ_ONLY : 0, .worker = &worker,
                                  .lock_timeout_ns = MIN(LOCK_TIMEOUT_NS, arguments->timeout_ns));

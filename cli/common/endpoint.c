@@ -3,7 +3,6 @@
 #include "common/output.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/param.h>
@@ -25,27 +24,46 @@ static void note_signal(int number)
     errno = saved_errno;
 }
 
-static void catch_signals(void)
+sigset_t endpoint_stop_signals(void)
 {
-    const struct sigaction action = {.sa_handler = note_signal};
     struct sigaction hangup;
+    sigset_t signals;
 
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGTERM);
     sigaction(SIGHUP, NULL, &hangup);
     if (hangup.sa_handler != SIG_IGN) { /* As under nohup. */
-        sigaction(SIGHUP, &action, NULL);
+        sigaddset(&signals, SIGHUP);
     }
+    return signals;
+}
+
+static void catch_signals(void)
+{
+    const sigset_t signals = endpoint_stop_signals();
+
+    for (int number = 1; number < NSIG; number++) {
+        if (sigismember(&signals, number) == 1) {
+            sigaction(number, &(struct sigaction){.sa_handler = note_signal}, NULL);
+        }
+    }
+}
+
+qs_worker_options endpoint_options(const struct arguments *arguments, qs_worker_options options)
+{
+    options.flags |= arguments->no_auth ? QS_NO_AUTH : 0;
+    options.key_file = arguments->key_file;
+    options.timeout_ns = arguments->timeout_ns;
+    options.peer_timeout_ns = arguments->timeout_ns;
+    return options;
 }
 
 qs_worker *endpoint_open(const struct arguments *arguments, qs_worker_options options)
 {
     qs_worker *worker = NULL;
 
-    options.flags |= arguments->no_auth ? QS_NO_AUTH : 0;
-    options.key_file = arguments->key_file;
-    options.timeout_ns = arguments->timeout_ns;
-    options.peer_timeout_ns = arguments->timeout_ns;
+    options = endpoint_options(arguments, options);
     if (qs_worker_open(&options, &worker) != QS_OK) {
         fail_refused();
         return NULL;
@@ -130,6 +148,13 @@ qs_peer_info endpoint_describe(const qs_worker *worker, qs_peer peer)
 
     qs_peer_query(worker, peer, &info);
     return info;
+}
+
+void endpoint_drop_stray(qs_worker *worker, const qs_event *event)
+{
+    if (event->kind == QS_EVENT_PEER_DOWN && !endpoint_describe(worker, event->peer).user) {
+        qs_close(worker, event->peer, &QS_OP_OPTIONS(.flags = QS_FORCE), NULL);
+    }
 }
 
 void say_choice(const qs_peer_info *route)

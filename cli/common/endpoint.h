@@ -5,13 +5,20 @@
 #include "common/options.h"
 
 #include <quiesce/quiesce.h>
+#include <signal.h>
 
 /** How long the end of a conversation waits for a peer that seems healthy. */
 #define FAREWELL_NS QS_SECOND
 
+/** The signals that ask for a stop: SIGINT, SIGTERM and, unless it is ignored, SIGHUP. */
+sigset_t endpoint_stop_signals(void);
+
+/** Adds the key and the timeout to @p options. */
+qs_worker_options endpoint_options(const struct arguments *arguments, qs_worker_options options);
+
 /**
- * Opens a worker with @p options, the key and the timeout. From then on SIGINT, SIGTERM and SIGHUP
- * wake it in place of ending the process. Returns NULL after recording a failure.
+ * Opens a worker with endpoint_options(). From then on the stop signals wake it in place of ending
+ * the process. Returns NULL after recording a failure.
  */
 qs_worker *endpoint_open(const struct arguments *arguments, qs_worker_options options);
 
@@ -41,6 +48,12 @@ void endpoint_hang_up(qs_worker *worker, qs_peer peer);
 
 /** Describes @p peer, or gives empty fields if it is gone. */
 qs_peer_info endpoint_describe(const qs_worker *worker, qs_peer peer);
+
+/**
+ * Closes the peer if @p event says that it is down, and nothing has kept it. A client of another
+ * service leaves messages that nobody receives, and those would hold its place for ever.
+ */
+void endpoint_drop_stray(qs_worker *worker, const qs_event *event);
 
 /** Says why a `HOST:PORT` address passed over better transports, if it did. */
 void say_choice(const qs_peer_info *route);

@@ -47,6 +47,12 @@ bool greet_within(qs_worker *worker, const char *address, const struct service *
         qs_cancel(worker, op);
     }
     qs_event event = endpoint_await(worker, op);
+    if (event.status == QS_TIMED_OUT) {
+        return fail(
+            "timed out: the server at %s did not answer; check that it is not frozen, and is "
+            "not a server for another command, such as a cache or a volume",
+            address);
+    }
     if (event.status != QS_OK) {
         return fail("the server at %s did not answer: %s", address, event.detail);
     }

@@ -9,7 +9,7 @@ import urllib.parse
 import urllib.request
 
 from cache_harness import CacheTest, freeze, next_line
-from cli_harness import HANG_GUARD_S, MIB, TCP, both_transports, noise, shm
+from cli_harness import HANG_GUARD_S, MIB, TCP, both_transports, noise, shm, wait_until
 
 
 class Blocks(CacheTest):
@@ -100,6 +100,8 @@ class Blocks(CacheTest):
         self.put(address, "k", b"x", "--key-file", str(key))
         other = self.listen("perf", "serve", shm())[1]
         self.fails(self.start("cache", "stat", other), "not a cache")
+        stray = ("send", self.serve()[1], "/dev/null", "--timeout", "200ms")
+        self.fails(self.start(*stray), "server for another command|cannot connect")
 
     def test_mistakes_are_named(self):
         serve = f"serve {TCP} --memory 1M"
@@ -117,6 +119,10 @@ class Blocks(CacheTest):
             "get shm://a k - --json": ("both go to standard output", 2),
             "stat redis://127.0.0.1:port": ("malformed", 2),
             "stat redis://": ("malformed", 2),
+            "stat rediss://127.0.0.1:1": ("TLS is not supported", 2),
+            "stat rediss://:secret@127.0.0.1:1": ("^(?!.*secret).*write redis://", 2),
+            "stat valkey://me:secret@127.0.0.1:1": ("^(?!.*secret).*write redis://", 2),
+            "stat :secret@127.0.0.1:1": ("^(?!.*secret).*write redis://", 2),
             "stat ftp://127.0.0.1:1": ("ftp://", 2),
         }
         for words, (pattern, status) in cases.items():
@@ -127,7 +133,7 @@ class Blocks(CacheTest):
 class Metrics(CacheTest):
     def setUp(self):
         super().setUp()
-        self.server, self.address = self.serve("--metrics", "127.0.0.1:0")
+        self.server, self.address = self.serve("--metrics", "127.0.0.1:0", "--timeout", "1s")
         line = next_line(self.server)
         self.assertRegex(line, r"^metrics on http://127\.0\.0\.1:[1-9]\d*/metrics$")
         self.url = line.split()[-1]
@@ -158,6 +164,13 @@ class Metrics(CacheTest):
             self.assertEqual(caught.exception.code, code)
         taken = f"127.0.0.1:{self.port}"
         self.fails(self.start("cache", "serve", TCP, "--memory=1M", "--metrics", taken), "in use")
+
+    def test_a_client_of_another_service_leaves_nothing_behind(self):
+        stray = self.start("send", self.address, "-", "--timeout", "1h")
+        wait_until(lambda: "\nquiesce_transport_unexpected_messages 1\n" in self.scrape())
+        stray.terminate()
+        wait_until(lambda: "\nquiesce_transport_peers 0\n" in self.scrape())
+        self.assertIn("\nquiesce_transport_unexpected_messages 0\n", self.scrape())
 
     def test_stalled_scrapers_hold_up_nobody(self):
         scrapers = [self.enterContext(socket.socket()) for _ in range(2)]
