@@ -6,15 +6,11 @@ import unittest
 from cli_harness import MIB, noise
 from volume_harness import VolumeTest
 
-from tests.soak.links import guest_lanes, traffic_control
+from tests.soak.links import guest_lanes
 
 LANES = guest_lanes()
 PLACES = [f"rdma://{lane.server_host}:0" for lane in LANES]
 MAX_CUTS = 10
-
-
-def heal(link):
-    traffic_control("qdisc", "replace", "dev", link.name, "root", "netem", "loss", "0%")
 
 
 class Guest(VolumeTest):
@@ -38,7 +34,7 @@ class Guest(VolumeTest):
             was_lost = f"lost rdma://{lane.server_host}:" in self.log.read_text()
             return was_lost and lane.from_client.dropped_packets() > 0
         finally:
-            heal(lane.from_client)
+            lane.from_client.heal()
 
     def test_fio_verifies_while_a_lane_is_cut_and_the_server_is_killed(self):
         self.begin_load(",".join(PLACES), "--no-auth")
