@@ -140,13 +140,15 @@ static qs_status ask(struct request *request)
 static int access_memory(struct endpoint *endpoint, const struct transfer *transfer)
 {
     struct access access = {.count = transfer->count ? transfer->count : 1,
-                            .address = transfer->remote_address,
-                            .key = transfer->key,
+                            .address = transfer->remote.addr,
+                            .key = transfer->remote.key,
                             .flags = transfer->flags,
                             .data = transfer->data};
     size_t size = 0;
     int error = transfer_check(endpoint, &endpoint->transmit, transfer, access.ranges, &size);
 
+    if (!error && size > transfer->remote.len)
+        error = -FI_EINVAL;
     if (!error)
         error = contact_find(endpoint, transfer->address, &access.target);
     if (error)
@@ -169,15 +171,8 @@ static int access_memory(struct endpoint *endpoint, const struct transfer *trans
 
 ssize_t access_start(struct fid_ep *handle, const struct transfer *transfer)
 {
-    struct endpoint *endpoint = OBJECT_OF(endpoint, handle);
-
     if ((transfer->flags & ~ACCESS_FLAGS) ||
         (transfer->kind == FI_READ && (transfer->flags & (FI_INJECT | FI_REMOTE_CQ_DATA))))
         return -FI_EBADFLAGS;
-    domain_lock(endpoint->domain);
-    int error = access_memory(endpoint, transfer);
-    if (error == -FI_EAGAIN)
-        progress_make(endpoint->domain);
-    domain_unlock(endpoint->domain);
-    return error;
+    return transfer_start(handle, transfer, access_memory);
 }

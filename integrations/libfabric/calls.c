@@ -2,6 +2,9 @@
 #include "objects.h"
 
 #define INJECTED (FI_INJECT | SILENT)
+#define RANGES(ranges, range_count) .iov = (ranges), .count = (range_count)
+#define REMOTE(address, key) .remote = {(address), SIZE_MAX, (key)}
+#define ONE_BUFFER(buffer, size) RANGES((&(struct iovec){(void *)(buffer), (size)}), 1)
 #define FROM_MESSAGE(message)                                                                      \
     .iov = (message)->msg_iov, .count = (message)->iov_count, .address = (message)->addr,          \
     .context = (message)->context, .data = (message)->data
@@ -28,11 +31,8 @@ static ssize_t message_receive_ranges(struct fid_ep *endpoint, const struct iove
                                       void **descriptors, size_t count, fi_addr_t address,
                                       void *context)
 {
-    return receive_start(endpoint, &(struct transfer){.iov = iov,
-                                                      .count = count,
-                                                      .address = address,
-                                                      .context = context,
-                                                      .kind = FI_MSG,
+    return receive_start(endpoint, &(struct transfer){RANGES(iov, count), .address = address,
+                                                      .context = context, .kind = FI_MSG,
                                                       .flags = receive_flags(endpoint)});
 }
 
@@ -55,12 +55,9 @@ static ssize_t message_send_ranges(struct fid_ep *endpoint, const struct iovec *
                                    void **descriptors, size_t count, fi_addr_t address,
                                    void *context)
 {
-    return send_start(endpoint, &(struct transfer){.iov = iov,
-                                                   .count = count,
-                                                   .address = address,
-                                                   .context = context,
-                                                   .kind = FI_MSG,
-                                                   .flags = transmit_flags(endpoint)});
+    return send_start(endpoint,
+                      &(struct transfer){RANGES(iov, count), .address = address, .context = context,
+                                         .kind = FI_MSG, .flags = transmit_flags(endpoint)});
 }
 
 static ssize_t message_send_described(struct fid_ep *endpoint, const struct fi_msg *message,
@@ -121,15 +118,10 @@ static ssize_t tagged_receive_ranges(struct fid_ep *endpoint, const struct iovec
                                      void **descriptors, size_t count, fi_addr_t address,
                                      uint64_t tag, uint64_t ignore, void *context)
 {
-    return receive_start(endpoint,
-                         &(struct transfer){.iov = iov,
-                                            .count = count,
-                                            .address = address,
-                                            .context = context,
-                                            .tag = tag,
-                                            .ignore = ignore,
-                                            .kind = FI_TAGGED,
-                                            .flags = receive_flags(endpoint) & ~FI_MULTI_RECV});
+    return receive_start(
+        endpoint, &(struct transfer){RANGES(iov, count), .address = address, .context = context,
+                                     .tag = tag, .ignore = ignore, .kind = FI_TAGGED,
+                                     .flags = receive_flags(endpoint) & ~FI_MULTI_RECV});
 }
 
 static ssize_t tagged_receive_described(struct fid_ep *endpoint,
@@ -153,13 +145,10 @@ static ssize_t tagged_send_ranges(struct fid_ep *endpoint, const struct iovec *i
                                   void **descriptors, size_t count, fi_addr_t address, uint64_t tag,
                                   void *context)
 {
-    return send_start(endpoint, &(struct transfer){.iov = iov,
-                                                   .count = count,
-                                                   .address = address,
-                                                   .context = context,
-                                                   .tag = tag,
-                                                   .kind = FI_TAGGED,
-                                                   .flags = transmit_flags(endpoint)});
+    return send_start(endpoint,
+                      &(struct transfer){RANGES(iov, count), .address = address, .context = context,
+                                         .tag = tag, .kind = FI_TAGGED,
+                                         .flags = transmit_flags(endpoint)});
 }
 
 static ssize_t tagged_send_described(struct fid_ep *endpoint, const struct fi_msg_tagged *message,
@@ -213,10 +202,9 @@ static ssize_t access_described(struct fid_ep *endpoint, const struct fi_msg_rma
 {
     if (message->rma_iov_count != 1)
         return -FI_EINVAL;
-    return access_start(endpoint, &(struct transfer){FROM_MESSAGE(message),
-                                                     .remote_address = message->rma_iov->addr,
-                                                     .key = message->rma_iov->key, .kind = kind,
-                                                     .flags = flags});
+    return access_start(endpoint,
+                        &(struct transfer){FROM_MESSAGE(message), .remote = *message->rma_iov,
+                                           .kind = kind, .flags = flags});
 }
 
 static ssize_t read_buffer(struct fid_ep *endpoint, void *buffer, size_t size, void *descriptor,
@@ -224,8 +212,8 @@ static ssize_t read_buffer(struct fid_ep *endpoint, void *buffer, size_t size, v
 {
     return access_start(endpoint,
                         &(struct transfer){ONE_BUFFER(buffer, size), .address = address,
-                                           .context = context, .remote_address = remote_address,
-                                           .key = key, .kind = FI_READ,
+                                           .context = context, REMOTE(remote_address, key),
+                                           .kind = FI_READ,
                                            .flags = transmit_flags(endpoint) & ~FI_INJECT});
 }
 
@@ -233,15 +221,10 @@ static ssize_t read_ranges(struct fid_ep *endpoint, const struct iovec *iov, voi
                            size_t count, fi_addr_t address, uint64_t remote_address, uint64_t key,
                            void *context)
 {
-    return access_start(endpoint,
-                        &(struct transfer){.iov = iov,
-                                           .count = count,
-                                           .address = address,
-                                           .context = context,
-                                           .remote_address = remote_address,
-                                           .key = key,
-                                           .kind = FI_READ,
-                                           .flags = transmit_flags(endpoint) & ~FI_INJECT});
+    return access_start(
+        endpoint, &(struct transfer){RANGES(iov, count), .address = address, .context = context,
+                                     REMOTE(remote_address, key), .kind = FI_READ,
+                                     .flags = transmit_flags(endpoint) & ~FI_INJECT});
 }
 
 static ssize_t read_described(struct fid_ep *endpoint, const struct fi_msg_rma *message,
@@ -256,23 +239,18 @@ static ssize_t write_buffer(struct fid_ep *endpoint, const void *buffer, size_t 
 {
     return access_start(endpoint,
                         &(struct transfer){ONE_BUFFER(buffer, size), .address = address,
-                                           .context = context, .remote_address = remote_address,
-                                           .key = key, .kind = FI_WRITE,
-                                           .flags = transmit_flags(endpoint)});
+                                           .context = context, REMOTE(remote_address, key),
+                                           .kind = FI_WRITE, .flags = transmit_flags(endpoint)});
 }
 
 static ssize_t write_ranges(struct fid_ep *endpoint, const struct iovec *iov, void **descriptors,
                             size_t count, fi_addr_t address, uint64_t remote_address, uint64_t key,
                             void *context)
 {
-    return access_start(endpoint, &(struct transfer){.iov = iov,
-                                                     .count = count,
-                                                     .address = address,
-                                                     .context = context,
-                                                     .remote_address = remote_address,
-                                                     .key = key,
-                                                     .kind = FI_WRITE,
-                                                     .flags = transmit_flags(endpoint)});
+    return access_start(endpoint,
+                        &(struct transfer){RANGES(iov, count), .address = address,
+                                           .context = context, REMOTE(remote_address, key),
+                                           .kind = FI_WRITE, .flags = transmit_flags(endpoint)});
 }
 
 static ssize_t write_described(struct fid_ep *endpoint, const struct fi_msg_rma *message,
@@ -285,19 +263,19 @@ static ssize_t write_inject(struct fid_ep *endpoint, const void *buffer, size_t 
                             fi_addr_t address, uint64_t remote_address, uint64_t key)
 {
     return access_start(endpoint, &(struct transfer){ONE_BUFFER(buffer, size), .address = address,
-                                                     .remote_address = remote_address, .key = key,
-                                                     .kind = FI_WRITE, .flags = INJECTED});
+                                                     REMOTE(remote_address, key), .kind = FI_WRITE,
+                                                     .flags = INJECTED});
 }
 
 static ssize_t write_data(struct fid_ep *endpoint, const void *buffer, size_t size,
                           void *descriptor, uint64_t data, fi_addr_t address,
                           uint64_t remote_address, uint64_t key, void *context)
 {
-    return access_start(
-        endpoint, &(struct transfer){ONE_BUFFER(buffer, size), .address = address,
-                                     .context = context, .data = data,
-                                     .remote_address = remote_address, .key = key, .kind = FI_WRITE,
-                                     .flags = transmit_flags(endpoint) | FI_REMOTE_CQ_DATA});
+    return access_start(endpoint,
+                        &(struct transfer){ONE_BUFFER(buffer, size), .address = address,
+                                           .context = context, .data = data,
+                                           REMOTE(remote_address, key), .kind = FI_WRITE,
+                                           .flags = transmit_flags(endpoint) | FI_REMOTE_CQ_DATA});
 }
 
 static ssize_t write_inject_data(struct fid_ep *endpoint, const void *buffer, size_t size,
@@ -305,8 +283,8 @@ static ssize_t write_inject_data(struct fid_ep *endpoint, const void *buffer, si
                                  uint64_t key)
 {
     return access_start(endpoint, &(struct transfer){ONE_BUFFER(buffer, size), .address = address,
-                                                     .data = data, .remote_address = remote_address,
-                                                     .key = key, .kind = FI_WRITE,
+                                                     .data = data, REMOTE(remote_address, key),
+                                                     .kind = FI_WRITE,
                                                      .flags = INJECTED | FI_REMOTE_CQ_DATA});
 }
 

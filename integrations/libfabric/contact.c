@@ -166,6 +166,27 @@ static void contact_free(struct contact *contact)
     free(contact);
 }
 
+static void peer_closed(qs_worker *worker, const qs_event *event)
+{
+    struct endpoint *endpoint = event->user;
+
+    endpoint->closing_peers--;
+    if (event->unconfirmed > 0)
+        WARN("a peer had not confirmed %u messages when it was closed\n", event->unconfirmed);
+}
+
+/* Returns whether the close has begun. */
+static bool close_peer(const struct contact *contact, uint64_t timeout_ns)
+{
+    struct endpoint *endpoint = contact->endpoint;
+    const qs_op_options options =
+        QS_OP_OPTIONS(.timeout_ns = timeout_ns, .callback = peer_closed, .user = endpoint);
+    bool has_begun = qs_close(endpoint->worker, contact->peer, &options, NULL) == QS_OK;
+
+    endpoint->closing_peers += has_begun;
+    return has_begun;
+}
+
 static void close_if_unused(struct contact *contact)
 {
     struct endpoint *endpoint = contact->endpoint;
@@ -177,11 +198,10 @@ static void close_if_unused(struct contact *contact)
     if (info.state == QS_PEER_STATE_UP || info.unexpected_count > 0)
         return;
     qs_peer_keep(endpoint->worker, contact->peer, NULL);
-    if (qs_close(endpoint->worker, contact->peer, NULL, NULL) == QS_OK) {
+    if (close_peer(contact, endpoint->domain->parameters.timeout_ns))
         contact_free(contact);
-    } else {
+    else
         qs_peer_keep(endpoint->worker, contact->peer, contact);
-    }
 }
 
 void contact_remove(struct endpoint *endpoint, fi_addr_t address)
@@ -214,22 +234,10 @@ void contact_went_down(struct endpoint *endpoint, qs_peer peer)
     }
 }
 
-static void peer_closed(qs_worker *worker, const qs_event *event)
-{
-    struct endpoint *endpoint = event->user;
-
-    endpoint->closing_peers--;
-    if (event->unconfirmed > 0)
-        WARN("a peer had not confirmed %u messages when the endpoint closed\n", event->unconfirmed);
-}
-
 void contacts_close(struct endpoint *endpoint, uint64_t timeout_ns)
 {
-    const qs_op_options options =
-        QS_OP_OPTIONS(.timeout_ns = timeout_ns, .callback = peer_closed, .user = endpoint);
-
     for (struct contact *one = LIST_FIRST(&endpoint->all_contacts); one; one = LIST_NEXT(one, link))
-        endpoint->closing_peers += qs_close(endpoint->worker, one->peer, &options, NULL) == QS_OK;
+        close_peer(one, timeout_ns);
 }
 
 void contacts_free(struct endpoint *endpoint)

@@ -57,25 +57,45 @@ static ssize_t cancel(struct fid *handle, void *context)
     return 0; /* With no such request its completion is on its way, which is all that was asked. */
 }
 
-/* The program was told that injected bytes had left, so those get time to. All else is cancelled.
- */
+static bool has_pending_write(const struct endpoint *endpoint)
+{
+    const struct request *request = TAILQ_FIRST(&endpoint->pending);
+
+    while (request && !(request->entry.flags & FI_WRITE))
+        request = TAILQ_NEXT(request, link);
+    return request != NULL;
+}
+
+static bool has_closing_peer(const struct endpoint *endpoint)
+{
+    return endpoint->closing_peers > 0;
+}
+
+/* The other side may be in this same domain, so every worker is polled. */
+static void poll_while(struct endpoint *endpoint, bool (*holds)(const struct endpoint *),
+                       uint64_t timeout_ns)
+{
+    uint64_t give_up_ns = qs_now_ns() + timeout_ns;
+
+    progress_make(endpoint->domain);
+    while (holds(endpoint) && !qs_has_passed(give_up_ns))
+        progress_make_later(endpoint->domain);
+}
+
+/* The program was told that injected bytes had left, so they get time to. The rest is cancelled. */
 static void say_goodbye(struct endpoint *endpoint)
 {
-    struct domain *domain = endpoint->domain;
-    uint64_t give_up_ns = qs_now_ns() + 2 * CLOSE_TIMEOUT_NS;
-
     endpoint->is_closing = true;
     endpoint->is_enabled = endpoint->lacks_contacts = endpoint->lacks_notice_receive = false;
     for (struct request *one = TAILQ_FIRST(&endpoint->pending); one; one = TAILQ_NEXT(one, link)) {
         if (!one->copy)
             cancel_request(one);
     }
+    /* A write may have to ask for its key first, and a closing peer would then refuse it. */
+    poll_while(endpoint, has_pending_write, CLOSE_TIMEOUT_NS);
     contacts_close(endpoint, CLOSE_TIMEOUT_NS);
-    /* The other side may be in this same domain, so every worker is polled. */
-    progress_make(domain);
     /* A stuck driver keeps a close from ever completing, which closing the worker then reports. */
-    while (endpoint->closing_peers > 0 && !qs_has_passed(give_up_ns))
-        progress_make_later(domain);
+    poll_while(endpoint, has_closing_peer, 2 * CLOSE_TIMEOUT_NS);
 }
 
 static int close_endpoint(struct fid *handle)

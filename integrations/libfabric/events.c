@@ -1,5 +1,4 @@
-/* Event queues. The provider has nothing to report in them, so they hold what the program writes.
- */
+/* Event queues. The provider reports nothing in them, so they hold what the program writes. */
 #include "bell.h"
 #include "objects.h"
 

@@ -47,11 +47,9 @@ struct request {
     void *error_data;
     size_t error_data_size;
     void *copy; /* Of injected bytes. */
-    struct many {
-        size_t room; /* Less the messages that have finished. */
-        size_t least_room;
-        bool is_released;
-    } many;
+    /* A multi-receive and its latest message, which points back until its entry has been read. */
+    struct request *latest_part;
+    struct request *whole;
     struct access {
         struct contact *target;
         qs_range ranges[MAX_IOV];
@@ -71,8 +69,8 @@ struct domain {
     struct fid_domain handle;
     pthread_mutex_t lock;
     LIST_HEAD(, endpoint) endpoints;
-    struct requests spare_requests;
-    size_t request_count; /* In use. */
+    struct requests spare_requests; /* A request's memory lasts as long as the domain. */
+    size_t request_count;           /* In use. */
     size_t copy_count;
     bool is_armed; /* The thread sleeps until a worker or the bell wakes it. */
     atomic_bool was_polled;
@@ -173,13 +171,11 @@ struct transfer {
     uint64_t tag;
     uint64_t ignore;
     uint64_t data;
-    uint64_t remote_address;
-    uint64_t key;
+    struct fi_rma_iov remote;
 };
 
 /* A transfer's flag: it is one of the inject calls, whose success is never reported. */
 #define SILENT (UINT64_C(1) << 63)
-#define ONE_BUFFER(buffer, size) .iov = &(struct iovec){(void *)(buffer), (size)}, .count = 1
 
 static inline uint32_t space_of(const struct transfer *transfer)
 {
@@ -235,6 +231,9 @@ void request_fail(struct request *request, int error, const void *data, size_t s
 void request_drop(struct request *request);
 /* Frees a request that is in no list. */
 void request_free(struct domain *domain, struct request *request);
+/* Runs `start` under the lock, and polls if it says "try again", so that a retry can succeed. */
+ssize_t transfer_start(struct fid_ep *handle, const struct transfer *transfer,
+                       int (*start)(struct endpoint *, const struct transfer *));
 /* Checks a transfer against the endpoint and the limits, and gives its ranges and size. */
 int transfer_check(const struct endpoint *endpoint, const struct direction *direction,
                    const struct transfer *transfer, qs_range ranges[MAX_IOV], size_t *size);

@@ -55,44 +55,47 @@ static void received(qs_worker *worker, const qs_event *event)
     finish_received(event->user, event);
 }
 
-/* The program must learn that the buffer is free, unless its last message has said so. */
+/* Messages finish in any order, so only the end of the whole says that the buffer is free. */
 static void finish_many(struct request *whole, const qs_event *event)
 {
-    if (whole->many.is_released) {
+    struct request *latest = whole->latest_part;
+    bool is_released =
+        event->status == QS_OK || (event->status == QS_CANCELLED && !whole->is_cancelled);
+
+    /* Programs expect the news with the last message, unless they have read that already. */
+    if (is_released && latest && latest->whole == whole) {
+        latest->entry.flags |= FI_MULTI_RECV;
         request_drop(whole);
         return;
     }
-    whole->entry.flags = FI_MULTI_RECV | (event->status == QS_OK ? 0 : whole->entry.flags);
+    whole->entry.flags = FI_MULTI_RECV | (is_released ? 0 : whole->entry.flags);
     whole->entry.len = 0;
     whole->reports_success = true;
-    request_finish(whole, event->status, event->detail);
+    request_finish(whole, is_released ? QS_OK : event->status, event->detail);
 }
 
-/* Messages may finish in any order, so the buffer is free when those that have add up to it. */
 static void received_one_of_many(qs_worker *worker, const qs_event *event)
 {
     struct request *whole = event->user;
-    struct many *many = &whole->many;
 
     if (!(event->flags & QS_MORE)) {
         finish_many(whole, event);
         return;
     }
+    /* Empty messages never fill the buffer, so nothing else would bound their entries. */
+    if (event->size == 0 && whole->endpoint->domain->request_count >= MAX_REQUESTS)
+        qs_cancel(worker, whole->op);
     struct request *one =
         request_new(whole->endpoint, whole->queue, whole->entry.op_context, whole->entry.flags);
     if (!one) {
         queue_overrun(whole->queue);
         return;
     }
+    whole->latest_part = one;
+    one->whole = whole;
     one->entry.buf = (char *)whole->entry.buf + event->offset;
     one->entry.len = whole->entry.len - event->offset;
-    many->room -= smaller(event->size, one->entry.len);
-    if (!many->is_released && event->size > 0 &&
-        (many->room == 0 || many->room < many->least_room)) {
-        many->is_released = whole->is_cancelled = true; /* The context is the program's again. */
-        one->entry.flags |= FI_MULTI_RECV;
-    }
-    one->reports_success = whole->reports_success || many->is_released;
+    one->reports_success = whole->reports_success;
     finish_received(one, event);
 }
 
@@ -169,10 +172,10 @@ static qs_status post(struct request *request, const struct transfer *transfer, 
         return qs_recv(endpoint->worker, sender, transfer->tag, ranges[0].address, ranges[0].size,
                        &options, &request->op);
     options.callback = received_one_of_many;
-    request->many = (struct many){ranges[0].size,
-                                  smaller(endpoint->least_multi_receive, ranges[0].size), false};
+    request->latest_part = NULL;
     return qs_recv_many(endpoint->worker, sender, transfer->tag, ranges[0].address, ranges[0].size,
-                        request->many.least_room, &options, &request->op);
+                        smaller(endpoint->least_multi_receive, ranges[0].size), &options,
+                        &request->op);
 }
 
 static int check_flags(const struct transfer *transfer)
@@ -218,17 +221,9 @@ static int receive_message(struct endpoint *endpoint, const struct transfer *tra
 
 ssize_t receive_start(struct fid_ep *handle, const struct transfer *transfer)
 {
-    struct endpoint *endpoint = OBJECT_OF(endpoint, handle);
     int error = check_flags(transfer);
 
-    if (error)
-        return error;
-    domain_lock(endpoint->domain);
-    error = receive_message(endpoint, transfer);
-    if (error == -FI_EAGAIN)
-        progress_make(endpoint->domain);
-    domain_unlock(endpoint->domain);
-    return error;
+    return error ? error : transfer_start(handle, transfer, receive_message);
 }
 
 static void write_was_noticed(qs_worker *worker, const qs_event *event)
@@ -245,8 +240,7 @@ static void write_was_noticed(qs_worker *worker, const qs_event *event)
         receive_write_notice(endpoint);
 }
 
-/* While the domain is full the notices stay unmatched, which in the end holds their senders back.
- */
+/* While the domain is full the notices stay unmatched, which in the end slows their senders. */
 void receive_write_notice(struct endpoint *endpoint)
 {
     struct request *request =

@@ -3,6 +3,19 @@
 
 #define MAX_COPIES 16384
 
+ssize_t transfer_start(struct fid_ep *handle, const struct transfer *transfer,
+                       int (*start)(struct endpoint *, const struct transfer *))
+{
+    struct endpoint *endpoint = OBJECT_OF(endpoint, handle);
+
+    domain_lock(endpoint->domain);
+    int error = start(endpoint, transfer);
+    if (error == -FI_EAGAIN)
+        progress_make(endpoint->domain);
+    domain_unlock(endpoint->domain);
+    return error;
+}
+
 int transfer_check(const struct endpoint *endpoint, const struct direction *direction,
                    const struct transfer *transfer, qs_range ranges[MAX_IOV], size_t *size)
 {
@@ -88,6 +101,7 @@ void request_free(struct domain *domain, struct request *request)
         request->error_data = NULL;
         request->error_data_size = 0;
     }
+    request->whole = NULL;
     domain->request_count--;
     TAILQ_INSERT_HEAD(&domain->spare_requests, request, link);
 }
@@ -98,6 +112,9 @@ static void retire(struct request *request, bool is_reported)
 
     TAILQ_REMOVE(&endpoint->pending, request, link);
     if (request->copy) {
+        if (request->error && endpoint->is_closing)
+            WARN("injected bytes may not have arrived before the endpoint closed: %s\n",
+                 qs_status_name(request->status));
         free(request->copy);
         request->copy = NULL;
         endpoint->domain->copy_count--;

@@ -56,14 +56,7 @@ static int send_message(struct endpoint *endpoint, const struct transfer *transf
 
 ssize_t send_start(struct fid_ep *handle, const struct transfer *transfer)
 {
-    struct endpoint *endpoint = OBJECT_OF(endpoint, handle);
-
     if (transfer->flags & ~(SEND_FLAGS | SILENT))
         return -FI_EBADFLAGS;
-    domain_lock(endpoint->domain);
-    int error = send_message(endpoint, transfer);
-    if (error == -FI_EAGAIN)
-        progress_make(endpoint->domain);
-    domain_unlock(endpoint->domain);
-    return error;
+    return transfer_start(handle, transfer, send_message);
 }

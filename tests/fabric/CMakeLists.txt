@@ -15,10 +15,14 @@ foreach(transport shm tcp)
                        "${provider};FI_PROVIDER=quiesce;FI_QUIESCE_TRANSPORT=${transport}")
 endforeach()
 
-# The rest runs other projects' programs, which have no sanitizer.
+# The rest is too big for a sanitizer, or runs other projects' programs, which have none.
 if(QUIESCE_SANITIZE)
   return()
 endif()
+
+add_test(NAME fabric-full-domain COMMAND quiesce-fabric-test --full-domain)
+set_tests_properties(fabric-full-domain PROPERTIES LABELS fabric TIMEOUT 300 ENVIRONMENT
+                     "${provider};FI_PROVIDER=quiesce")
 
 add_library(connection-resetter MODULE preload/resetter.c)
 

@@ -48,6 +48,34 @@ static void a_write_with_data_is_reported_after_its_bytes_and_takes_no_receive(v
     OK(fi_close(&region->fid));
 }
 
+/* The write has yet to ask for its key when the close begins. */
+static void an_injected_write_outlives_a_close_that_follows_at_once(void **state)
+{
+    struct pair *pair = *state;
+    char memory[4] = "";
+    struct fid_mr *region = expose(&pair->b, memory, sizeof(memory), FI_REMOTE_WRITE);
+
+    OK(fi_inject_write(pair->a.endpoint, "abc", 4, OTHER, 0, KEY));
+    side_close_endpoint(&pair->a);
+    OK(fi_close(&region->fid));
+    assert_string_equal(memory, "abc");
+}
+
+static void an_access_longer_than_its_remote_range_is_refused(void **state)
+{
+    struct side *side = &((struct pair *)*state)->a;
+    char bytes[4] = "";
+    struct fi_msg_rma message = {.msg_iov = &(struct iovec){bytes, 4},
+                                 .iov_count = 1,
+                                 .addr = OTHER,
+                                 .rma_iov = &(struct fi_rma_iov){0, 3, KEY},
+                                 .rma_iov_count = 1};
+
+    assert_int_equal(fi_writemsg(side->endpoint, &message, 0), -FI_EINVAL);
+    assert_int_equal(fi_readmsg(side->endpoint, &message, 0), -FI_EINVAL);
+    expect_nothing(side);
+}
+
 static void access_beyond_a_key_fails_alone(void **state)
 {
     struct pair *pair = *state;
@@ -119,6 +147,8 @@ int run_access_tests(void)
     const struct CMUnitTest tests[] = {
         PAIR_TEST(reads_and_writes_reach_a_target_that_never_polls),
         PAIR_TEST(a_write_with_data_is_reported_after_its_bytes_and_takes_no_receive),
+        PAIR_TEST(an_injected_write_outlives_a_close_that_follows_at_once),
+        PAIR_TEST(an_access_longer_than_its_remote_range_is_refused),
         PAIR_TEST(access_beyond_a_key_fails_alone),
         PAIR_TEST(a_key_that_is_registered_anew_reaches_the_new_memory),
         PAIR_TEST(a_region_is_quiet_once_closed_under_a_write),

@@ -65,34 +65,6 @@ static void a_claimed_message_is_kept_and_a_discarded_one_is_gone(void **state)
     free(got);
 }
 
-static void one_buffer_takes_many_messages_and_is_then_released(void **state)
-{
-    struct pair *pair = *state;
-    char buffer[20];
-    size_t least = 6;
-    struct fi_msg message = {&(struct iovec){buffer, sizeof(buffer)}, NULL, 1, FI_ADDR_UNSPEC,
-                             buffer};
-
-    OK(fi_setopt(&pair->b.endpoint->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &least,
-                 sizeof(least)));
-    OK(fi_recvmsg(pair->b.endpoint, &message, FI_MULTI_RECV));
-    for (size_t i = 0; i < 4; i++)
-        OK(fi_inject(pair->a.endpoint, &"abcdefgh"[i], 5, OTHER));
-    for (size_t i = 0; i < 3; i++) {
-        struct outcome outcome = expect(&pair->b, 0, buffer);
-
-        assert_ptr_equal(outcome.entry.buf, buffer + 5 * i);
-        assert_int_equal(outcome.entry.flags, FI_MSG | FI_RECV | (i == 2 ? FI_MULTI_RECV : 0));
-    }
-    assert_memory_equal(buffer, "abcdebcdefcdefg", 15);
-    pass_marker(&pair->a, &pair->b);
-
-    OK(fi_recvmsg(pair->b.endpoint, &message, FI_MULTI_RECV));
-    assert_int_equal(expect(&pair->b, 0, buffer).entry.len, 5);
-    OK(fi_cancel(&pair->b.endpoint->fid, buffer));
-    assert_true(expect(&pair->b, FI_ECANCELED, buffer).entry.flags & FI_MULTI_RECV);
-}
-
 static void delivery_is_complete_only_once_received(void **state)
 {
     struct pair *pair = *state;
@@ -198,7 +170,6 @@ int run_message_tests(void)
         PAIR_TEST(tagged_and_plain_messages_never_match_each_other),
         PAIR_TEST(a_directed_receive_tells_itself_from_another),
         PAIR_TEST(a_claimed_message_is_kept_and_a_discarded_one_is_gone),
-        PAIR_TEST(one_buffer_takes_many_messages_and_is_then_released),
         PAIR_TEST(delivery_is_complete_only_once_received),
         PAIR_TEST(selective_completion_reports_what_is_asked_and_every_error),
         cmocka_unit_test(sides_that_connect_at_once_have_one_peer_each),

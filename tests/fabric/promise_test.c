@@ -132,6 +132,16 @@ static void injected_messages_outlive_a_close_that_follows_at_once(void **state)
     receive_numbers(&pair->b, 100);
 }
 
+static void injected_messages_outlive_a_removal_and_a_close(void **state)
+{
+    struct pair *pair = *state;
+
+    inject_numbers(&pair->a, 100);
+    OK(fi_av_remove(pair->a.vector, &(fi_addr_t){OTHER}, 1, 0));
+    side_close_endpoint(&pair->a);
+    receive_numbers(&pair->b, 100);
+}
+
 static void open_with(struct side *side, const char *parameter, const char *value)
 {
     OK(setenv(parameter, value, 1));
@@ -197,6 +207,7 @@ int run_promise_tests(void)
         cmocka_unit_test(buffers_are_quiet_once_their_endpoint_is_closed),
         PAIR_TEST(injected_messages_go_out_with_no_more_calls),
         PAIR_TEST(injected_messages_outlive_a_close_that_follows_at_once),
+        PAIR_TEST(injected_messages_outlive_a_removal_and_a_close),
         cmocka_unit_test(the_timeout_parameter_ends_a_receive),
         PAIR_TEST(a_dead_peer_fails_its_own_operations_and_no_others),
     };

@@ -73,9 +73,12 @@ bool bytes_all(const uint8_t *bytes, size_t size, int value);
 
 int run_info_tests(void);
 int run_message_tests(void);
+int run_many_tests(void);
 int run_access_tests(void);
 int run_promise_tests(void);
 int run_wait_tests(void);
+/* It takes 400 MB, so it runs once and alone. */
+int run_full_domain_test(void);
 /* The other process of the test of a dead peer. */
 int play_victim(const char *name);
 
