@@ -73,8 +73,9 @@ void mailbox_post_event(qs_runner *runner, const qs_event *event, void *user)
     if (event->kind < QS_EVENT_PEER_UP || event->kind > QS_EVENT_STUCK ||
         qs_runner_enter(runner, &worker) != QS_OK)
         return;
-    struct letter *letter = engine->events.count == MAX_EVENTS ? mailbox_take(&engine->events)
-                                                               : malloc(sizeof(*letter));
+    bool is_full = engine->events.count == MAX_EVENTS;
+    struct letter *letter = is_full ? mailbox_take(&engine->events) : malloc(sizeof(*letter));
+    engine->missed_events += is_full || !letter;
     if (letter) {
         letter->event = *event;
         (void)snprintf(letter->text, sizeof(letter->text), "%s",
@@ -109,12 +110,16 @@ static PyObject *take_event(PyObject *module, PyObject *arguments)
         return NULL;
     struct turn turn = turn_begin(engine);
     struct letter *letter = turn.status == QS_OK ? mailbox_take(&engine->events) : NULL;
+    size_t missed = letter ? engine->missed_events : 0;
+    if (letter)
+        engine->missed_events = 0;
     turn_end(&turn);
     if (!letter)
         return none_or_raise(turn.status);
     const qs_event *event = &letter->event;
-    PyObject *fields = Py_BuildValue("iKisII", event->kind, event->peer.id, event->status,
-                                     letter->text, event->unconfirmed, event->dropped);
+    PyObject *fields =
+        Py_BuildValue("iKisIIn", event->kind, event->peer.id, event->status, letter->text,
+                      event->unconfirmed, event->dropped, (Py_ssize_t)missed);
     free(letter);
     return fields;
 }

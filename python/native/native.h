@@ -24,7 +24,8 @@
 extern PyTypeObject *engine_type, *operation_type, *service_type, *buffer_type, *bell_type;
 extern PyType_Spec engine_spec, operation_spec, service_spec, buffer_spec, bell_spec;
 extern PyMethodDef engine_functions[], pool_functions[], mailbox_functions[], peer_functions[],
-    message_functions[], access_functions[], rpc_functions[], cache_functions[];
+    message_functions[], access_functions[], call_functions[], server_functions[],
+    cache_functions[];
 
 #define PRIVATE_TYPE_FLAGS (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION)
 
@@ -84,6 +85,9 @@ struct engine {
     size_t buffer_count;
     struct mailbox events;
     struct mailbox calls;
+    size_t missed_events; /* Dropped since one was last taken. */
+    /* Of the latest server. A closed worker's thread may use them after Python has dropped that. */
+    struct method *methods;
 };
 
 /* A cache's client or server, or a server for calls. */
@@ -92,7 +96,6 @@ struct service {
     struct engine *engine;
     void *handle; /* NULL once it is closed. Under the runner's lock. */
     void (*close)(struct service *service, qs_worker *worker);
-    void *room; /* Freed with the service. */
     qs_op task; /* Waits for calls are its parts, so that a full worker does not refuse them. */
 };
 
@@ -135,6 +138,8 @@ struct views {
 
 /* Adds a range for a buffer, or for each in a list or tuple. These raise when they return false. */
 bool views_add(struct views *views, PyObject *buffers, bool is_written);
+/* Adds the one range of a request or a response. */
+bool views_add_body(struct views *views, PyObject *body);
 /* For each of `rows`, adds that row of every buffer. */
 bool views_add_rows(struct views *views, PyObject *buffers, PyObject *rows, bool is_written);
 void views_release(struct views *views);

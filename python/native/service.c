@@ -49,7 +49,6 @@ static void service_free(PyObject *self)
     struct service *service = (struct service *)self;
 
     close_in_turn(service);
-    free(service->room);
     Py_DECREF(service->engine);
     object_free(service);
 }

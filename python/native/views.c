@@ -75,6 +75,15 @@ bool views_add(struct views *views, PyObject *buffers, bool is_written)
     return is_whole;
 }
 
+bool views_add_body(struct views *views, PyObject *body)
+{
+    if (PyObject_CheckBuffer(body))
+        return add_one(views, body, false);
+    PyErr_Format(PyExc_TypeError, "a request or a response is one bytes-like object, not %R",
+                 (PyObject *)Py_TYPE(body));
+    return false;
+}
+
 static bool add_row(struct views *views, Py_buffer *const *tables, size_t count, PyObject *number)
 {
     Py_ssize_t row = PyNumber_AsSsize_t(number, PyExc_IndexError);

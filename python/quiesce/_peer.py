@@ -178,3 +178,5 @@ class Event:
     """Sends that succeeded, and may not have arrived."""
     dropped: int
     """Messages from the peer that can no longer be received."""
+    missed: int
+    """Events just before this one that were not taken in time, and are gone."""

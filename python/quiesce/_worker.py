@@ -6,6 +6,7 @@ import dataclasses
 import math
 import os
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
 from . import _native
@@ -26,6 +27,7 @@ from ._server import Handler, Server
 from ._steps import Completion, Steps, both_forms, outcome, perform
 
 _NO_AUTH = 1
+_DEFAULT_TIMEOUT = 30.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,7 +77,7 @@ class Worker:
     def __init__(
         self,
         *,
-        timeout: float = 30.0,
+        timeout: float | None = None,
         key: bytes | None = None,
         key_file: str | os.PathLike[str] | None = None,
         no_auth: bool = False,
@@ -86,8 +88,7 @@ class Worker:
         lane_timeout: float | None = None,
         spin: float | None = None,
     ) -> None:
-        if key is None and key_file is None:
-            key_file = os.environ.get("QUIESCE_KEY_FILE") or None
+        timeout = _DEFAULT_TIMEOUT if timeout is None else timeout
         engine = _native.open_engine(
             _NO_AUTH if no_auth else 0,
             nanoseconds(timeout),
@@ -98,7 +99,7 @@ class Worker:
             max_operations or 0,
             max_peers or 0,
             key,
-            None if key_file is None else os.fspath(key_file),
+            None if key_file is None else os.fsencode(key_file),
         )
         self._engine = engine
         self._context = Context(engine, timeout)
@@ -112,9 +113,12 @@ class Worker:
 
     async def close_async(self) -> None:
         """As close()."""
+        # The loop's own threads may all be in calls that only this close would end.
+        closer = ThreadPoolExecutor(1)
         try:
-            await asyncio.to_thread(self.close)
+            await asyncio.get_running_loop().run_in_executor(closer, self.close)
         finally:
+            closer.shutdown(wait=False)
             self.close()
 
     def __enter__(self) -> Self:

@@ -7,6 +7,7 @@ import os
 import signal
 import threading
 import unittest
+from concurrent.futures import ThreadPoolExecutor
 
 import quiesce
 from python_harness import (
@@ -180,6 +181,14 @@ class Asynchronous(AsyncPairTest):
         del coroutine
         self.assertEqual((self.server.stats().operations, is_exported(buffer)), (0, False))
 
+    async def test_close_needs_no_thread_of_the_loops_executor(self):
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        receive = asyncio.create_task(asyncio.to_thread(self.server.recv, 1))
+        await until(lambda: self.server.stats().operations == 1)
+        await self.server.close_async()
+        with self.assertRaises(quiesce.ClosedError):
+            await receive
+
     async def test_loops_of_two_threads_share_a_worker(self):
         elsewhere = asyncio.to_thread(asyncio.run, self.server.recv_async(1))
         sends = [self.peer.send_async(tag, bytes([tag]) * LONG) for tag in (1, 2)]
@@ -208,6 +217,25 @@ class Processes(unittest.TestCase):
             print("leaving")
         """
         self.assertEqual(run_script(script), ["leaving"])
+
+    def test_server_may_go_while_its_closed_worker_drops_calls(self):
+        script = f"""
+            import asyncio
+            async def close_with_calls_waiting(client):
+                worker = quiesce.Worker()
+                view, server = worker.alloc(1), worker.server({{"a": print}})
+                peer = client.connect(worker.listen("{shm_address()}"))
+                calls = [asyncio.create_task(peer.call_async("a")) for _ in range(20)]
+                await asyncio.sleep(0)
+                peer.send(1, b"follows the calls", confirm=True)
+                worker.close()
+                del server
+                return await asyncio.gather(*calls, return_exceptions=True)
+            with quiesce.Worker() as client:
+                rounds = [asyncio.run(close_with_calls_waiting(client)) for _ in range(20)]
+            print(*{{type(error).__name__ for errors in rounds for error in errors}})
+        """
+        self.assertEqual(run_script(script), ["PeerError"])
 
     def test_forked_child_cannot_use_or_harm_its_parents_worker(self):
         script = f"""

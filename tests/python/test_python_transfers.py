@@ -4,12 +4,16 @@ import math
 import os
 import pickle
 import re
+import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import quiesce
 from python_harness import LONG, PairTest, is_exported, shm_address, wait_until
 from quiesce import Effect, EventKind, Remote, Status
+
+KEPT_EVENTS = 4096
 
 
 class Transfers(PairTest):
@@ -103,6 +107,20 @@ class TransfersOverTcp(Transfers):
         return "tcp://127.0.0.1:0"
 
 
+class Events(PairTest):
+    def test_events_that_nobody_took_in_time_are_counted(self):
+        for _ in range(KEPT_EVENTS // 2 + 5):
+            self.client.connect(self.bound).close()
+        wait_until(lambda: self.server.stats().peers == 1)
+        # This peer's event follows all the others.
+        self.client.connect(self.bound).send(1, b"")
+        last, events = self.server.recv(1).peer, []
+        while not events or events[-1].peer != last:
+            events.append(self.server.next_event())
+        self.assertGreaterEqual(events[0].missed, 9)
+        self.assertEqual(len(events) + sum(event.missed for event in events), KEPT_EVENTS + 11)
+
+
 class Memory(PairTest):
     def test_pool_buffer_goes_back_with_its_last_view(self):
         worker = self.new_worker(pool_bytes=4 << 20)
@@ -160,6 +178,21 @@ class BadInput(PairTest):
         address = self.new_worker(key=b"a" * 16).listen(shm_address())
         self.assertTrue(self.new_worker(key=b"a" * 16).connect(address).info().up)
         self.fails(quiesce.PeerError, "REFUSED", self.client.connect, address)
+
+    def test_environment_names_the_default_key_file(self):
+        address = self.new_worker(key=b"a" * 16).listen(shm_address())
+        path = Path(self.enterContext(tempfile.TemporaryDirectory()), os.fsdecode(b"key\xff"))
+        path.write_bytes(b"a" * 16)
+        self.enterContext(mock.patch.dict(os.environ, QUIESCE_KEY_FILE=str(path)))
+        self.assertTrue(self.new_worker().connect(address).info().up)
+        self.assertTrue(self.new_worker(key_file=path).connect(address).info().up)
+        self.fails(quiesce.PeerError, "REFUSED", self.new_worker(key=b"b" * 16).connect, address)
+
+    def test_worker_with_none_for_its_timeout_has_the_default(self):
+        worker = self.enterContext(quiesce.Worker(timeout=None))
+        event = self.pending(worker, worker.next_event)
+        self.client.connect(worker.listen(shm_address()))
+        self.assertIs(event.result().kind, EventKind.PEER_UP)
 
     def test_error_survives_a_pickle(self):
         error = self.fails(TimeoutError, "TIMED_OUT", self.client.recv, 1, timeout=0)

@@ -1,73 +1,5 @@
-/* Making calls, and taking them for Python's handlers. */
+/* Taking calls for Python's handlers, and answering them. */
 #include "native.h"
-
-/* The operation's ranges are the request, the attachment and then the room for the reply's. */
-struct call {
-    const char *method;
-    size_t attachment_count;
-    char response[QS_MAX_BODY_BYTES];
-};
-
-static bool add_body(struct operation *operation, PyObject *body)
-{
-    if (PyObject_CheckBuffer(body))
-        return views_add(&operation->views, body, false);
-    PyErr_Format(PyExc_TypeError, "a request or a response is one bytes-like object, not %R",
-                 (PyObject *)Py_TYPE(body));
-    return false;
-}
-
-static qs_status start_call(struct operation *operation, qs_worker *worker)
-{
-    struct call *call = operation->room;
-    const qs_range *ranges = operation->views.ranges;
-    size_t sent_count = 1 + call->attachment_count;
-
-    return qs_call(worker, operation->peer,
-                   &QS_CALL(.method = call->method, .request = ranges->address,
-                            .request_size = ranges->size, .response = call->response,
-                            .response_capacity = sizeof(call->response), .attachment = ranges + 1,
-                            .attachment_count = call->attachment_count,
-                            .reply_attachment = ranges + sent_count,
-                            .reply_attachment_count = operation->views.range_count - sent_count),
-                   &operation->options, &operation->handle);
-}
-
-static PyObject *prepare_call(PyObject *module, PyObject *arguments)
-{
-    qs_op_options options = QS_OP_OPTIONS();
-    struct engine *engine = NULL;
-    const char *method = NULL;
-    PyObject *body = NULL;
-    PyObject *attachment = NULL;
-    PyObject *into = NULL;
-    qs_peer peer = {0};
-
-    (void)module;
-    if (!PyArg_ParseTuple(arguments, "O!KKsOOO", engine_type, &engine, &options.timeout_ns,
-                          &peer.id, &method, &body, &attachment, &into))
-        return NULL;
-    struct operation *operation = operation_new(engine, &options, start_call);
-    struct call *call = operation ? operation_make_room(operation, sizeof(*call)) : NULL;
-    if (!call || !operation_keep(operation, arguments) || !add_body(operation, body) ||
-        !views_add(&operation->views, attachment, false))
-        return operation_prepared(operation, false);
-    operation->peer = peer;
-    call->method = method;
-    call->attachment_count = operation->views.range_count - 1;
-    return operation_prepared(operation, views_add(&operation->views, into, true));
-}
-
-static PyObject *response_of(PyObject *module, PyObject *arguments)
-{
-    struct operation *operation = NULL;
-
-    (void)module;
-    if (!PyArg_ParseTuple(arguments, "O!", operation_type, &operation))
-        return NULL;
-    const struct call *call = operation->room;
-    return PyBytes_FromStringAndSize(call->response, (Py_ssize_t)operation->event.size);
-}
 
 /* The `user` of a method. */
 struct method {
@@ -111,38 +43,55 @@ static void close_server(struct service *service, qs_worker *worker)
     qs_task_end(worker, service->task, QS_CLOSED, NULL);
 }
 
-static bool read_methods(struct engine *engine, PyObject *names, struct method *methods)
+static bool read_method(struct engine *engine, PyObject *text, struct method *method)
 {
-    for (Py_ssize_t i = 0; i < PyTuple_Size(names); i++) {
-        const char *name = NULL;
+    const char *name = NULL;
 
-        if (!PyArg_Parse(PyTuple_GetItem(names, i), "s", &name))
-            return false;
-        if (strlen(name) > QS_MAX_METHOD_BYTES)
-            return raise_refusal(
-                refuse(QS_INVALID, "a method's name is over 64 bytes; shorten it"));
-        methods[i].engine = engine;
-        memcpy(methods[i].name, name, strlen(name) + 1);
-    }
+    if (!PyArg_Parse(text, "s", &name))
+        return false;
+    if (strlen(name) > QS_MAX_METHOD_BYTES)
+        return raise_refusal(refuse(QS_INVALID, "a method's name is over 64 bytes; shorten it"));
+    method->engine = engine;
+    memcpy(method->name, name, strlen(name) + 1);
     return true;
 }
 
-static qs_status start_server(struct service *service, qs_worker *worker,
-                              const qs_server_options *options, size_t method_count)
+/* The list ends with a method that has no engine. */
+static struct method *read_methods(struct engine *engine, PyObject *names)
 {
-    struct method *methods = service->room;
+    struct method *methods = calloc((size_t)PyTuple_Size(names) + 1, sizeof(*methods));
+
+    if (!methods)
+        return (struct method *)PyErr_NoMemory();
+    for (Py_ssize_t i = 0; i < PyTuple_Size(names); i++) {
+        if (!read_method(engine, PyTuple_GetItem(names, i), &methods[i])) {
+            free(methods);
+            return NULL;
+        }
+    }
+    return methods;
+}
+
+/* Leaves in `methods` a list that nothing uses: the same one, or else the previous server's. */
+static qs_status start_server(struct service *service, qs_worker *worker,
+                              const qs_server_options *options, struct method **methods)
+{
+    struct method *method = *methods;
     qs_server *server = NULL;
     qs_status status = qs_server_open(worker, options, &server);
 
-    for (size_t i = 0; i < method_count && status == QS_OK; i++)
-        status = qs_server_method(server, methods[i].name, post_call,
-                                  &QS_METHOD_OPTIONS(.user = &methods[i], .abandoned = drop_call));
-    if (status == QS_OK)
-        status =
-            qs_task(worker, QS_ANY_PEER, NULL, NULL,
-                    &QS_OP_OPTIONS(.flags = QS_SERVICE, .timeout_ns = QS_FOREVER), &service->task);
+    if (status != QS_OK)
+        return status;
     service->handle = server;
-    return status;
+    *methods = service->engine->methods;
+    service->engine->methods = method;
+    for (; method->engine && status == QS_OK; method++)
+        status = qs_server_method(server, method->name, post_call,
+                                  &QS_METHOD_OPTIONS(.user = method, .abandoned = drop_call));
+    if (status != QS_OK)
+        return status;
+    return qs_task(worker, QS_ANY_PEER, NULL, NULL,
+                   &QS_OP_OPTIONS(.flags = QS_SERVICE, .timeout_ns = QS_FOREVER), &service->task);
 }
 
 static PyObject *open_server(PyObject *module, PyObject *arguments)
@@ -156,18 +105,16 @@ static PyObject *open_server(PyObject *module, PyObject *arguments)
                           to_u32, &options.max_calls, to_u64, &options.max_bytes,
                           &options.transfer_timeout_ns))
         return NULL;
-    struct service *service = service_new(engine, close_server);
-    if (!service)
-        return NULL;
-    size_t count = (size_t)PyTuple_Size(names);
-    service->room = calloc(count + 1, sizeof(struct method));
-    if (service->room ? !read_methods(engine, names, service->room) : !PyErr_NoMemory()) {
-        Py_DECREF(service);
+    struct method *methods = read_methods(engine, names);
+    struct service *service = methods ? service_new(engine, close_server) : NULL;
+    if (!service) {
+        free(methods);
         return NULL;
     }
     struct turn turn = turn_begin(engine);
     if (turn.status == QS_OK)
-        turn.status = start_server(service, turn.worker, &options, count);
+        turn.status = start_server(service, turn.worker, &options, &methods);
+    free(methods);
     return service_opened(service, &turn);
 }
 
@@ -294,7 +241,7 @@ static PyObject *prepare_reply(PyObject *module, PyObject *arguments)
         return NULL;
     operation->subject = request;
     operation->stop = stop_reply;
-    return operation_prepared(operation, add_body(operation, body) &&
+    return operation_prepared(operation, views_add_body(&operation->views, body) &&
                                              views_add(&operation->views, attachment, false));
 }
 
@@ -317,12 +264,10 @@ static PyObject *reply_error(PyObject *module, PyObject *arguments)
     Py_RETURN_NONE;
 }
 
-PyMethodDef rpc_functions[] = {{"call", prepare_call, METH_VARARGS},
-                               {"response_of", response_of, METH_VARARGS},
-                               {"open_server", open_server, METH_VARARGS},
-                               {"await_call", await_call, METH_VARARGS},
-                               {"take_call", take_call, METH_VARARGS},
-                               {"caller_waits", caller_waits, METH_VARARGS},
-                               {"reply", prepare_reply, METH_VARARGS},
-                               {"reply_error", reply_error, METH_VARARGS},
-                               {0}};
+PyMethodDef server_functions[] = {{"open_server", open_server, METH_VARARGS},
+                                  {"await_call", await_call, METH_VARARGS},
+                                  {"take_call", take_call, METH_VARARGS},
+                                  {"caller_waits", caller_waits, METH_VARARGS},
+                                  {"reply", prepare_reply, METH_VARARGS},
+                                  {"reply_error", reply_error, METH_VARARGS},
+                                  {0}};
