@@ -47,9 +47,12 @@ struct request {
     void *error_data;
     size_t error_data_size;
     void *copy; /* Of injected bytes. */
-    /* A multi-receive and its latest message, which points back until its entry has been read. */
-    struct request *latest_part;
-    struct request *whole;
+    struct many {
+        size_t finished; /* The bytes of the messages that have finished. */
+        size_t end;      /* Where the furthest of those ends. */
+        size_t least_room;
+        bool is_released;
+    } many;
     struct access {
         struct contact *target;
         qs_range ranges[MAX_IOV];
@@ -69,8 +72,8 @@ struct domain {
     struct fid_domain handle;
     pthread_mutex_t lock;
     LIST_HEAD(, endpoint) endpoints;
-    struct requests spare_requests; /* A request's memory lasts as long as the domain. */
-    size_t request_count;           /* In use. */
+    struct requests spare_requests;
+    size_t request_count; /* In use. */
     size_t copy_count;
     bool is_armed; /* The thread sleeps until a worker or the bell wakes it. */
     atomic_bool was_polled;

@@ -55,23 +55,33 @@ static void received(qs_worker *worker, const qs_event *event)
     finish_received(event->user, event);
 }
 
-/* Messages finish in any order, so only the end of the whole says that the buffer is free. */
+/* The program must learn that the buffer is free, unless its last message has said so. */
 static void finish_many(struct request *whole, const qs_event *event)
 {
-    struct request *latest = whole->latest_part;
-    bool is_released =
+    bool is_success =
         event->status == QS_OK || (event->status == QS_CANCELLED && !whole->is_cancelled);
 
-    /* Programs expect the news with the last message, unless they have read that already. */
-    if (is_released && latest && latest->whole == whole) {
-        latest->entry.flags |= FI_MULTI_RECV;
+    if (whole->many.is_released) {
         request_drop(whole);
         return;
     }
-    whole->entry.flags = FI_MULTI_RECV | (is_released ? 0 : whole->entry.flags);
+    whole->entry.flags = FI_MULTI_RECV | (is_success ? 0 : whole->entry.flags);
     whole->entry.len = 0;
     whole->reports_success = true;
-    request_finish(whole, is_released ? QS_OK : event->status, event->detail);
+    request_finish(whole, is_success ? QS_OK : event->status, event->detail);
+}
+
+/* Messages finish in any order, so the buffer is free only when they fill it and leave no gap. */
+static bool frees_buffer(struct request *whole, const qs_event *message)
+{
+    struct many *many = &whole->many;
+    size_t size = smaller(message->size, whole->entry.len - message->offset);
+
+    many->finished += size;
+    if (message->offset + size > many->end)
+        many->end = message->offset + size;
+    size_t room = whole->entry.len - many->end;
+    return size > 0 && many->finished == many->end && (room == 0 || room < many->least_room);
 }
 
 static void received_one_of_many(qs_worker *worker, const qs_event *event)
@@ -91,11 +101,14 @@ static void received_one_of_many(qs_worker *worker, const qs_event *event)
         queue_overrun(whole->queue);
         return;
     }
-    whole->latest_part = one;
-    one->whole = whole;
     one->entry.buf = (char *)whole->entry.buf + event->offset;
     one->entry.len = whole->entry.len - event->offset;
-    one->reports_success = whole->reports_success;
+    if (frees_buffer(whole, event)) {
+        whole->many.is_released = whole->is_cancelled =
+            true; /* The context is the program's again. */
+        one->entry.flags |= FI_MULTI_RECV;
+    }
+    one->reports_success = whole->reports_success || whole->many.is_released;
     finish_received(one, event);
 }
 
@@ -172,10 +185,10 @@ static qs_status post(struct request *request, const struct transfer *transfer, 
         return qs_recv(endpoint->worker, sender, transfer->tag, ranges[0].address, ranges[0].size,
                        &options, &request->op);
     options.callback = received_one_of_many;
-    request->latest_part = NULL;
+    request->many =
+        (struct many){.least_room = smaller(endpoint->least_multi_receive, ranges[0].size)};
     return qs_recv_many(endpoint->worker, sender, transfer->tag, ranges[0].address, ranges[0].size,
-                        smaller(endpoint->least_multi_receive, ranges[0].size), &options,
-                        &request->op);
+                        request->many.least_room, &options, &request->op);
 }
 
 static int check_flags(const struct transfer *transfer)

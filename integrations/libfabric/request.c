@@ -101,7 +101,6 @@ void request_free(struct domain *domain, struct request *request)
         request->error_data = NULL;
         request->error_data_size = 0;
     }
-    request->whole = NULL;
     domain->request_count--;
     TAILQ_INSERT_HEAD(&domain->spare_requests, request, link);
 }
