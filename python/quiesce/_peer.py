@@ -33,6 +33,12 @@ class Response:
     """How much of the call's `into` was filled."""
 
 
+def _imported(remote: Remote) -> bytes:
+    if not isinstance(remote, Remote):
+        raise TypeError(f"give a Remote(exported bytes), not {type(remote).__name__}")
+    return remote._imported
+
+
 def _offsets(offset: int | Iterable[int]) -> int | tuple[int, ...]:
     return tuple(offset) if isinstance(offset, Iterable) else offset
 
@@ -82,7 +88,7 @@ class Peer:
                 self._engine,
                 nanoseconds(timeout),
                 self._id,
-                remote._imported,
+                _imported(remote),
                 into,
                 _offsets(offset),
             )
@@ -103,7 +109,7 @@ class Peer:
                 self._engine,
                 nanoseconds(timeout),
                 self._id,
-                remote._imported,
+                _imported(remote),
                 data,
                 _offsets(offset),
                 notify,

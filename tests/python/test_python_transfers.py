@@ -165,6 +165,7 @@ class BadInput(PairTest):
             (ValueError, "seconds", lambda: self.client.recv(1, timeout=math.nan)),
             (ValueError, "another worker", lambda: self.server.recv(1, peer=self.peer)),
             (ValueError, "1 offsets", lambda: self.peer.read(remote, [held] * 2, offset=[0])),
+            (TypeError, "Remote", lambda: self.peer.read(grant.export(), held)),
             (ValueError, "grant", lambda: Remote(b"nonsense")),
             (ValueError, "ftp", lambda: self.client.connect("ftp://nonsense")),
             (ValueError, "16", lambda: quiesce.Worker(key=b"short")),
