@@ -36,9 +36,9 @@ test:
 	cmake --build --preset thread
 	ctest --preset thread
 
-# What is too slow for `make test`: MPI on verbs, and the contract suite on verbs under sanitizers.
+# What is too slow for `make test`: see docs/testing.md.
 test-slow: test
-	ctest --preset release -C slow -R '^fabric-guest$$'
+	ctest --preset release -C slow -R '^fabric-(guest|full-domain)$$'
 	ctest --test-dir build/sanitize --output-on-failure -R '^contract-verbs$$'
 
 # MUTANTS picks among those in tests/mutants/mutants.toml, as in `make mutants MUTANTS=late-read`.

@@ -20,7 +20,7 @@ if(QUIESCE_SANITIZE)
   return()
 endif()
 
-add_test(NAME fabric-full-domain COMMAND quiesce-fabric-test --full-domain)
+add_test(NAME fabric-full-domain CONFIGURATIONS slow COMMAND quiesce-fabric-test --full-domain)
 set_tests_properties(fabric-full-domain PROPERTIES LABELS fabric TIMEOUT 300 ENVIRONMENT
                      "${provider};FI_PROVIDER=quiesce")
 

@@ -1,0 +1,61 @@
+"""The package on RDMA, under tests/guest/with-verbs. NumPy is too slow to import in the guest."""
+
+import asyncio
+import os
+import unittest
+
+import quiesce
+from python_harness import LONG, PairTest, is_exported
+
+
+class Verbs(PairTest):
+    def address(self):
+        return f"rdma://{os.environ['QUIESCE_TEST_RDMA_HOST']}:0"
+
+    def new_worker(self, **options):
+        return super().new_worker(key=b"the key of this test", **options)
+
+    def check_messages(self, data):
+        self.peer.send(1, b"short")
+        self.assertEqual(self.server.recv(1).data, b"short")
+        sent, pooled = self.threads.submit(self.peer.send, 2, data), self.server.alloc(LONG)
+        self.server.recv_into(2, pooled)
+        sent.result()
+        self.assertEqual(bytes(pooled), data)
+        self.fails(TimeoutError, "TIMED_OUT", self.peer.send, 3, data, timeout=0.01)
+
+    def check_grant(self, data):
+        memory, copy = bytearray(LONG), bytearray(LONG)
+        with self.client.register(copy), self.server.grant(memory, None, write=True) as grant:
+            remote = quiesce.Remote(grant.export())
+            self.peer.write(remote, data)
+            self.peer.read(remote, copy)
+        with self.assertRaises(quiesce.AccessError):
+            self.peer.write(remote, b"late")
+        self.assertEqual((memory, copy, is_exported(memory)), (data, data, False))
+
+    def check_call(self, data):
+        into = bytearray(LONG)
+        with self.server.server(
+            {"echo": lambda call: quiesce.Reply(b"", call.attachment)}
+        ) as calls:
+            self.threads.submit(calls.serve)
+            asyncio.run(self.peer.call_async("echo", attachment=data, into=into))
+        self.assertEqual(into, data)
+
+    def check_cache(self, data):
+        into = bytearray(LONG)
+        with self.server.cache_server(2 * LONG), self.client.cache(self.bound) as cache:
+            cache.put(["block"], [data])
+            self.assertEqual(cache.fetch(["block"], [into]).succeeded, 1)
+        self.assertEqual(into, data)
+
+    def test_every_kind_of_transfer(self):
+        self.assertEqual(self.peer.info().transport, "rdma")
+        for check in (self.check_messages, self.check_grant, self.check_call, self.check_cache):
+            with self.subTest(check.__name__):
+                check(os.urandom(LONG))
+
+
+if __name__ == "__main__":
+    unittest.main()
