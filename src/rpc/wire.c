@@ -22,11 +22,11 @@ qs_status request_head_decode(const uint8_t *bytes, size_t size, struct request_
                                   .response_capacity = (uint32_t)(first >> 40),
                                   .attachment_size = wire_load(bytes + 8),
                                   .reply_attachment_capacity = wire_load(bytes + 16)};
-    if (UNLIKELY(head->name_size == 0 || head->name_size > QS_MAX_METHOD_BYTES ||
-                 head->body_size > QS_MAX_BODY_BYTES ||
-                 head->response_capacity > QS_MAX_BODY_BYTES ||
-                 head->attachment_size > QS_MAX_SIZE ||
-                 head->reply_attachment_capacity > QS_MAX_SIZE || request_size(head) != size))
+    if (UNLIKELY(
+            head->name_size == 0 || head->name_size > QS_MAX_METHOD_BYTES ||
+            head->body_size > QS_MAX_BODY_BYTES || head->response_capacity > QS_MAX_BODY_BYTES ||
+            head->attachment_size > QS_MAX_SIZE || head->reply_attachment_capacity > QS_MAX_SIZE ||
+            size < request_size(head) || size > request_size(head) + RPC_TRAILER_BYTES))
         return FAIL(QS_BROKEN, "the request is malformed; make calls with qs_call()");
     return QS_OK;
 }

@@ -23,8 +23,11 @@
 #define RPC_HEAD_BYTES 24
 /* An attachment up to this size travels in the request. */
 #define RPC_SHORT_ATTACHMENT_BYTES 4096
+/* Room for a later version to say more at the end of a request, and still be understood. */
+#define RPC_TRAILER_BYTES 256
 #define RPC_MAX_REQUEST_BYTES                                                                      \
-    (RPC_HEAD_BYTES + QS_MAX_METHOD_BYTES + QS_MAX_BODY_BYTES + RPC_SHORT_ATTACHMENT_BYTES)
+    (RPC_HEAD_BYTES + QS_MAX_METHOD_BYTES + QS_MAX_BODY_BYTES + RPC_SHORT_ATTACHMENT_BYTES +       \
+     RPC_TRAILER_BYTES)
 
 enum rpc_space {
     SPACE_REQUEST = QS_SPACES / 2,
@@ -67,7 +70,10 @@ void request_head_encode(const struct request_head *head, uint8_t *bytes);
 qs_status request_head_decode(const uint8_t *bytes, size_t size, struct request_head *head);
 qs_status method_name_measure(const char *name, uint32_t *size);
 
-/* A verdict is the negated status, these flags, and the handler's code in the upper half. */
+/*
+ * A verdict is the negated status, these flags, and the handler's code in the upper half. Other
+ * flags are ignored.
+ */
 #define VERDICT_NOT_RUN (UINT64_C(1) << 8)
 #define VERDICT_ATTACHED (UINT64_C(1) << 9)
 

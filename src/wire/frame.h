@@ -173,8 +173,9 @@ static inline bool frame_decode_header(const uint8_t *bytes, struct frame *frame
     int negated_status = (int)(header >> 16 & 0xff);
 
     frame->space = (uint8_t)(header >> FRAME_SPACE_SHIFT);
-    if (type == 0 || type >= FRAME_TYPES || negated_status > -STATUS_LOWEST ||
-        frame->space >= QS_SPACES)
+    /* A later version may turn a dialer away for a reason that this one has no name for. */
+    if (type == 0 || type >= FRAME_TYPES ||
+        (negated_status > -STATUS_LOWEST && type != FRAME_REJECT) || frame->space >= QS_SPACES)
         return false;
     uint64_t payload_size = (header >> 32) - frame_head_size(type);
     frame->type = (uint8_t)type;

@@ -20,7 +20,7 @@ bool ticket_decode(const uint8_t bytes[QS_GRANT_BYTES], struct ticket *ticket)
         .token = {wire_load(bytes + 8), {wire_load(bytes + 16), wire_load(bytes + 24)}},
         .size = wire_load(bytes + 32),
         .lifetime_ns = wire_load(bytes + 40),
-        .access = (unsigned)(mark >> 32),
+        .access = (unsigned)(mark >> 32) & KNOWN_ACCESS,
     };
-    return (uint32_t)mark == MARK && access_is_valid(ticket->access) && ticket->size <= QS_MAX_SIZE;
+    return (uint32_t)mark == MARK && mark >> 32 != 0 && ticket->size <= QS_MAX_SIZE;
 }

@@ -13,13 +13,15 @@ struct ticket {
     unsigned access;
 };
 
+#define KNOWN_ACCESS ((unsigned)(QS_ACCESS_READ | QS_ACCESS_WRITE))
+
 static inline bool access_is_valid(uint64_t access)
 {
-    return access != 0 && (access & ~(uint64_t)(QS_ACCESS_READ | QS_ACCESS_WRITE)) == 0;
+    return access != 0 && (access & ~(uint64_t)KNOWN_ACCESS) == 0;
 }
 
 void ticket_encode(const struct ticket *ticket, uint8_t bytes[QS_GRANT_BYTES]);
-/* False if the bytes are not a grant. */
+/* False if the bytes are not a grant. Kinds of access from a later version are left out. */
 bool ticket_decode(const uint8_t bytes[QS_GRANT_BYTES], struct ticket *ticket);
 
 #endif

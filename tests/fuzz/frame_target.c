@@ -24,7 +24,7 @@ bool target_run(struct input *input)
         if (!frame_decode_header(head, &frame))
             return false;
         assert_in_range(frame.type, FRAME_HELLO, FRAME_TYPES - 1);
-        assert_in_range(-frame.status, 0, -STATUS_LOWEST);
+        assert_in_range(-frame.status, 0, frame.type == FRAME_REJECT ? UINT8_MAX : -STATUS_LOWEST);
         assert_true(frame.payload_size <= frame_shapes[frame.type].max_payload_size);
         assert_true(frame_head_size(frame.type) <= sizeof(head));
         size_t fields_size = frame_head_size(frame.type) - FRAME_HEADER_BYTES;

@@ -8,10 +8,11 @@ static void check_import(const uint8_t *bytes, const qs_remote *remote, uint64_t
     struct ticket ticket;
 
     assert_true(ticket_decode(bytes, &ticket));
+    assert_int_equal(remote->access, ticket.access);
+    ticket.access = (unsigned)(wire_load(bytes) >> 32);
+    assert_int_equal(remote->access, ticket.access & KNOWN_ACCESS);
     ticket_encode(&ticket, again);
     assert_memory_equal(again, bytes, sizeof(again));
-    assert_in_range(remote->access, QS_ACCESS_READ, QS_ACCESS_READ | QS_ACCESS_WRITE);
-    assert_int_equal(remote->access, ticket.access);
     assert_true(remote->size <= QS_MAX_SIZE);
     assert_int_equal(remote->size, ticket.size);
     assert_memory_equal(remote->token, &ticket.token, sizeof(remote->token));

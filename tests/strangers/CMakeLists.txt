@@ -2,7 +2,8 @@ add_library(quiesce-rogue STATIC rogue.c ../scenarios/scene.c ../scenarios/actio
 target_include_directories(quiesce-rogue PUBLIC . ../scenarios)
 target_link_libraries(quiesce-rogue PUBLIC quiesce-stand-ins PkgConfig::CMOCKA)
 
-add_executable(quiesce-strangers main.c admission_test.c misconduct_test.c replay_test.c)
+add_executable(quiesce-strangers main.c admission_test.c later_version_test.c misconduct_test.c
+               replay_test.c)
 target_link_libraries(quiesce-strangers PRIVATE quiesce-rogue quiesce-simulated)
 
 foreach(transport shm rdma tcp)

@@ -31,6 +31,29 @@ UNIT_TEST(requests_match_their_records)
     check_request("rpc-request-long", RPC_SHORT_ATTACHMENT_BYTES + 1);
 }
 
+UNIT_TEST(request_may_end_with_256_bytes_of_a_later_version)
+{
+    const struct request_head sent = {.name_size = 4, .body_size = 5, .attachment_size = 3};
+    const size_t size = request_size(&sent);
+    uint8_t bytes[2 * RPC_TRAILER_BYTES] = {0};
+    struct request_head got;
+
+    request_head_encode(&sent, bytes);
+    assert_int_equal(request_head_decode(bytes, size - 1, &got), QS_BROKEN);
+    assert_int_equal(request_head_decode(bytes, size + 257, &got), QS_BROKEN);
+    assert_int_equal(request_head_decode(bytes, size + 256, &got), QS_OK);
+    assert_true(got.body_size == sent.body_size && got.attachment_size == sent.attachment_size);
+}
+
+UNIT_TEST(verdict_may_have_flags_of_a_later_version)
+{
+    const uint64_t verdict = verdict_of(QS_FAILED, UINT32_MAX << 10, 7);
+
+    assert_int_equal(verdict_status(verdict), QS_FAILED);
+    assert_int_equal(verdict_code(verdict), 7);
+    assert_int_equal(verdict & (VERDICT_NOT_RUN | VERDICT_ATTACHED), 0);
+}
+
 static void check_verdict(const char *name, qs_status status, uint64_t flags, uint32_t code)
 {
     uint8_t bytes[8];

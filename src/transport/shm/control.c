@@ -39,9 +39,22 @@ static void use_segment(struct shm_channel *shm, struct shm_segment *segment, in
     shm->produce_limit = SHM_RING_BYTES;
 }
 
+/* A listener answers with its own version, so that the dialer can name both too. */
+static int refuse_version(struct shm_channel *shm, uint32_t version)
+{
+    shm->other_version = version;
+    if (!shm->segment)
+        (void)shm_notify(shm, (struct shm_notice){.kind = SHM_NOTICE_SEGMENT}, -1);
+    return -EPROTONOSUPPORT;
+}
+
+/* A kind from a later version is ignored. The caller closes the descriptor. */
 static int take_notice(struct shm_channel *shm, const struct shm_notice *notice, int fd)
 {
     void *segment = NULL;
+
+    if (notice->kind == SHM_NOTICE_SEGMENT && notice->version != WIRE_VERSION)
+        return refuse_version(shm, notice->version);
 
     if (notice->kind == SHM_NOTICE_SEGMENT && !shm->segment) {
         int error = os_shared_map(fd, sizeof(struct shm_segment), OS_PEERS_WRITE, &segment);
@@ -53,7 +66,7 @@ static int take_notice(struct shm_channel *shm, const struct shm_notice *notice,
         shm_meet_memory(shm, notice, fd);
         return 0;
     }
-    return notice->kind == SHM_NOTICE_BELL ? 0 : -EPROTO;
+    return notice->kind == SHM_NOTICE_SEGMENT || notice->kind == SHM_NOTICE_MEMORY ? -EPROTO : 0;
 }
 
 int shm_take_notices(struct shm_channel *shm)
@@ -97,6 +110,11 @@ static void ready(struct watch *watch, unsigned readiness)
         continue;
     if (error == -ECONNRESET)
         shm_lose(shm, QS_UNREACHABLE, "has exited or closed its end");
+    else if (error == -EPROTONOSUPPORT)
+        on_lost(&shm->channel, FAIL(QS_INCOMPATIBLE,
+                                    "process %d shares memory by protocol version %u and this side "
+                                    "version %d; upgrade the older",
+                                    (int)shm->process, shm->other_version, WIRE_VERSION));
     else
         on_lost(&shm->channel, fail_errno(-error, "share memory with process %d", shm->process));
 }

@@ -66,6 +66,7 @@ struct shm_channel {
     struct watch watch;
     int fd; /* -1 once stopped. */
     int socket_error;
+    uint32_t other_version; /* The peer's, if the error is -EPROTONOSUPPORT. */
     pid_t process;
     bool connecting;
 

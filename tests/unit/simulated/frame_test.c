@@ -57,7 +57,8 @@ UNIT_TEST(frame_header_is_refused_just_past_each_limit)
         assert_true(decodes(frame_header(type, 0, QS_OK, most)));
         assert_false(decodes(frame_header(type, 0, QS_OK, least - 1)));
         assert_false(decodes(frame_header(type, 0, QS_OK, most + 1)));
-        assert_false(decodes(frame_header(type, 0, STATUS_LOWEST - 1, least)));
+        assert_int_equal(decodes(frame_header(type, 0, STATUS_LOWEST - 1, least)),
+                         type == FRAME_REJECT);
         assert_false(decodes(frame_header(type, 0, QS_OK, least) | QS_SPACES << FRAME_SPACE_SHIFT));
     }
     assert_false(decodes(frame_header(0, 0, QS_OK, 8)));
@@ -108,13 +109,25 @@ UNIT_TEST(ticket_decodes_to_what_was_encoded_unless_its_mark_is_changed)
 
 UNIT_TEST(ticket_with_impossible_access_or_size_is_refused)
 {
-    static const struct ticket bad[] = {
-        {.access = 0}, {.access = 1 << 5}, {.access = QS_ACCESS_READ, .size = QS_MAX_SIZE + 1}};
+    static const struct ticket bad[] = {{.access = 0},
+                                        {.access = QS_ACCESS_READ, .size = QS_MAX_SIZE + 1}};
     uint8_t bytes[QS_GRANT_BYTES];
     struct ticket got;
 
     for (size_t i = 0; i < COUNT_OF(bad); i++) {
         ticket_encode(&bad[i], bytes);
         assert_false(ticket_decode(bytes, &got));
+    }
+}
+
+UNIT_TEST(grant_is_imported_without_the_access_that_this_version_does_not_know)
+{
+    uint8_t bytes[QS_GRANT_BYTES];
+    qs_remote remote;
+
+    for (unsigned known = 0; known <= KNOWN_ACCESS; known++) {
+        ticket_encode(&(struct ticket){.access = known | ~KNOWN_ACCESS}, bytes);
+        assert_int_equal(qs_grant_import(bytes, sizeof(bytes), &remote), QS_OK);
+        assert_int_equal(remote.access, known);
     }
 }
