@@ -14,7 +14,10 @@
 
 QS_BEGIN_DECLS
 
-/** The most bytes in a method's name, which is printable ASCII. */
+/**
+ * The most bytes in a method's name, which is printable ASCII. Names that start with `qs.` are the
+ * library's.
+ */
 #define QS_MAX_METHOD_BYTES 64
 /** The most bytes in a request or a response, apart from its attachment. */
 #define QS_MAX_BODY_BYTES 65536

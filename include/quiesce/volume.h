@@ -117,8 +117,12 @@ QS_API qs_status qs_volume_query(qs_volume *volume, qs_volume_info *info);
  * - QS_IO_ERROR: the disk failed.
  */
 
-/** Reads @p size bytes. After a failure the contents of @p destination are unspecified. */
-QS_API qs_status qs_volume_read(qs_volume *volume, uint64_t offset, void *destination, size_t size);
+/**
+ * Reads @p size bytes. After a failure the contents of @p destination are unspecified. The flags
+ * must be zero.
+ */
+QS_API qs_status qs_volume_read(qs_volume *volume, uint64_t offset, void *destination, size_t size,
+                                uint32_t flags);
 
 /** Writes @p size bytes. Takes QS_VOLUME_WRITE_THROUGH, as a trim and a zero do. */
 QS_API qs_status qs_volume_write(qs_volume *volume, uint64_t offset, const void *source,
@@ -132,11 +136,12 @@ QS_API qs_status qs_volume_zero(qs_volume *volume, uint64_t offset, uint64_t siz
 
 /**
  * Puts every change that succeeded before this call on stable storage. Once the server's disk has
- * failed a sync, every flush and write-through fails until the server is restarted.
+ * failed a sync, every flush and write-through fails until the server is restarted. The flags must
+ * be zero.
  *
  * @retval QS_IO_ERROR  Also, once: the server's machine rebooted with changes unflushed.
  */
-QS_API qs_status qs_volume_flush(qs_volume *volume);
+QS_API qs_status qs_volume_flush(qs_volume *volume, uint32_t flags);
 
 QS_END_DECLS
 

@@ -171,7 +171,7 @@ static uint32_t volume_flags(uint32_t flags)
 static int read_range(void *handle, void *buffer, uint32_t size, uint64_t offset, uint32_t flags)
 {
     (void)flags;
-    return outcome(qs_volume_read(handle, offset, buffer, size));
+    return outcome(qs_volume_read(handle, offset, buffer, size, 0));
 }
 
 static int write_range(void *handle, const void *buffer, uint32_t size, uint64_t offset,
@@ -193,7 +193,7 @@ static int zero_range(void *handle, uint32_t size, uint64_t offset, uint32_t fla
 static int flush(void *handle, uint32_t flags)
 {
     (void)flags;
-    return outcome(qs_volume_flush(handle));
+    return outcome(qs_volume_flush(handle, 0));
 }
 
 static struct nbdkit_plugin plugin = {

@@ -20,4 +20,18 @@ static inline qs_op_options service_options(uint32_t flags)
                          .callback = ignore_completion);
 }
 
+/* A status travels negated. */
+static inline qs_status status_from_code(uint64_t code)
+{
+    return code <= -STATUS_LOWEST ? (qs_status) - (int)code : QS_BROKEN;
+}
+
+/* The status of a call to one of the library's services, whose handlers fail with such a code. */
+static inline qs_status service_status(const qs_event *call)
+{
+    if (call->status != QS_FAILED)
+        return call->status;
+    return call->data == 0 ? QS_BROKEN : status_from_code(call->data);
+}
+
 #endif

@@ -130,11 +130,9 @@ static qs_status take_answer(struct visit *visit, uint64_t size)
 static void answer_came(qs_worker *worker, const qs_event *event)
 {
     struct visit *visit = event->user;
-    qs_status status = event->status;
+    qs_status status = service_status(event);
 
     (void)worker;
-    if (status == QS_FAILED)
-        status = event->data == 0 ? QS_BROKEN : status_from_code(event->data);
     if (status != QS_OK) {
         visit->may_hold_lease &= event->effect != QS_EFFECT_NONE;
         end(visit, status,

@@ -75,11 +75,6 @@ void stats_encode(const qs_cache_stats *stats, uint8_t *bytes);
 /* Adds as many words as both sides know. */
 void stats_add_encoded(qs_cache_stats *stats, const uint8_t *bytes, size_t size);
 
-static inline qs_status status_from_code(uint64_t code)
-{
-    return code <= -STATUS_LOWEST ? (qs_status) - (int)code : QS_BROKEN;
-}
-
 static inline void answer_set(uint8_t *answer, size_t index, qs_status status, uint64_t size)
 {
     wire_store(answer + ANSWER_BYTES(index), (uint64_t)-status << 32 | size);

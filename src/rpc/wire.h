@@ -84,9 +84,7 @@ static inline uint64_t verdict_of(qs_status status, uint64_t flags, uint32_t cod
 
 static inline qs_status verdict_status(uint64_t verdict)
 {
-    int status = -(int)(verdict & 0xff);
-
-    return status < STATUS_LOWEST ? QS_BROKEN : (qs_status)status;
+    return status_from_code(verdict & 0xff);
 }
 
 static inline uint32_t verdict_code(uint64_t verdict)

@@ -115,9 +115,10 @@ static qs_status perform(qs_volume *volume, enum volume_action action, char *dat
     return status;
 }
 
-qs_status qs_volume_read(qs_volume *volume, uint64_t offset, void *destination, size_t size)
+qs_status qs_volume_read(qs_volume *volume, uint64_t offset, void *destination, size_t size,
+                         uint32_t flags)
 {
-    return perform(volume, VOLUME_READ, destination, size, offset, 0);
+    return perform(volume, VOLUME_READ, destination, size, offset, flags);
 }
 
 qs_status qs_volume_write(qs_volume *volume, uint64_t offset, const void *source, size_t size,
@@ -136,10 +137,12 @@ qs_status qs_volume_zero(qs_volume *volume, uint64_t offset, uint64_t size, uint
     return perform(volume, VOLUME_ZERO, NULL, size, offset, flags);
 }
 
-qs_status qs_volume_flush(qs_volume *volume)
+qs_status qs_volume_flush(qs_volume *volume, uint32_t flags)
 {
     if (!volume)
         return fail_no_volume();
-    return request_run(volume, &(struct volume_request){VOLUME_FLUSH, volume->description.size},
-                       NULL, next_deadline_ns(volume));
+    const struct volume_request request = {VOLUME_FLUSH, volume->description.size, .flags = flags};
+    qs_status status = volume_request_check(&request);
+
+    return status == QS_OK ? request_run(volume, &request, NULL, next_deadline_ns(volume)) : status;
 }

@@ -7,21 +7,16 @@
 
 /* The errors for a range past the end are those of NBD. */
 const struct volume_rule volume_rules[VOLUME_ACTIONS] = {
-    [VOLUME_DESCRIBE] = {"volume.1.describe", "open", 0, 0, QS_OUT_OF_RANGE, false},
-    [VOLUME_READ] = {"volume.1.read", "read", VOLUME_MAX_DATA_BYTES, 0, QS_OUT_OF_RANGE, false},
-    [VOLUME_WRITE] = {"volume.1.write", "write", VOLUME_MAX_DATA_BYTES, QS_VOLUME_WRITE_THROUGH,
+    [VOLUME_DESCRIBE] = {"qs.volume.1.describe", "open", 0, 0, QS_OUT_OF_RANGE, false},
+    [VOLUME_READ] = {"qs.volume.1.read", "read", VOLUME_MAX_DATA_BYTES, 0, QS_OUT_OF_RANGE, false},
+    [VOLUME_WRITE] = {"qs.volume.1.write", "write", VOLUME_MAX_DATA_BYTES, QS_VOLUME_WRITE_THROUGH,
                       QS_NO_SPACE, true},
-    [VOLUME_TRIM] = {"volume.1.trim", "trim", VOLUME_MAX_ERASE_BYTES, QS_VOLUME_WRITE_THROUGH,
+    [VOLUME_TRIM] = {"qs.volume.1.trim", "trim", VOLUME_MAX_ERASE_BYTES, QS_VOLUME_WRITE_THROUGH,
                      QS_OUT_OF_RANGE, true},
-    [VOLUME_ZERO] = {"volume.1.zero", "zero", VOLUME_MAX_ERASE_BYTES,
+    [VOLUME_ZERO] = {"qs.volume.1.zero", "zero", VOLUME_MAX_ERASE_BYTES,
                      QS_VOLUME_WRITE_THROUGH | QS_VOLUME_MAY_TRIM, QS_NO_SPACE, true},
-    [VOLUME_FLUSH] = {"volume.1.flush", "flush", 0, 0, QS_OUT_OF_RANGE, false},
+    [VOLUME_FLUSH] = {"qs.volume.1.flush", "flush", 0, 0, QS_OUT_OF_RANGE, false},
 };
-
-/* A code is an index here. The first stands for every error that is not listed. */
-static const qs_status coded_statuses[] = {QS_IO_ERROR,  QS_INVALID,      QS_NO_SPACE,
-                                           QS_READ_ONLY, QS_NO_RESOURCES, QS_STALE,
-                                           QS_TIMED_OUT, QS_OUT_OF_RANGE};
 
 void volume_request_encode(const struct volume_request *request, uint8_t *bytes)
 {
@@ -77,16 +72,18 @@ qs_status volume_request_check(const struct volume_request *request)
 
 uint32_t volume_code_of_status(qs_status status)
 {
-    for (uint32_t code = 0; code < COUNT_OF(coded_statuses); code++) {
-        if (coded_statuses[code] == status)
-            return code;
+    switch (status) {
+    case QS_INVALID:
+    case QS_NO_SPACE:
+    case QS_READ_ONLY:
+    case QS_NO_RESOURCES:
+    case QS_STALE:
+    case QS_TIMED_OUT:
+    case QS_OUT_OF_RANGE:
+        return (uint32_t)-status;
+    default:
+        return -QS_IO_ERROR;
     }
-    return 0;
-}
-
-qs_status volume_status_of_code(uint64_t code)
-{
-    return coded_statuses[code < COUNT_OF(coded_statuses) ? code : 0];
 }
 
 void volume_free_runner(qs_runner *runner)

@@ -64,9 +64,8 @@ struct volume_description volume_description_decode(const uint8_t *bytes);
 /* Checks the flags and the range. As everywhere in the volume, an error comes with its text. */
 qs_status volume_request_check(const struct volume_request *request);
 
-/* A status as the code of a failed call. */
+/* The code of a failed call. A status that a client is not told to expect becomes QS_IO_ERROR. */
 uint32_t volume_code_of_status(qs_status status);
-qs_status volume_status_of_code(uint64_t code);
 
 /* As qs_runner_free(), but the text of the failure that led to it stays. */
 void volume_free_runner(qs_runner *runner);

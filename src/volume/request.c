@@ -6,6 +6,7 @@
  * the server's queue, ahead of all that follows, or it never will, or its server is dead, since the
  * next one holds the lock on the image.
  */
+#include "base/service.h"
 #include "volume/client.h"
 
 #include <poll.h>
@@ -89,7 +90,7 @@ static qs_status check_reply(const qs_event *event, const qs_call_arguments *cal
     uint64_t data_size = call->reply_attachment_count ? call->reply_attachment->size : 0;
 
     if (event->status == QS_FAILED)
-        return volume_status_of_code(event->data);
+        return service_status(event);
     if (event->status == QS_NO_METHOD)
         return fail_protocol("does not know a volume's requests");
     if (event->status == QS_TRUNCATED)

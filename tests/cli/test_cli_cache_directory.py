@@ -32,7 +32,7 @@ class WithRedis(CacheTest):
         return line
 
     def listings(self):
-        return self.directory.ask("KEYS", "quiesce:1:blocks:*").split()
+        return self.directory.ask("KEYS", "{quiesce:1}:blocks:*").split()
 
 
 class Nodes(WithRedis):

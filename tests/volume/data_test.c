@@ -10,7 +10,7 @@ static uint8_t found[IMAGE_BYTES];
 
 static void assert_reads_as_model(size_t size, uint64_t offset)
 {
-    assert_int_equal(qs_volume_read(rig.client, offset, found, size), 0);
+    assert_int_equal(qs_volume_read(rig.client, offset, found, size, 0), 0);
     assert_true(memcmp(found, model + offset, size) == 0);
 }
 

@@ -5,7 +5,7 @@
 
 static int flush(void)
 {
-    return qs_volume_flush(rig.client);
+    return qs_volume_flush(rig.client, 0);
 }
 
 static int write_through(void)
@@ -28,7 +28,7 @@ static void flush_and_write_through_wait_for_a_sync_that_began_after_them(void *
     WAIT_UNTIL(disk->waiting == 1);
     assert_int_equal(disk->writes, 1);
     struct errand *second = start_errand(flush);
-    assert_int_equal(qs_volume_flush(hasty_client()), QS_TIMED_OUT);
+    assert_int_equal(qs_volume_flush(hasty_client(), 0), QS_TIMED_OUT);
     assert_int_equal(read_block(0), 'A');
     assert_false(first->is_done || second->is_done);
 

@@ -11,7 +11,7 @@ static void range_past_the_end_changes_nothing(void **state)
 
     (void)state;
     for (size_t i = 0; i < COUNT_OF(offsets); i++) {
-        assert_error(qs_volume_read(rig.client, offsets[i], block, BLOCK_BYTES), QS_OUT_OF_RANGE,
+        assert_error(qs_volume_read(rig.client, offsets[i], block, BLOCK_BYTES, 0), QS_OUT_OF_RANGE,
                      "stay within");
         assert_error(qs_volume_trim(rig.client, offsets[i], BLOCK_BYTES, 0), QS_OUT_OF_RANGE,
                      "stay within");
@@ -49,7 +49,7 @@ static void errors_of_the_disk_reach_the_client_and_pass(void **state)
     disk->write_error = 0;
     assert_int_equal(write_block(rig.client, 'A', 0, 0), 0);
     assert_int_equal(truncate(rig.image, 1), 0);
-    assert_error(qs_volume_read(rig.client, 0, (char[2]){0}, 2), QS_IO_ERROR, "cannot read");
+    assert_error(qs_volume_read(rig.client, 0, (char[2]){0}, 2, 0), QS_IO_ERROR, "cannot read");
 }
 
 static void image_of_another_size_is_left_untouched(void **state)
@@ -90,8 +90,11 @@ static void wrong_arguments_are_named(void **state)
                  QS_INVALID, "reserved");
     assert_error(qs_volume_open(disk->address, &QS_VOLUME_OPTIONS(.worker = &keyed), &client),
                  QS_REFUSED, "key");
-    assert_error(qs_volume_flush(NULL), QS_INVALID, "NULL");
-    assert_error(qs_volume_read(rig.client, 0, NULL, 1), QS_INVALID, "NULL");
+    assert_error(qs_volume_flush(NULL, 0), QS_INVALID, "NULL");
+    assert_error(qs_volume_flush(rig.client, 1), QS_INVALID, "flags 0x1");
+    assert_error(qs_volume_read(rig.client, 0, (char[1]){0}, 1, QS_VOLUME_WRITE_THROUGH),
+                 QS_INVALID, "flags 0x2");
+    assert_error(qs_volume_read(rig.client, 0, NULL, 1, 0), QS_INVALID, "NULL");
     assert_error(write_block(rig.client, 'A', 0, QS_VOLUME_MAY_TRIM), QS_INVALID, "flags");
 
     assert_error(qs_volume_server_open(NULL, NULL, &server), QS_INVALID, "NULL");
@@ -115,11 +118,11 @@ static void server_checks_what_a_faulty_client_sends(void **state)
         uint64_t size;
         const char *words;
     } cases[] = {
-        {"volume.1.read", 31, 0, 1, "body"},
-        {"volume.1.read", 32, 0, 1, "no room"},
-        {"volume.1.read", 32, 0, 5 * MIB, "too long"},
-        {"volume.1.write", 32, 0, 1, "attachment"},
-        {"volume.1.zero", 32, UINT64_MAX, 2, "stay within"},
+        {"qs.volume.1.read", 31, 0, 1, "body"},
+        {"qs.volume.1.read", 32, 0, 1, "no room"},
+        {"qs.volume.1.read", 32, 0, 5 * MIB, "too long"},
+        {"qs.volume.1.write", 32, 0, 1, "attachment"},
+        {"qs.volume.1.zero", 32, UINT64_MAX, 2, "stay within"},
     };
     qs_worker *worker = NULL;
     qs_peer server;

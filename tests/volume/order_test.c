@@ -151,7 +151,7 @@ static int read_elsewhere(void)
 
 static int flush(void)
 {
-    return qs_volume_flush(rig.client);
+    return qs_volume_flush(rig.client, 0);
 }
 
 static void server_answers_while_its_disk_holds_a_write_a_sync_and_a_read(void **state)

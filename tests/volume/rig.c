@@ -183,7 +183,7 @@ int read_block(uint64_t offset)
 {
     uint8_t block[BLOCK_BYTES];
 
-    return qs_volume_read(rig.client, offset, block, sizeof(block)) == 0
+    return qs_volume_read(rig.client, offset, block, sizeof(block), 0) == 0
                ? common_byte(block, sizeof(block))
                : MIXED_BYTES;
 }

@@ -1,14 +1,15 @@
+#include "base/service.h"
 #include "recording.h"
 #include "volume/protocol.h"
 
 UNIT_TEST(volume_methods_keep_their_names)
 {
-    assert_string_equal(volume_rules[VOLUME_DESCRIBE].method, "volume.1.describe");
-    assert_string_equal(volume_rules[VOLUME_READ].method, "volume.1.read");
-    assert_string_equal(volume_rules[VOLUME_WRITE].method, "volume.1.write");
-    assert_string_equal(volume_rules[VOLUME_TRIM].method, "volume.1.trim");
-    assert_string_equal(volume_rules[VOLUME_ZERO].method, "volume.1.zero");
-    assert_string_equal(volume_rules[VOLUME_FLUSH].method, "volume.1.flush");
+    assert_string_equal(volume_rules[VOLUME_DESCRIBE].method, "qs.volume.1.describe");
+    assert_string_equal(volume_rules[VOLUME_READ].method, "qs.volume.1.read");
+    assert_string_equal(volume_rules[VOLUME_WRITE].method, "qs.volume.1.write");
+    assert_string_equal(volume_rules[VOLUME_TRIM].method, "qs.volume.1.trim");
+    assert_string_equal(volume_rules[VOLUME_ZERO].method, "qs.volume.1.zero");
+    assert_string_equal(volume_rules[VOLUME_FLUSH].method, "qs.volume.1.flush");
 }
 
 static void check_request(const char *name, enum volume_action action, uint64_t flags)
@@ -49,13 +50,17 @@ UNIT_TEST(volume_description_matches_its_record)
     assert_memory_equal(got.boot_id, sent.boot_id, sizeof(sent.boot_id));
 }
 
-UNIT_TEST(volume_errors_keep_their_codes)
+UNIT_TEST(volume_error_code_is_the_negated_status)
 {
     const qs_status statuses[] = {QS_IO_ERROR,     QS_INVALID, QS_NO_SPACE,  QS_READ_ONLY,
                                   QS_NO_RESOURCES, QS_STALE,   QS_TIMED_OUT, QS_OUT_OF_RANGE};
+    qs_event failed = {.status = QS_FAILED};
 
-    for (uint32_t code = 0; code < COUNT_OF(statuses); code++) {
-        assert_int_equal(volume_code_of_status(statuses[code]), code);
-        assert_int_equal(volume_status_of_code(code), statuses[code]);
+    assert_int_equal(service_status(&failed), QS_BROKEN);
+    for (size_t i = 0; i < COUNT_OF(statuses); i++) {
+        failed.data = volume_code_of_status(statuses[i]);
+        assert_int_equal(failed.data, -statuses[i]);
+        assert_int_equal(service_status(&failed), statuses[i]);
     }
+    assert_int_equal(volume_code_of_status(QS_DENIED), -QS_IO_ERROR);
 }

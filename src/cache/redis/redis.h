@@ -1,8 +1,9 @@
 /*
  * The directory, in Redis or Valkey. hiredis blocks, so it runs on a thread of its own.
  *
- *     quiesce:1:nodes        A hash from each node's address to the name of its listing.
- *     quiesce:1:blocks:NAME  A set of the node's 8-byte digests, and one mark of the set's version.
+ *     {quiesce:1}:nodes        A hash from each node's address to the name of its listing.
+ *     {quiesce:1}:blocks:NAME  A set of the node's 8-byte digests, and one mark of the set's
+ * version.
  *
  * A listing is one key with a lifetime, so all of a node's entries expire together. A lookup asks
  * each listing about each key.

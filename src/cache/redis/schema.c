@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define NODES_KEY "quiesce:1:nodes"
-#define LISTING_PREFIX "quiesce:1:blocks:"
+#define NODES_KEY "{quiesce:1}:nodes"
+#define LISTING_PREFIX "{quiesce:1}:blocks:"
 #define LISTING_KEY_BYTES (sizeof(LISTING_PREFIX) + QS_ADDRESS_BYTES + 17)
 /* The hash outlasts any listing. */
 #define NODES_LIFETIME_MS (2 * 3600 * 1000)
