@@ -29,7 +29,10 @@ typedef enum qs_event_kind {
     /** The association ended, as the status says. It follows the completions that this caused. */
     QS_EVENT_PEER_DOWN = 33,
     /** A driver has not let go of a lane in time. Operations that it holds stay pending. */
-    QS_EVENT_STUCK = 34
+    QS_EVENT_STUCK = 34,
+
+    /** Kinds from here up are the program's, for a task's finish function to set. */
+    QS_EVENT_USER = 1024
 } qs_event_kind;
 
 /** What a completed operation did. */
@@ -88,8 +91,9 @@ QS_API int qs_wait(qs_worker *worker, qs_event *events, int capacity, uint64_t t
 
 /**
  * Blocks until @p op completes, and takes its completion. Other events stay queued, and other
- * callbacks run, which may close the worker. The event's `user` is NULL, and its `detail` is
- * qs_last_error().
+ * callbacks run, which may close the worker. As with qs_redirect(), the operation's own `callback`
+ * and `user` are replaced: that callback never runs, and the event's `user` is NULL. Its `detail`
+ * is qs_last_error().
  *
  * @param event  May be NULL.
  * @return The operation's status. If the handle is stale, QS_STALE, and the event's `op` is zero.

@@ -58,8 +58,8 @@ typedef struct qs_op_options {
     uint64_t deadline_ns;
     qs_callback callback; /**< Takes the completion, which is then not an event. */
     qs_op task;           /**< Makes the operation a part of this task. */
-    uint32_t space;   /**< Send, receive, probe, notification: the tag's space, below QS_SPACES. */
-    uint32_t padding; /**< Never read. */
+    uint32_t space;       /**< Send, receive, probe, notification: the tag's space, 0 to 15. */
+    uint32_t padding;     /**< Never read. */
 } qs_op_options;
 
 #define QS_OP_OPTIONS(...) ((qs_op_options){.struct_size = sizeof(qs_op_options), __VA_ARGS__})
@@ -72,7 +72,8 @@ typedef struct qs_op_options {
 
 /**
  * Asks an operation to stop, at whatever stage it is. Its one completion still follows, as
- * QS_CANCELLED unless something else ended it first, and needs no help from the peer.
+ * QS_CANCELLED unless something else ended it first, and needs no help from the peer. A grant
+ * ends as QS_REVOKED instead.
  *
  * @retval QS_STALE  The completion has been delivered already.
  */
@@ -85,7 +86,10 @@ QS_API qs_status qs_cancel(qs_worker *worker, qs_op op);
  */
 QS_API qs_status qs_redirect(qs_worker *worker, qs_op op, qs_callback callback, void *user);
 
-/** When an operation times out by qs_now_ns(), or a little later; QS_FOREVER; 0 if it has ended. */
+/**
+ * When an operation times out by qs_now_ns(), or a little later, or QS_FOREVER. It is 0 once the
+ * operation is ending, even if its completion is still to come.
+ */
 QS_API uint64_t qs_deadline_ns(const qs_worker *worker, qs_op op);
 
 /** Starts an operation that does nothing, and succeeds at its deadline. */

@@ -47,7 +47,8 @@ QS_API qs_status qs_connect(qs_worker *worker, const char *address, const qs_op_
  * A worker that adds itself has two peers: it sends to this one, and receives from one that then
  * connects unasked with the same name.
  *
- * @retval QS_AGAIN  That peer's eviction is being agreed.
+ * @retval QS_AGAIN    That peer's eviction is being agreed.
+ * @retval QS_INVALID  This worker has no name, since that first list was too long.
  */
 QS_API qs_status qs_peer_add(qs_worker *worker, const char *name, qs_peer *peer);
 

@@ -48,7 +48,7 @@ QS_API void qs_runner_leave(qs_runner *runner);
 /**
  * As qs_await(), and other threads may enter while it blocks. Call it without having left or
  * awaited since the operation started, or the completion may have gone to `on_event` already. To
- * wait for several operations, make them parts of a task.
+ * wait for several operations, make them parts of a task. The operation's own callback never runs.
  */
 QS_API qs_status qs_runner_await(qs_runner *runner, qs_op op, qs_event *event);
 

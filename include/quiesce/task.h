@@ -18,7 +18,8 @@ QS_BEGIN_DECLS
 
 /**
  * Runs once, as a callback does, after the callbacks of all parts. It frees @p state, and may
- * change the completion's kind, status, effect, tag, data, sizes and detail.
+ * change the completion's kind, status, effect, tag, data, sizes and detail. A new kind is
+ * QS_EVENT_USER or above: those below are the library's.
  */
 typedef void (*qs_finish_function)(qs_worker *worker, void *state, qs_event *completion);
 

@@ -6,22 +6,22 @@
 
 QS_BEGIN_DECLS
 
+/** These start at bit 16, so that an operation's flag in their place is refused, and the reverse.
+ */
 enum qs_worker_flags {
     /** Allow listening beyond this machine with no key. */
-    QS_NO_AUTH = 1 << 0,
+    QS_NO_AUTH = 1 << 16,
     /** Shared memory: do not let peers map this worker's pool, which shows them all of it. */
-    QS_NO_POOL_MAPPING = 1 << 1,
+    QS_NO_POOL_MAPPING = 1 << 17,
     /** Shared memory: never read a peer's heap with process_vm_readv(); use the ring. */
-    QS_NO_PROCESS_READ = 1 << 2,
-    /** Verbs: use memory windows even on a device that does not check their bounds. */
-    QS_FORCE_WINDOWS = 1 << 3,
+    QS_NO_PROCESS_READ = 1 << 18,
     /** Verbs: never use memory windows. */
-    QS_NO_WINDOWS = 1 << 4,
+    QS_NO_WINDOWS = 1 << 19,
     /**
      * Evict a peer even if it has unmatched messages here. They are dropped and counted, and a send
      * that still waits for one fails as QS_DISCARDED.
      */
-    QS_EVICT_UNMATCHED = 1 << 5
+    QS_EVICT_UNMATCHED = 1 << 20
 };
 
 typedef enum qs_log_level {

@@ -1,4 +1,5 @@
 /* An application: one process with one worker, which sleeps on its descriptor. */
+#include "base/test_flags.h"
 #include "workload/rpc.h"
 
 #define FIRST_PORT 7471
@@ -15,7 +16,7 @@ static void choose_options(struct app *app)
     static const uint32_t flags[] = {0,
                                      0,
                                      0,
-                                     QS_FORCE_WINDOWS,
+                                     WORKER_FORCE_WINDOWS,
                                      QS_NO_WINDOWS,
                                      QS_NO_POOL_MAPPING,
                                      QS_NO_POOL_MAPPING | QS_NO_PROCESS_READ};

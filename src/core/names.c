@@ -82,6 +82,11 @@ qs_status qs_peer_add(qs_worker *worker, const char *name, qs_peer *peer)
                     QS_MAX_NAME_BYTES);
     if (worker->op_limit == 0)
         return fail_stopped();
+    if (!worker->name[0] && !list_empty(&worker->listeners))
+        return FAIL(QS_INVALID,
+                    "this worker has no name, since the first list that it listened on is over %d "
+                    "bytes; listen on a shorter one first, or use qs_connect()",
+                    QS_MAX_NAME_BYTES);
     struct peer *found = find_oldest(worker, name, false);
     status =
         found ? adopt(found, addresses, count) : add_new(worker, name, addresses, count, &found);

@@ -1,9 +1,10 @@
 /* A worker's options: their defaults and limits. */
 #include "base/sized.h"
+#include "base/test_flags.h"
 #include "core/peer.h"
 
 #define ALL_FLAGS                                                                                  \
-    (QS_NO_AUTH | QS_NO_POOL_MAPPING | QS_NO_PROCESS_READ | QS_FORCE_WINDOWS | QS_NO_WINDOWS |     \
+    (QS_NO_AUTH | QS_NO_POOL_MAPPING | QS_NO_PROCESS_READ | WORKER_FORCE_WINDOWS | QS_NO_WINDOWS | \
      QS_EVICT_UNMATCHED)
 #define A_YEAR_NS (QS_SECOND * 3600 * 24 * 365)
 
@@ -66,8 +67,8 @@ qs_status settings_read(const qs_worker_options *given, qs_worker_options *optio
     if (options->flags & ~(uint32_t)ALL_FLAGS)
         return FAIL(QS_INVALID, "the worker flags 0x%x are unknown; clear them",
                     options->flags & ~(uint32_t)ALL_FLAGS);
-    if ((options->flags & QS_FORCE_WINDOWS) && (options->flags & QS_NO_WINDOWS))
-        return FAIL(QS_INVALID, "both QS_FORCE_WINDOWS and QS_NO_WINDOWS are set; choose one");
+    if ((options->flags & WORKER_FORCE_WINDOWS) && (options->flags & QS_NO_WINDOWS))
+        return FAIL(QS_INVALID, "memory windows are both forced and forbidden; choose one");
     options->pool_bytes = round_up(options->pool_bytes, OS_PAGE_BYTES);
     return QS_OK;
 }

@@ -101,7 +101,7 @@ uint32_t protocol_drop_messages(struct peer *peer, enum drop_scope scope)
         bool goes = scope == DROP_ALL || (scope == DROP_UNCLAIMED && is_linked(&message->in_order));
 
         /* A service's message belongs to a task of its sender's, which has ended and says so. */
-        bool is_dead = message->space >= QS_SPACES / 2 && is_linked(&message->in_order);
+        bool is_dead = message->space >= QS_USER_SPACES && is_linked(&message->in_order);
 
         dropped += message->status == QS_OK && (goes || message->offered) && !is_dead;
         if (goes || is_dead)
@@ -116,7 +116,7 @@ bool protocol_has_claims(const struct peer *peer)
 {
     LIST_FOR_EACH (message, &peer->messages, struct message, in_peer) {
         /* A service's message is as good as claimed: its sender waits for an answer. */
-        if (!is_linked(&message->in_order) || message->space >= QS_SPACES / 2)
+        if (!is_linked(&message->in_order) || message->space >= QS_USER_SPACES)
             return true;
     }
     return false;

@@ -26,6 +26,12 @@ LOGIC_TEST(tags_match_only_within_their_space)
     start_recv(nothing(client), .space = QS_SPACES, .refusal = QS_INVALID);
 }
 
+LOGIC_TEST(flag_of_a_worker_is_refused_by_an_operation)
+{
+    connect_pair();
+    start_send(nothing(client), .flags = QS_NO_AUTH, .refusal = QS_INVALID);
+}
+
 BASIC_TEST(send_with_more_leaves_in_order_and_by_the_next_poll_if_none_follows)
 {
     connect_pair();

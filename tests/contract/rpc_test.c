@@ -503,7 +503,7 @@ LOGIC_TEST(handlers_that_wait_nest_no_deeper_than_the_servers_calls)
 /* Requests are messages in the first of the library's spaces. These have no deadline. */
 static void send_as_request(struct buffer bytes, uint64_t id)
 {
-    await(start_send(bytes, .tag = id, .space = QS_SPACES / 2, .flags = QS_WITH_DATA,
+    await(start_send(bytes, .tag = id, .space = QS_USER_SPACES, .flags = QS_WITH_DATA,
                      .data = QS_FOREVER));
 }
 

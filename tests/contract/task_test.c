@@ -102,7 +102,7 @@ static void rewrite_completion(qs_worker *caller, void *state, qs_event *complet
     assert_status(completion->status, QS_BROKEN);
     assert_string_equal(completion->detail, "the first reason");
     pending_at_finish = ledger_pending_count();
-    ((struct entry *)state)->kind = completion->kind = QS_EVENT_CALL;
+    ((struct entry *)state)->kind = completion->kind = QS_EVENT_USER + 1;
     completion->status = QS_FAILED;
     completion->effect = QS_EFFECT_NONE;
     completion->detail = "the finish says so";

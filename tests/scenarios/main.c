@@ -1,4 +1,5 @@
 /* Runs the scenarios on one kind of device, each with several seeds. */
+#include "base/test_flags.h"
 #include "scene.h"
 
 #include <stdlib.h>
@@ -14,7 +15,7 @@ static const struct variant {
 } variants[] = {
     {"sound-windows", SIM_SOUND_WINDOWS},
     {"rxe", SIM_RXE_WINDOWS},
-    {"rxe-windows", SIM_RXE_WINDOWS, QS_FORCE_WINDOWS},
+    {"rxe-windows", SIM_RXE_WINDOWS, WORKER_FORCE_WINDOWS},
     {"no-windows", SIM_NO_WINDOWS},
 };
 

@@ -1,4 +1,5 @@
 /* Runs the cache's tests on one simulated transport or kind of device. */
+#include "base/test_flags.h"
 #include "cluster.h"
 
 #include <stdlib.h>
@@ -16,7 +17,7 @@ static const struct variant {
     {"tcp", QS_TRANSPORT_TCP},
     {"sound-windows", QS_TRANSPORT_RDMA, SIM_SOUND_WINDOWS},
     {"rxe", QS_TRANSPORT_RDMA, SIM_RXE_WINDOWS},
-    {"rxe-windows", QS_TRANSPORT_RDMA, SIM_RXE_WINDOWS, QS_FORCE_WINDOWS},
+    {"rxe-windows", QS_TRANSPORT_RDMA, SIM_RXE_WINDOWS, WORKER_FORCE_WINDOWS},
     {"no-windows", QS_TRANSPORT_RDMA, SIM_NO_WINDOWS},
 };
 

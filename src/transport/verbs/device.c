@@ -1,4 +1,5 @@
 /* What one worker's channels share on a device. */
+#include "base/test_flags.h"
 #include "transport/verbs/verbs.h"
 
 #include <errno.h>
@@ -77,7 +78,7 @@ static int open_device(struct verbs_device *device)
     device->domain = ibv_alloc_pd(device->context);
     if (!device->domain)
         return errno;
-    if (host->options.flags & QS_FORCE_WINDOWS)
+    if (host->options.flags & WORKER_FORCE_WINDOWS)
         device->windows = has_windows(device->domain);
     else if (!(host->options.flags & QS_NO_WINDOWS))
         device->windows = verbs_windows_are_sound(device->domain, &attributes);

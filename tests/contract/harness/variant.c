@@ -1,5 +1,7 @@
 #include "variant.h"
 
+#include "base/test_flags.h"
+
 #include "remote.h"
 
 #include <unistd.h>
@@ -11,7 +13,7 @@ static const struct variant variants[] = {
     {"shm-ring", QS_TRANSPORT_SHM, QS_NO_POOL_MAPPING | QS_NO_PROCESS_READ},
     {"tcp", QS_TRANSPORT_TCP, 0, "127.0.0.1"},
     {"rdma", QS_TRANSPORT_RDMA, QS_NO_AUTH},
-    {"rdma-windows", QS_TRANSPORT_RDMA, QS_NO_AUTH | QS_FORCE_WINDOWS},
+    {"rdma-windows", QS_TRANSPORT_RDMA, QS_NO_AUTH | WORKER_FORCE_WINDOWS},
 };
 
 const char *setting(const char *name)

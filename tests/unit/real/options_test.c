@@ -1,5 +1,13 @@
 /* A worker's options and keys, through the public API. */
+#include "base/test_flags.h"
 #include "fixture.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/fsuid.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #define KEY "0123456789abcdef"
 #define YEAR_NS (QS_SECOND * 3600 * 24 * 365)
@@ -64,8 +72,9 @@ UNIT_TEST(each_option_is_taken_at_its_limits_and_named_past_them)
 
 UNIT_TEST(unknown_or_contrary_flags_are_refused)
 {
-    assert_fails(try_options(QS_WORKER_OPTIONS(.flags = 1 << 20)), QS_INVALID, "0x100000");
-    assert_fails(try_options(QS_WORKER_OPTIONS(.flags = QS_FORCE_WINDOWS | QS_NO_WINDOWS)),
+    assert_fails(try_options(QS_WORKER_OPTIONS(.flags = 1 << 24)), QS_INVALID, "0x1000000");
+    assert_fails(try_options(QS_WORKER_OPTIONS(.flags = QS_CONFIRM)), QS_INVALID, "0x1 ");
+    assert_fails(try_options(QS_WORKER_OPTIONS(.flags = WORKER_FORCE_WINDOWS | QS_NO_WINDOWS)),
                  QS_INVALID, "choose one");
     assert_fails(try_options((qs_worker_options){0}), QS_INVALID, "struct_size");
 }
@@ -76,6 +85,21 @@ UNIT_TEST(worker_leaves_nothing_open_when_descriptors_run_out)
         allow_descriptors(allowed);
         assert_fails(try_options(QS_WORKER_OPTIONS()), QS_NO_RESOURCES, "ulimit -n");
     }
+}
+
+UNIT_TEST(worker_whose_first_list_is_too_long_for_a_name_cannot_add_peers)
+{
+    char list[QS_ADDRESS_BYTES] = "";
+    qs_worker *worker = NULL;
+    qs_peer peer;
+
+    for (int i = 0; strlen(list) <= QS_MAX_NAME_BYTES; i++)
+        (void)snprintf(list + strlen(list), 100, "%sshm://%040d-%d", i ? "," : "", (int)getpid(),
+                       i);
+    assert_int_equal(qs_worker_open(NULL, &worker), QS_OK);
+    assert_int_equal(qs_listen(worker, list, NULL), QS_OK);
+    assert_fails(qs_peer_add(worker, "shm://other", &peer), QS_INVALID, "over 255 bytes");
+    assert_int_equal(qs_worker_close(worker), QS_OK);
 }
 
 static qs_status try_key_file(size_t size)
