@@ -6,7 +6,6 @@
 int main(int argc, char **argv)
 {
     const qs_op_options in_time = QS_OP_OPTIONS(.timeout_ns = 5 * QS_SECOND);
-    const qs_worker_options keyed = QS_WORKER_OPTIONS(.key_file = qs_default_key_file());
     static char response[QS_MAX_BODY_BYTES];
     qs_worker *worker = NULL;
     qs_peer server;
@@ -19,7 +18,7 @@ int main(int argc, char **argv)
     const qs_call_arguments echo =
         QS_CALL(.method = "echo", .request = argv[2], .request_size = strlen(argv[2]),
                 .response = response, .response_capacity = sizeof response);
-    qs_status status = qs_worker_open(&keyed, &worker);
+    qs_status status = qs_worker_open(NULL, &worker);
     if (status == QS_OK)
         status = qs_connect(worker, argv[1], &in_time, &server, NULL);
     if (status == QS_OK)

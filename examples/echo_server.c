@@ -17,7 +17,6 @@ static void echo(qs_server *server, const qs_incoming *call)
 
 int main(int argc, char **argv)
 {
-    const qs_worker_options keyed = QS_WORKER_OPTIONS(.key_file = qs_default_key_file());
     char address[QS_ADDRESS_BYTES];
     qs_worker *worker = NULL;
     qs_server *server = NULL;
@@ -27,8 +26,7 @@ int main(int argc, char **argv)
         (void)fprintf(stderr, "usage: echo_server ADDRESS\n");
         return 2;
     }
-    if (qs_worker_open(&keyed, &worker) != QS_OK ||
-        qs_server_open(worker, NULL, &server) != QS_OK ||
+    if (qs_worker_open(NULL, &worker) != QS_OK || qs_server_open(worker, NULL, &server) != QS_OK ||
         qs_server_method(server, "echo", echo, NULL) != QS_OK ||
         qs_listen(worker, argv[1], address) != QS_OK) {
         (void)fprintf(stderr, "echo_server: %s\n", qs_last_error());

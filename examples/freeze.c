@@ -58,7 +58,7 @@ static qs_worker *open_worker(void **buffer)
 {
     qs_worker *worker = NULL;
 
-    check(qs_worker_open(&QS_WORKER_OPTIONS(.key_file = qs_default_key_file()), &worker));
+    check(qs_worker_open(NULL, &worker));
     check(qs_alloc(worker, MESSAGE_BYTES, buffer));
     memset(*buffer, 0, MESSAGE_BYTES);
     return worker;

@@ -166,7 +166,7 @@ bool arguments_parse(struct arguments *arguments, const struct command *command,
 
     *arguments = (struct arguments){
         .timeout_ns = 30 * QS_SECOND,
-        .key_file = qs_default_key_file(),
+
     };
     parser_start(&parser, command, arguments);
     if (!take_words(&parser, count, words)) {

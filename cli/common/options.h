@@ -26,7 +26,7 @@ struct option_rule {
 struct arguments {
     const char *operands[MAX_OPERANDS];
     uint64_t timeout_ns;
-    const char *key_file; /**< NULL for no key. */
+    const char *key_file; /**< NULL for the library's default. */
     bool no_auth;
     bool json;
     bool help;

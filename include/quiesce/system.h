@@ -26,12 +26,6 @@ QS_API qs_status qs_time_parse(const char *text, uint64_t *time_ns);
 /** As qs_time_parse(), for `4096`, `64K` or `1MiB`. K, M, G and T are powers of 1024. */
 QS_API qs_status qs_size_parse(const char *text, uint64_t *size);
 
-/**
- * The file that QUIESCE_KEY_FILE names, for a worker's `key_file`. NULL if the variable is unset or
- * empty, or the program is setuid. Valid until the environment changes.
- */
-QS_API const char *qs_default_key_file(void);
-
 /** "shm", "rdma", "tcp" or "none". */
 QS_API const char *qs_transport_name(qs_transport transport);
 

@@ -71,7 +71,10 @@ typedef struct qs_worker_options {
     /** The shared key, 16 to 4,096 bytes. Both sides must have the same one, or both none. */
     const void *key;
     size_t key_size;
-    /** A file with the key instead, less one trailing newline. See qs_default_key_file(). */
+    /**
+     * A file with the key instead, less one trailing LF or CRLF, or "" for none. With no `key` the
+     * default is the file that QUIESCE_KEY_FILE names, if any, unless the program is setuid.
+     */
     const char *key_file;
 
     qs_log_function log; /**< Default: nothing is logged. */
@@ -84,6 +87,8 @@ typedef struct qs_worker_options {
 /**
  * Opens a worker. Blocks while it reads the key file. A forked child must not use the worker, and
  * may open its own.
+ *
+ * @retval QS_NOT_FOUND, QS_DENIED  The key file is missing, or may not be read.
  */
 QS_API qs_status qs_worker_open(const qs_worker_options *options, qs_worker **worker);
 

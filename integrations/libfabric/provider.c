@@ -65,7 +65,7 @@ bool parameters_read(struct parameters *parameters)
 {
     parameters->scheme = read_scheme();
     parameters->interface = parameter("interface", "127.0.0.1");
-    parameters->key_file = parameter("key_file", qs_default_key_file());
+    parameters->key_file = parameter("key_file", NULL);
     return parameters->scheme &&
            read_milliseconds("timeout", QS_FOREVER, &parameters->timeout_ns) &&
            read_milliseconds("peer_timeout", 30 * QS_SECOND, &parameters->peer_timeout_ns);

@@ -32,11 +32,11 @@ static int set_timeout(const char *text)
     return 0;
 }
 
-/** The path is made absolute, since a daemon changes its folder. */
+/** The path is made absolute, since a daemon changes its folder. An empty one means no key. */
 static int set_key_file(const char *path)
 {
     free(key_file);
-    key_file = nbdkit_absolute_path(path);
+    key_file = *path ? nbdkit_absolute_path(path) : strdup("");
     return key_file ? 0 : -1;
 }
 
@@ -58,7 +58,8 @@ static int configure(const char *key, const char *value)
 
 static int finish_configuring(void)
 {
-    const char *inherited = qs_default_key_file();
+    /* The library would read this only after the change of folder. */
+    const char *inherited = secure_getenv("QUIESCE_KEY_FILE");
 
     if (!address) {
         nbdkit_error("address= is missing; give the one that 'quiesce volume serve' printed");

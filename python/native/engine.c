@@ -106,17 +106,17 @@ static PyObject *open_engine(PyObject *module, PyObject *arguments)
     qs_worker_options options = QS_WORKER_OPTIONS();
     Py_ssize_t key_size = 0;
     PyObject *key_file = NULL;
+    int no_auth = 0;
 
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "IO&O&O&O&O&O&O&z#O", &options.flags, to_u64,
-                          &options.timeout_ns, to_u64, &options.peer_timeout_ns, to_u64,
-                          &options.lane_timeout_ns, to_u64, &options.spin_ns, to_u64,
-                          &options.pool_bytes, to_u32, &options.max_operations, to_u32,
-                          &options.max_peers, &options.key, &key_size, &key_file) ||
+    if (!PyArg_ParseTuple(arguments, "pO&O&O&O&O&O&O&z#O", &no_auth, to_u64, &options.timeout_ns,
+                          to_u64, &options.peer_timeout_ns, to_u64, &options.lane_timeout_ns,
+                          to_u64, &options.spin_ns, to_u64, &options.pool_bytes, to_u32,
+                          &options.max_operations, to_u32, &options.max_peers, &options.key,
+                          &key_size, &key_file) ||
         (key_file != Py_None && !PyArg_Parse(key_file, "y", &options.key_file)))
         return NULL;
-    if (!options.key && !options.key_file)
-        options.key_file = qs_default_key_file();
+    options.flags = no_auth ? QS_NO_AUTH : 0;
     struct engine *engine = object_new(engine_type);
     if (!engine)
         return NULL;

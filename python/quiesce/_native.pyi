@@ -33,7 +33,7 @@ class Operation:
     def completion(self) -> tuple[int, int, str, int, int, int, int, int, int]: ...
 
 def open_engine(
-    flags: int,
+    no_auth: bool,
     timeout_ns: int,
     peer_timeout_ns: int,
     lane_timeout_ns: int,

@@ -26,7 +26,6 @@ from ._peer import Event, EventKind, Peer
 from ._server import Handler, Server
 from ._steps import Completion, Steps, both_forms, outcome, perform
 
-_NO_AUTH = 1
 _DEFAULT_TIMEOUT = 30.0
 
 
@@ -90,7 +89,7 @@ class Worker:
     ) -> None:
         timeout = _DEFAULT_TIMEOUT if timeout is None else timeout
         engine = _native.open_engine(
-            _NO_AUTH if no_auth else 0,
+            no_auth,
             nanoseconds(timeout),
             nanoseconds(peer_timeout),
             nanoseconds(lane_timeout),

@@ -1,4 +1,4 @@
-/* The files that os_read_file() sees. */
+/* The files that os_read_file() sees, and an empty environment. */
 #include "os/memory.h"
 #include "world/kernel.h"
 
@@ -45,4 +45,11 @@ ssize_t os_read_file(const char *path, void *bytes, size_t size)
         }
     }
     return -ENOENT;
+}
+
+/* A run depends on its seed alone. */
+const char *os_variable(const char *name)
+{
+    (void)name;
+    return NULL;
 }

@@ -2,7 +2,6 @@
 #include "base/error.h"
 
 #include <quiesce/system.h>
-#include <stdlib.h>
 #include <strings.h>
 
 struct unit {
@@ -92,11 +91,4 @@ qs_status qs_time_parse(const char *text, uint64_t *time_ns)
 qs_status qs_size_parse(const char *text, uint64_t *size)
 {
     return parse(size_units, "a size such as 4096, 64K or 1MiB", text, size);
-}
-
-const char *qs_default_key_file(void)
-{
-    const char *path = secure_getenv("QUIESCE_KEY_FILE");
-
-    return path && *path ? path : NULL;
 }

@@ -127,7 +127,7 @@ static qs_status read_options(const qs_cache_server_options *given,
     if (options->listing_ns == 0)
         options->listing_ns = 5 * QS_SECOND;
     if (options->memory_bytes > QS_MAX_SIZE)
-        return FAIL(QS_TOO_BIG, "memory_bytes is over the limit of 2^46; check it");
+        return FAIL(QS_INVALID, "memory_bytes is over the limit of 2^46; check it");
     if (options->listing_ns < 100 * QS_MS || options->listing_ns > 3600 * QS_SECOND)
         return FAIL(QS_INVALID, "listing_ns is from 100 ms to an hour; check it");
     return QS_OK;

@@ -3,10 +3,12 @@
 #include "os/clock.h"
 #include "os/memory.h"
 
+#include <errno.h>
 #include <sodium.h>
 
 #define KEY_MIN_BYTES 16
 #define KEY_MAX_BYTES 4096
+#define KEY_FILE_VARIABLE "QUIESCE_KEY_FILE"
 
 static qs_status use_key(struct secrets *secrets, const void *key, size_t size, const char *origin)
 {
@@ -19,16 +21,32 @@ static qs_status use_key(struct secrets *secrets, const void *key, size_t size, 
     return QS_OK;
 }
 
-static qs_status use_key_file(struct secrets *secrets, const char *path)
+static qs_status fail_key_file(int error, const char *path, const char *origin)
+{
+    char cause[128];
+    qs_status status = QS_INVALID;
+
+    if (error == EMFILE || error == ENFILE || error == ENOMEM)
+        return fail_errno(error, "read the key file %.200s", path);
+    if (error == ENOENT)
+        status = QS_NOT_FOUND;
+    else if (error == EACCES || error == EPERM)
+        status = QS_DENIED;
+    return FAIL(status, "cannot read the key file %.200s: %s; check %s and its rights", path,
+                strerror_r(error, cause, sizeof(cause)), origin);
+}
+
+static qs_status use_key_file(struct secrets *secrets, const char *given)
 {
     char key[KEY_MAX_BYTES + 3];
-    char cause[128];
-    ssize_t size = os_read_file(path, key, sizeof(key));
+    const char *path = given ? given : os_variable(KEY_FILE_VARIABLE);
 
+    if (!path || !*path)
+        return QS_OK;
+    ssize_t size = os_read_file(path, key, sizeof(key));
     if (size < 0)
-        return FAIL(QS_INVALID,
-                    "cannot read the key file %.200s: %s; check the path and its rights", path,
-                    strerror_r((int)-size, cause, sizeof(cause)));
+        return fail_key_file((int)-size, path,
+                             given ? "the path" : "the path in " KEY_FILE_VARIABLE);
     if (size > 0 && key[size - 1] == '\n')
         size -= size > 1 && key[size - 2] == '\r' ? 2 : 1;
     qs_status status = use_key(secrets, key, (size_t)size, path);
@@ -44,13 +62,11 @@ qs_status secrets_open(struct secrets *secrets, const qs_worker_options *options
         error = os_random(secrets->random_key, sizeof(secrets->random_key));
     if (error || sodium_init() < 0)
         return FAIL(QS_NO_RESOURCES, "the system gives no random numbers; allow getrandom()");
-    if (options->key_file && (options->key || options->key_size))
-        return FAIL(QS_INVALID, "both key and key_file are set; set one");
-    if (options->key_file)
+    if (!options->key && !options->key_size)
         return use_key_file(secrets, options->key_file);
-    if (options->key || options->key_size)
-        return use_key(secrets, options->key, options->key ? options->key_size : 0, "the options");
-    return QS_OK;
+    if (options->key_file && *options->key_file)
+        return FAIL(QS_INVALID, "both key and key_file are set; set one");
+    return use_key(secrets, options->key, options->key ? options->key_size : 0, "the options");
 }
 
 void secrets_close(struct secrets *secrets)

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -104,4 +105,9 @@ ssize_t os_read_file(const char *path, void *bytes, size_t size)
     ssize_t result = got < 0 ? -errno : (ssize_t)filled;
     close(fd);
     return result;
+}
+
+const char *os_variable(const char *name)
+{
+    return secure_getenv(name);
 }

@@ -30,5 +30,7 @@ ssize_t os_read_process(pid_t process, const struct iovec *local, const struct i
 
 /* Reads at most `size` bytes from the start of a file. */
 ssize_t os_read_file(const char *path, void *bytes, size_t size);
+/* An environment variable. NULL if it is unset, or if the program is setuid. */
+const char *os_variable(const char *name);
 
 #endif

@@ -211,6 +211,9 @@ static void second_node_step(void *unused)
     qs_cache_server *second = NULL;
 
     (void)unused;
+    assert_status(qs_cache_server_open(
+                      worker, &QS_CACHE_SERVER_OPTIONS(.memory_bytes = QS_MAX_SIZE + 1), &second),
+                  QS_INVALID);
     assert_status(qs_cache_server_open(worker, NULL, &second), QS_BUSY);
 }
 

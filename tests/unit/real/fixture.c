@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -32,6 +33,7 @@ static unsigned count_open(void)
 int unit_set_up(void **state)
 {
     (void)state;
+    unsetenv("QUIESCE_KEY_FILE");
     open_at_start = count_open();
     file = memfd_create("test", MFD_CLOEXEC);
     return file < 0 || getrlimit(RLIMIT_NOFILE, &usual_descriptors) != 0 ||

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #define KEY "0123456789abcdef"
+#define NOBODY 65534
 #define YEAR_NS (QS_SECOND * 3600 * 24 * 365)
 #define FIELD(name) #name, offsetof(qs_worker_options, name), sizeof(((qs_worker_options *)0)->name)
 
@@ -123,19 +124,32 @@ UNIT_TEST(key_is_sixteen_to_4096_bytes_from_one_place)
                  QS_INVALID, "set one");
 }
 
-/* The status of a connect to a worker that has KEY, from one whose key file has this text. */
-static qs_status connect_with(const char *text)
+UNIT_TEST(key_file_that_is_missing_or_forbidden_says_which)
+{
+    const char *path = write_file(KEY, strlen(KEY));
+
+    assert_fails(try_options(QS_WORKER_OPTIONS(.key_file = "/proc/self/absent")), QS_NOT_FOUND,
+                 "/proc/self/absent");
+    assert_int_equal(chmod(path, 0), 0);
+    setfsuid(NOBODY); /* Root may read anything. */
+    qs_status status = try_options(QS_WORKER_OPTIONS(.key_file = path));
+    setfsuid(geteuid());
+    assert_int_equal(prctl(PR_SET_DUMPABLE, 1), 0); /* The change of user cleared it. */
+    assert_fails(status, QS_DENIED, "Permission denied");
+}
+
+/* The status of a connect to a worker that has KEY. */
+static qs_status connect_as(qs_worker_options options)
 {
     char address[QS_ADDRESS_BYTES];
     qs_worker *server = NULL;
     qs_worker *client = NULL;
     qs_event event = {0};
     qs_peer peer;
-    const char *path = write_file(text, strlen(text));
 
     assert_int_equal(qs_worker_open(&QS_WORKER_OPTIONS(.key = KEY, .key_size = 16), &server),
                      QS_OK);
-    assert_int_equal(qs_worker_open(&QS_WORKER_OPTIONS(.key_file = path), &client), QS_OK);
+    assert_int_equal(qs_worker_open(&options, &client), QS_OK);
     assert_int_equal(qs_listen(server, "tcp://127.0.0.1:0", address), QS_OK);
     assert_int_equal(qs_connect(client, address, NULL, &peer, NULL), QS_OK);
     while (qs_poll(client, &event, 1) == 0 || event.kind != QS_EVENT_CONNECT)
@@ -143,6 +157,24 @@ static qs_status connect_with(const char *text)
     assert_int_equal(qs_worker_close(client), QS_OK);
     assert_int_equal(qs_worker_close(server), QS_OK);
     return event.status;
+}
+
+UNIT_TEST(variable_names_the_key_unless_the_options_give_one_or_none)
+{
+    setenv("QUIESCE_KEY_FILE", write_file(KEY, strlen(KEY)), 1);
+    assert_int_equal(connect_as(QS_WORKER_OPTIONS()), QS_OK);
+    assert_int_equal(connect_as(QS_WORKER_OPTIONS(.key_file = "")), QS_REFUSED);
+    setenv("QUIESCE_KEY_FILE", "/proc/self/absent", 1);
+    assert_fails(try_options(QS_WORKER_OPTIONS()), QS_NOT_FOUND, "QUIESCE_KEY_FILE");
+    assert_int_equal(connect_as(QS_WORKER_OPTIONS(.key = KEY, .key_size = 16)), QS_OK);
+    assert_int_equal(connect_as(QS_WORKER_OPTIONS(.key_file = write_file(KEY, 16))), QS_OK);
+    setenv("QUIESCE_KEY_FILE", "", 1);
+    assert_int_equal(connect_as(QS_WORKER_OPTIONS()), QS_REFUSED);
+}
+
+static qs_status connect_with(const char *text)
+{
+    return connect_as(QS_WORKER_OPTIONS(.key_file = write_file(text, strlen(text))));
 }
 
 UNIT_TEST(key_file_means_the_same_with_any_line_end)
