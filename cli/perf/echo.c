@@ -53,7 +53,9 @@ static void take_attachment(struct session *session, qs_server *server, qs_reque
     const qs_range range = {session->buffers.destination + offset, session->buffers.size};
     struct echo *echo = session->free_echoes;
 
-    if (qs_request_receive(server, request, &range, 1, answer_attachment, echo) != QS_OK) {
+    if (qs_request_receive(server, request, &range, 1,
+                           &QS_OP_OPTIONS(.callback = answer_attachment, .user = echo),
+                           NULL) != QS_OK) {
         qs_reply_error(server, request, CODE_REFUSED, qs_last_error());
         return;
     }

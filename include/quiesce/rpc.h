@@ -78,9 +78,10 @@ typedef struct qs_request {
 /**
  * What a handler gets. It and its memory stay valid until the request is answered, whatever happens
  * to the caller; the reply may use that memory, and other operations must be done with it by then.
- * Later versions add fields at the end.
  */
 typedef struct qs_incoming {
+    uint32_t struct_size; /**< Set by the library. Later versions add fields at the end. */
+    uint32_t reserved;
     qs_request request;
     qs_peer peer;
     void *user;           /**< The method's. */
@@ -168,11 +169,13 @@ QS_API qs_status qs_server_method(qs_server *server, const char *name, qs_handle
 QS_API qs_status qs_request_status(const qs_server *server, qs_request request);
 
 /**
- * Starts moving a lazy attachment into @p ranges, which must hold all of it. It is a receive, and
- * fails if the call ends. @p done takes its completion; answer after that.
+ * Starts moving a lazy attachment into @p ranges, which must hold all of it. It takes no flags, and
+ * lasts at most the server's `transfer_timeout_ns`, which is also its default timeout. It can be
+ * started once for a request. Answer after its completion, a QS_EVENT_RECV. If the call ends first
+ * it fails, and the method's `abandoned` may run before that completion.
  */
 QS_API qs_status qs_request_receive(qs_server *server, qs_request request, const qs_range *ranges,
-                                    size_t count, qs_callback done, void *user);
+                                    size_t count, const qs_op_options *options, qs_op *op);
 
 /** What a handler sends back. */
 typedef struct qs_reply_arguments {

@@ -158,9 +158,9 @@ static void fetch(struct rpc *rpc)
     size_t size = rpc->incoming->attachment_size + sim_random_below(2);
 
     buffer_open(app, &rpc->fetched, size, random_range_count());
-    qs_status status =
-        qs_request_receive(app->server.handle, rpc->incoming->request, rpc->fetched.ranges,
-                           rpc->fetched.count, fetch_is_done, rpc);
+    qs_status status = qs_request_receive(
+        app->server.handle, rpc->incoming->request, rpc->fetched.ranges, rpc->fetched.count,
+        &QS_OP_OPTIONS(.callback = fetch_is_done, .user = rpc), NULL);
     sim_trace("app %u takes the attachment of call %u: %s", app->number, call_number(rpc->call),
               qs_status_name(status));
     rpc->fetch_first = false;

@@ -29,6 +29,8 @@ static void finish(qs_worker *worker, void *state, qs_event *event)
     request->task.id = 0;
     request->ending = event->status;
     map_remove(&server->by_id, &request->by_id);
+    if (UNLIKELY(request->attachment_asked) && qs_deadline_ns(worker, request->receive) != 0)
+        qs_cancel(worker, request->receive);
     if (UNLIKELY(request->stage < REQUEST_HELD)) {
         server->stats.skipped++;
         schedule_remove(request);
@@ -85,6 +87,8 @@ struct request *request_new(qs_server *server, const qs_event *message)
     request->id = message->tag;
     request->size = message->size;
     request->bytes = bytes;
+    request->incoming.struct_size = sizeof(qs_incoming);
+    request->incoming.reserved = 0;
     request->incoming.request.id = request->slot.handle;
     request->incoming.peer = message->peer;
     request->incoming.deadline_ns = deadline_ns;
@@ -174,67 +178,5 @@ qs_status qs_request_status(const qs_server *server, qs_request request)
         status = request_ending(held);
     if (status == QS_OK && qs_now_ns() >= held->incoming.deadline_ns)
         status = fail_with(QS_TIMED_OUT);
-    return status;
-}
-
-static void lazy_attachment_came(qs_worker *worker, const qs_event *event)
-{
-    const struct request *request = event->user;
-    qs_event done = *event;
-
-    done.kind = QS_EVENT_RECV;
-    done.user = request->received_user;
-    if (done.status == QS_OK && has_long_attachment(&request->head) &&
-        done.size != request->head.attachment_size) {
-        done.status = QS_BROKEN;
-        done.effect = QS_EFFECT_CONSUMED;
-        done.detail = "the attachment is not of the size that its request gives";
-    }
-    done.size = request->head.attachment_size;
-    done.peer = request->incoming.peer;
-    request->received(worker, &done);
-}
-
-static qs_status receive_lazily(struct request *request, const qs_range *ranges, size_t count)
-{
-    qs_worker *worker = request->server->worker;
-    qs_op_options part = request_part(request, SPACE_ATTACHMENT, lazy_attachment_came);
-    qs_op copy;
-
-    if (has_long_attachment(&request->head))
-        return qs_recvv(worker, request->incoming.peer, request->id, ranges, count, &part, NULL);
-    qs_status status = qs_task(worker, QS_ANY_PEER, NULL, NULL, &part, &copy);
-    if (status != QS_OK)
-        return status;
-    ranges_scatter(ranges, request->bytes + attachment_offset(&request->head),
-                   request->head.attachment_size);
-    return qs_task_end(worker, copy, QS_OK, NULL);
-}
-
-qs_status qs_request_receive(qs_server *server, qs_request request, const qs_range *ranges,
-                             size_t count, qs_callback done, void *user)
-{
-    struct request *held = NULL;
-    uint64_t room = 0;
-    qs_status status = request_find_held(server, request, &held);
-
-    if (status == QS_OK)
-        status = done ? ranges_measure(ranges, count, &room) : fail_null("the callback");
-    if (status != QS_OK)
-        return status;
-    if (!held->is_lazy || held->attachment_asked)
-        return FAIL(QS_INVALID, "the attachment is not lazy, or has been asked for; ask once, in a "
-                                "method with QS_LAZY_ATTACHMENT");
-    if (room < held->head.attachment_size)
-        return FAIL(QS_INVALID, "the attachment has %llu bytes; give room for them all",
-                    (unsigned long long)held->head.attachment_size);
-    status = request_ending(held);
-    if (status == QS_OK)
-        status = part_refusal(receive_lazily(held, ranges, count));
-    if (status == QS_OK) {
-        held->attachment_asked = true;
-        held->received = done;
-        held->received_user = user;
-    }
     return status;
 }

@@ -54,8 +54,7 @@ struct request {
     size_t size;
     size_t long_response_size;
     void *replied_user;
-    qs_callback received;
-    void *received_user;
+    qs_op receive; /* Of the lazy attachment, once it is asked for. */
     struct map_entry by_id;
     struct map_entry in_arrival; /* Among its peer's, until it may ask for bytes. */
     struct map_entry in_turn;    /* Among its peer's, until all before it are ready too. */

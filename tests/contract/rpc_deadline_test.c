@@ -244,7 +244,7 @@ BASIC_TEST(lazy_receive_fails_when_its_call_is_cancelled)
         start_call(nothing(client), .method = "lazy",
                    .attachment = endless(new_buffer(client, POOL, large_size(), PAYLOAD)));
     struct visit visit = await_visit(server, 0);
-    struct op receive = receive_attachment(visit, endless(destination), QS_OK);
+    struct op receive = receive_attachment(visit, endless(destination), QS_OP_OPTIONS(), QS_OK);
     await_first_bytes(destination);
 
     assert_status(cancel(call), QS_OK);
@@ -254,6 +254,36 @@ BASIC_TEST(lazy_receive_fails_when_its_call_is_cancelled)
     round_trip();
     assert_status(reply_empty(visit), QS_CANCELLED);
     assert_true(holds(destination, CANARY));
+}
+
+BASIC_TEST(lazy_receive_ends_by_its_own_cancel_deadline_or_task_and_leaves_the_call)
+{
+    connect_to_service();
+    set_method(server, "lazy", hold_call,
+               QS_METHOD_OPTIONS(.flags = QS_LAZY_ATTACHMENT, .max_attachment_bytes = QS_MAX_SIZE));
+    struct buffer source = endless(new_buffer(client, POOL, large_size(), PAYLOAD));
+    struct buffer destination = new_buffer(server, POOL, large_size(), CANARY);
+    struct op task = start_task(nothing(server), .peer = QS_ANY_PEER);
+    const qs_op_options ways[] = {QS_OP_OPTIONS(), QS_OP_OPTIONS(.timeout_ns = SHORT_NS),
+                                  QS_OP_OPTIONS(.task = task.handle, .callback = record_callback)};
+
+    for (size_t i = 0; i < COUNT_OF(ways); i++) {
+        struct op call = start_call(nothing(client), .method = "lazy", .attachment = source);
+        struct visit visit = await_visit(server, i);
+        struct op receive = receive_attachment(visit, endless(destination), ways[i], QS_OK);
+
+        if (ways[i].timeout_ns == 0) {
+            await_first_bytes(destination);
+            assert_status(cancel(ways[i].task.id ? task : receive), QS_OK);
+        }
+        qs_event ended = expect(receive, ways[i].timeout_ns ? QS_TIMED_OUT : QS_CANCELLED);
+        assert_int_equal(ended.effect, QS_EFFECT_CONSUMED);
+        fill(destination, CANARY);
+        assert_status(reply_empty(visit), QS_OK);
+        expect(call, QS_OK);
+        assert_true(holds(destination, CANARY));
+    }
+    expect(task, QS_CANCELLED);
 }
 
 BASIC_TEST(frozen_caller_holds_the_servers_room_only_for_the_transfer_timeout)

@@ -124,7 +124,10 @@ TEST(lazy_attachment_moves_only_when_and_where_the_handler_says)
         assert_true(visit.call.attachment == NULL && visit.call.attachment_size == sizes[i]);
 
         fill(destination, CANARY);
-        assert_int_equal(expect(receive_attachment(visit, room, QS_OK), QS_OK).size, sizes[i]);
+        receive_attachment(visit, room, QS_OP_OPTIONS(.flags = QS_SERVICE), QS_INVALID);
+        qs_event received = expect(receive_attachment(visit, room, QS_OP_OPTIONS(), QS_OK), QS_OK);
+        assert_true(received.size == sizes[i] && received.peer.id == visit.call.peer.id);
+        receive_attachment(visit, room, QS_OP_OPTIONS(), QS_INVALID);
         assert_true(holds(room, PAYLOAD));
         assert_status(reply_empty(visit), QS_OK);
         expect(call, QS_OK);
@@ -410,7 +413,7 @@ static void bad_server_step(void *unused)
     assert_status(qs_request_status(service, never), QS_STALE);
     assert_status(qs_reply(service, never, NULL), QS_STALE);
     assert_status(qs_reply_error(service, never, 1, NULL), QS_STALE);
-    assert_status(qs_request_receive(service, never, NULL, 0, record_callback, NULL), QS_STALE);
+    assert_status(qs_request_receive(service, never, NULL, 0, NULL, NULL), QS_STALE);
     assert_status(qs_reply(NULL, never, NULL), QS_INVALID);
     assert_status(qs_server_query(service, NULL), QS_INVALID);
     qs_server_close(NULL);

@@ -16,6 +16,7 @@ struct errand {
     const char *text;
     qs_status status;
     struct op op;
+    qs_op_options options;
 };
 
 struct method {
@@ -33,6 +34,7 @@ void hold_call(qs_server *caller, const qs_incoming *call)
 {
     assert_ptr_equal(caller, service);
     assert_true(visit_count < MAX_VISITS);
+    assert_true(call->struct_size == sizeof *call && call->reserved == 0);
     assert_int_equal((uintptr_t)call->body % 8, 0);
     if (call->attachment_size > 4 * KIB) {
         assert_int_equal((uintptr_t)call->attachment % (4 * KIB), 0);
@@ -219,30 +221,27 @@ qs_status reply_error(struct visit visit, uint32_t code, const char *text)
     return run_errand(reply_error_step, (struct errand){visit, .code = code, .text = text}).status;
 }
 
-/* qs_request_receive() gives no handle, so the ledger learns it from the completion. */
-static void note_received(qs_worker *caller, const qs_event *event)
-{
-    ((struct entry *)event->user)->op = event->op;
-    record_callback(caller, event);
-}
-
 static void receive_step(void *argument)
 {
     struct errand *errand = argument;
     qs_range *ranges = list_ranges(errand->attachment);
+    qs_op_options options = errand->options;
+    qs_op op;
 
+    options.user = ledger_prepare(QS_EVENT_RECV, options.timeout_ns);
     errand->status = qs_request_receive(service, errand->visit.call.request, ranges,
-                                        range_count(errand->attachment), note_received,
-                                        ledger_prepare(QS_EVENT_RECV, 0));
+                                        range_count(errand->attachment), &options, &op);
     if (errand->status == QS_OK) {
-        errand->op = (struct op){self, ledger_commit((qs_op){UINT64_MAX})};
+        errand->op = (struct op){self, ledger_commit(op), op};
     }
     free(ranges);
 }
 
-struct op receive_attachment(struct visit visit, struct buffer buffer, qs_status refusal)
+struct op receive_attachment(struct visit visit, struct buffer buffer, qs_op_options options,
+                             qs_status refusal)
 {
-    struct errand errand = run_errand(receive_step, (struct errand){visit, .attachment = buffer});
+    struct errand errand =
+        run_errand(receive_step, (struct errand){visit, .attachment = buffer, .options = options});
 
     assert_status(errand.status, refusal);
     return errand.op;

@@ -53,7 +53,8 @@ qs_status reply_empty(struct visit visit);
 /** The text must be a constant. */
 qs_status reply_error(struct visit visit, uint32_t code, const char *text);
 /** Starts moving a lazy attachment, and checks what the call returns. */
-struct op receive_attachment(struct visit visit, struct buffer buffer, qs_status refusal);
+struct op receive_attachment(struct visit visit, struct buffer buffer, qs_op_options options,
+                             qs_status refusal);
 
 qs_server_stats service_stats(struct side *side);
 
