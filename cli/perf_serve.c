@@ -149,7 +149,7 @@ static bool offer_echo(qs_worker *worker)
         QS_SERVER_OPTIONS(.max_calls = MAX_CLIENTS * MAX_WINDOW, .max_bytes = QS_MAX_SIZE,
                           .transfer_timeout_ns = server.timeout_ns);
     const qs_method_options options =
-        QS_METHOD_OPTIONS(.flags = QS_LAZY_ATTACHMENT, .max_request_bytes = MAX_ECHO_BODY_BYTES,
+        QS_METHOD_OPTIONS(.flags = QS_LAZY_ATTACHMENT, .max_body_bytes = MAX_ECHO_BODY_BYTES,
                           .max_attachment_bytes = MAX_BUFFER_BYTES);
     qs_server *calls;
 

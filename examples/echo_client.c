@@ -16,7 +16,7 @@ int main(int argc, char **argv)
         return 2;
     }
     const qs_call_arguments echo =
-        QS_CALL(.method = "echo", .request = argv[2], .request_size = strlen(argv[2]),
+        QS_CALL(.method = "echo", .body = argv[2], .body_size = strlen(argv[2]),
                 .response = response, .response_capacity = sizeof response);
     qs_status status = qs_worker_open(NULL, &worker);
     if (status == QS_OK)

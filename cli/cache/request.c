@@ -22,8 +22,9 @@ const struct option_rule key_rules[] = {
 
 bool request_check_key(const struct arguments *arguments)
 {
-    if (strlen(arguments->operands[1]) > QS_MAX_KEY_BYTES) {
-        return fail_usage("KEY is over %d bytes; shorten it, or use its hash", QS_MAX_KEY_BYTES);
+    if (strlen(arguments->operands[1]) > QS_MAX_BLOCK_KEY_BYTES) {
+        return fail_usage("KEY is over %d bytes; shorten it, or use its hash",
+                          QS_MAX_BLOCK_KEY_BYTES);
     }
     return strlen(name_space) <= QS_MAX_NAMESPACE_BYTES ||
            fail_usage("--namespace is over %d bytes; shorten it", QS_MAX_NAMESPACE_BYTES);

@@ -178,9 +178,8 @@ static qs_status post_call(struct client *client, size_t offset)
 
     if (buffers->size <= MAX_ECHO_BODY_BYTES) {
         return qs_call(client->worker, client->server,
-                       &QS_CALL(.method = ECHO_METHOD, .request = out.address,
-                                .request_size = out.size, .response = back.address,
-                                .response_capacity = back.size),
+                       &QS_CALL(.method = ECHO_METHOD, .body = out.address, .body_size = out.size,
+                                .response = back.address, .response_capacity = back.size),
                        NULL, NULL);
     }
     return qs_call(client->worker, client->server,

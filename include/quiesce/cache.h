@@ -14,7 +14,7 @@ QS_BEGIN_DECLS
 /** The most bytes in a namespace. */
 #define QS_MAX_NAMESPACE_BYTES 255
 /** The most bytes in a block's key. */
-#define QS_MAX_KEY_BYTES 255
+#define QS_MAX_BLOCK_KEY_BYTES 255
 /** The most bytes in a block. */
 #define QS_MAX_BLOCK_BYTES (UINT64_C(256) << 20)
 /** The most blocks in one batch. */
@@ -47,7 +47,7 @@ QS_API void qs_cache_close(qs_cache *cache);
 /** One block of a batch. */
 typedef struct qs_block {
     const void *key;
-    size_t key_size; /**< From 1 to QS_MAX_KEY_BYTES. */
+    size_t key_size; /**< From 1 to QS_MAX_BLOCK_KEY_BYTES. */
     /** Put: the block's bytes. Fetch: room for them. At most QS_MAX_RANGES. */
     const qs_range *ranges;
     size_t range_count;

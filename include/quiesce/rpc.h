@@ -30,8 +30,8 @@ typedef struct qs_call_arguments {
     uint32_t struct_size; /**< sizeof(qs_call_arguments). */
     uint32_t reserved;
     const char *method;
-    const void *request; /**< Copied by the call. */
-    size_t request_size;
+    const void *body; /**< The request's bytes, which the call copies. */
+    size_t body_size;
     void *response;
     size_t response_capacity;
     const qs_range *attachment; /**< Goes to the server. */
@@ -54,7 +54,7 @@ typedef struct qs_call_arguments {
  * - QS_TRUNCATED: the handler's reply does not fit, and none of it came.
  * - QS_DISCARDED, QS_WITHDRAWN: the server dropped the call while its bytes were moving.
  *
- * @retval QS_TOO_BIG  The request is over QS_MAX_BODY_BYTES.
+ * @retval QS_TOO_BIG  The body is over QS_MAX_BODY_BYTES.
  */
 QS_API qs_status qs_call(qs_worker *worker, qs_peer peer, const qs_call_arguments *arguments,
                          const qs_op_options *options, qs_op *op);
@@ -146,7 +146,7 @@ typedef struct qs_method_options {
     void *user;
     /** Runs at most once for a request that is still held when its call ends. It is still held. */
     qs_handler abandoned;
-    uint64_t max_request_bytes; /**< Default and at most QS_MAX_BODY_BYTES. */
+    uint64_t max_body_bytes; /**< Default and at most QS_MAX_BODY_BYTES. */
     /** Default: the server's `max_bytes`, which only a lazy attachment may pass. */
     uint64_t max_attachment_bytes;
 } qs_method_options;

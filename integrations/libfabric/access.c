@@ -129,7 +129,7 @@ static qs_status ask(struct request *request)
     struct access *access = &request->access;
     uint64_t key = htole64(access->key);
     const qs_call_arguments call =
-        QS_CALL(.method = KEY_METHOD, .request = &key, .request_size = sizeof(key),
+        QS_CALL(.method = KEY_METHOD, .body = &key, .body_size = sizeof(key),
                 .response = &access->answer, .response_capacity = sizeof(access->answer));
 
     access->has_asked = true;

@@ -108,8 +108,7 @@ qs_status regions_serve(struct endpoint *endpoint)
     if (status != QS_OK)
         return status;
     return qs_server_method(server, KEY_METHOD, answer_for_key,
-                            &QS_METHOD_OPTIONS(.user = endpoint,
-                                               .max_request_bytes = sizeof(uint64_t),
+                            &QS_METHOD_OPTIONS(.user = endpoint, .max_body_bytes = sizeof(uint64_t),
                                                .max_attachment_bytes = 1));
 }
 

@@ -15,8 +15,8 @@ static qs_status start_call(struct operation *operation, qs_worker *worker)
     size_t sent_count = 1 + call->attachment_count;
 
     return qs_call(worker, operation->peer,
-                   &QS_CALL(.method = call->method, .request = ranges->address,
-                            .request_size = ranges->size, .response = call->response,
+                   &QS_CALL(.method = call->method, .body = ranges->address,
+                            .body_size = ranges->size, .response = call->response,
                             .response_capacity = sizeof(call->response), .attachment = ranges + 1,
                             .attachment_count = call->attachment_count,
                             .reply_attachment = ranges + sent_count,

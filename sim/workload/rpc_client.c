@@ -85,7 +85,7 @@ struct call *act_call(struct connection *connection, enum method method, uint64_
     memcpy(request, &number, NUMBER_BYTES);
     open_buffers(rpc);
     const qs_call_arguments arguments =
-        QS_CALL(.method = method_names[method], .request = request, .request_size = body.size,
+        QS_CALL(.method = method_names[method], .body = request, .body_size = body.size,
                 .response = rpc->response.ranges[0].address,
                 .response_capacity = rpc->response.size, .attachment = call->buffer.ranges,
                 .attachment_count = call->buffer.count, .reply_attachment = rpc->reply_room.ranges,

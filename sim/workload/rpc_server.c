@@ -9,7 +9,7 @@ static qs_status add_method(struct app *app, enum method method)
         options.flags = QS_LAZY_ATTACHMENT;
         options.max_attachment_bytes = MAX_ATTACHMENT_BYTES;
     } else if (method == METHOD_NARROW) {
-        options.max_request_bytes = NARROW_REQUEST_BYTES;
+        options.max_body_bytes = NARROW_REQUEST_BYTES;
         options.max_attachment_bytes = NARROW_ATTACHMENT_BYTES;
     }
     return qs_server_method(app->server.handle, method_names[method], handle_request, &options);

@@ -13,9 +13,9 @@ static qs_status check_block(enum job_kind kind, const qs_block *block, size_t i
 
     if (!are_zero(block->reserved, COUNT_OF(block->reserved)))
         return fail_reserved("qs_block");
-    if (!block->key || block->key_size == 0 || block->key_size > QS_MAX_KEY_BYTES)
+    if (!block->key || block->key_size == 0 || block->key_size > QS_MAX_BLOCK_KEY_BYTES)
         return FAIL(QS_INVALID, "block %zu has a key of %zu bytes; give one of 1 to %d", index,
-                    block->key ? block->key_size : 0, QS_MAX_KEY_BYTES);
+                    block->key ? block->key_size : 0, QS_MAX_BLOCK_KEY_BYTES);
     if (kind != JOB_PUT && kind != JOB_FETCH)
         return QS_OK;
     qs_status status = ranges_measure(block->ranges, block->range_count, &size);

@@ -35,7 +35,7 @@ void pin_release(qs_cache *cache, const struct pin *pin)
     qs_grant_forget(cache->worker, pin->peer, &pin->remote);
     order_encode(&(struct order){.lease_id = pin->id}, order);
     qs_call(cache->worker, pin->peer,
-            &QS_CALL(.method = METHOD_RELEASE, .request = order, .request_size = sizeof(order)),
+            &QS_CALL(.method = METHOD_RELEASE, .body = order, .body_size = sizeof(order)),
             &QS_OP_OPTIONS(.flags = QS_NOW, .timeout_ns = 30 * QS_SECOND,
                            .callback = ignore_completion, .task = cache->task),
             NULL);

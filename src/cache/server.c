@@ -92,7 +92,7 @@ static qs_status open_calls(qs_cache_server *server)
                    {METHOD_RENEW, serve_renew},   {METHOD_RELEASE, serve_release},
                    {METHOD_STAT, serve_stat}};
     const qs_method_options options =
-        QS_METHOD_OPTIONS(.user = server, .max_request_bytes = PUT_ORDER_BYTES,
+        QS_METHOD_OPTIONS(.user = server, .max_body_bytes = PUT_ORDER_BYTES,
                           .max_attachment_bytes = CALL_MAX_KEYS_BYTES);
 
     qs_status status = qs_server_open(server->worker, NULL, &server->calls);

@@ -71,7 +71,7 @@ static void renew(qs_worker *worker, const qs_event *event)
         return;
     order_encode(&(struct order){visit->pin->id, visit->job->lease_ns}, order);
     qs_call(worker, visit->pin->peer,
-            &QS_CALL(.method = METHOD_RENEW, .request = order, .request_size = sizeof(order),
+            &QS_CALL(.method = METHOD_RENEW, .body = order, .body_size = sizeof(order),
                      .response = visit->renewed, .response_capacity = sizeof(visit->renewed)),
             &part, NULL);
 }
@@ -206,8 +206,8 @@ static qs_status call_node(struct visit *visit)
         return status;
     order_encode(&(struct order){pin->id, job->lease_ns, pin->count}, order);
     status = qs_call(cache->worker, pin->peer,
-                     &QS_CALL(.method = methods[job->kind], .request = order,
-                              .request_size = is_put ? PUT_ORDER_BYTES : ORDER_BYTES,
+                     &QS_CALL(.method = methods[job->kind], .body = order,
+                              .body_size = is_put ? PUT_ORDER_BYTES : ORDER_BYTES,
                               .response = pin->answer,
                               .response_capacity = ANSWER_BYTES(pin->count + STAT_WORDS),
                               .attachment = &keys, .attachment_count = 1),

@@ -27,7 +27,8 @@
 #define METHOD_STAT "qs.cache.1.stat"
 
 #define CALL_MAX_BLOCKS 4096
-#define CALL_MAX_KEYS_BYTES (1 + QS_MAX_NAMESPACE_BYTES + CALL_MAX_BLOCKS * (9 + QS_MAX_KEY_BYTES))
+#define CALL_MAX_KEYS_BYTES                                                                        \
+    (1 + QS_MAX_NAMESPACE_BYTES + CALL_MAX_BLOCKS * (9 + QS_MAX_BLOCK_KEY_BYTES))
 #define ORDER_BYTES 24
 #define PUT_ORDER_BYTES (ORDER_BYTES + QS_GRANT_BYTES)
 #define ANSWER_BYTES(count) (QS_GRANT_BYTES + 8 * (size_t)(count))

@@ -136,15 +136,15 @@ static qs_status measure(const qs_call_arguments *arguments, struct request_head
 
     if (UNLIKELY(status != QS_OK))
         return status;
-    if (UNLIKELY(arguments->request_size > QS_MAX_BODY_BYTES))
+    if (UNLIKELY(arguments->body_size > QS_MAX_BODY_BYTES))
         return FAIL(QS_TOO_BIG,
                     "the request has %zu bytes, over the limit of %d; use an attachment",
-                    arguments->request_size, QS_MAX_BODY_BYTES);
-    if (UNLIKELY(!arguments->request && arguments->request_size > 0))
+                    arguments->body_size, QS_MAX_BODY_BYTES);
+    if (UNLIKELY(!arguments->body && arguments->body_size > 0))
         return fail_null("the request");
     if (UNLIKELY(!arguments->response && arguments->response_capacity > 0))
         return fail_null("the place for the response");
-    head->body_size = (uint32_t)arguments->request_size;
+    head->body_size = (uint32_t)arguments->body_size;
     head->response_capacity = (uint32_t)min_u64(arguments->response_capacity, QS_MAX_BODY_BYTES);
     status =
         ranges_measure(arguments->attachment, arguments->attachment_count, &head->attachment_size);
@@ -172,7 +172,7 @@ static struct call *call_new(qs_peer peer, const qs_call_arguments *arguments,
     wire_store(call->request + body_offset(head) - 8, 0);
     request_head_encode(head, call->request);
     copy_bytes(call->request + RPC_HEAD_BYTES, arguments->method, head->name_size);
-    copy_bytes(call->request + body_offset(head), arguments->request, head->body_size);
+    copy_bytes(call->request + body_offset(head), arguments->body, head->body_size);
     if (!has_long_attachment(head))
         ranges_gather(arguments->attachment, arguments->attachment_count,
                       call->request + attachment_offset(head));

@@ -41,14 +41,14 @@ qs_status method_vet(struct request *request)
             QS_NO_METHOD,
             "the server has no method named '%.*s'; check the name and the server's version",
             (int)head->name_size, name);
-    bool is_body = head->body_size > method->options.max_request_bytes;
+    bool is_body = head->body_size > method->options.max_body_bytes;
     if (UNLIKELY(is_body || head->attachment_size > method->options.max_attachment_bytes))
         return FAIL(QS_TOO_BIG,
                     "the %s has %llu bytes, and method '%.*s' takes at most %llu; send less",
                     is_body ? "request" : "attachment",
                     (unsigned long long)(is_body ? head->body_size : head->attachment_size),
                     (int)head->name_size, name,
-                    (unsigned long long)(is_body ? method->options.max_request_bytes
+                    (unsigned long long)(is_body ? method->options.max_body_bytes
                                                  : method->options.max_attachment_bytes));
     request->method = method;
     return QS_OK;
@@ -62,14 +62,14 @@ static qs_status read_options(const qs_server *server, const qs_method_options *
     if (options->flags & ~(uint32_t)QS_LAZY_ATTACHMENT)
         return FAIL(QS_INVALID, "a method does not take the flags 0x%x; clear them",
                     options->flags);
-    if (options->max_request_bytes > QS_MAX_BODY_BYTES)
-        return FAIL(QS_INVALID, "max_request_bytes is at most %d; lower it", QS_MAX_BODY_BYTES);
+    if (options->max_body_bytes > QS_MAX_BODY_BYTES)
+        return FAIL(QS_INVALID, "max_body_bytes is at most %d; lower it", QS_MAX_BODY_BYTES);
     if (!(options->flags & QS_LAZY_ATTACHMENT) &&
         options->max_attachment_bytes > server->options.max_bytes)
         return FAIL(QS_INVALID, "max_attachment_bytes is over the server's max_bytes; raise that, "
                                 "or use QS_LAZY_ATTACHMENT");
-    if (options->max_request_bytes == 0)
-        options->max_request_bytes = QS_MAX_BODY_BYTES;
+    if (options->max_body_bytes == 0)
+        options->max_body_bytes = QS_MAX_BODY_BYTES;
     if (options->max_attachment_bytes == 0)
         options->max_attachment_bytes = server->options.max_bytes;
     return QS_OK;

@@ -111,10 +111,10 @@ qs_status request_run(qs_volume *volume, const struct volume_request *request, v
     uint8_t body[VOLUME_REQUEST_BYTES];
     uint8_t reply[VOLUME_DESCRIPTION_BYTES];
     const qs_call_arguments call =
-        QS_CALL(.method = rule->method, .request = body, .request_size = sizeof(body),
-                .response = reply, .response_capacity = is_read ? 0 : sizeof(reply),
-                .attachment = &range, .attachment_count = request->action == VOLUME_WRITE,
-                .reply_attachment = &range, .reply_attachment_count = is_read);
+        QS_CALL(.method = rule->method, .body = body, .body_size = sizeof(body), .response = reply,
+                .response_capacity = is_read ? 0 : sizeof(reply), .attachment = &range,
+                .attachment_count = request->action == VOLUME_WRITE, .reply_attachment = &range,
+                .reply_attachment_count = is_read);
     qs_worker *worker = NULL;
 
     volume_request_encode(request, body);

@@ -115,7 +115,7 @@ static qs_status add_methods(qs_volume_server *server, qs_worker *worker)
         status = qs_server_method(
             server->calls, volume_rules[action].method, take_call,
             &QS_METHOD_OPTIONS(.user = &server->methods[action], .abandoned = take_abandoned_call,
-                               .max_request_bytes = VOLUME_REQUEST_BYTES,
+                               .max_body_bytes = VOLUME_REQUEST_BYTES,
                                .max_attachment_bytes = VOLUME_MAX_DATA_BYTES));
     }
     return status;

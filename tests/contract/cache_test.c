@@ -195,7 +195,7 @@ static void misuse_step(void *unused)
     expect_refusal(QS_BATCH(.blocks = &(qs_block){text, 0, &range, 1}, .count = 1), QS_INVALID,
                    "key");
     expect_refusal(
-        QS_BATCH(.blocks = &(qs_block){text, QS_MAX_KEY_BYTES + 1, &range, 1}, .count = 1),
+        QS_BATCH(.blocks = &(qs_block){text, QS_MAX_BLOCK_KEY_BYTES + 1, &range, 1}, .count = 1),
         QS_INVALID, "key");
     expect_refusal(QS_BATCH(.reserved = 1), QS_INVALID, "reserved");
     expect_refusal(
@@ -236,10 +236,10 @@ static qs_status run_to_end(qs_status status, qs_op op)
 static void limits_step(void *argument)
 {
     const struct buffer *buffer = argument;
-    char text[QS_MAX_KEY_BYTES + 1] = "";
+    char text[QS_MAX_BLOCK_KEY_BYTES + 1] = "";
     qs_range *ranges = list_ranges(*buffer);
     const qs_range sparse[] = {{NULL, 0}, {buffer->address, 1}, {NULL, 0}};
-    qs_block blocks[] = {{text, QS_MAX_KEY_BYTES, sparse, COUNT_OF(sparse)},
+    qs_block blocks[] = {{text, QS_MAX_BLOCK_KEY_BYTES, sparse, COUNT_OF(sparse)},
                          {"\0", 1, ranges, range_count(*buffer)}};
     qs_batch batch = QS_BATCH(.name_space = text, .blocks = blocks, .count = 2);
     qs_cache_stats totals = {.struct_size = sizeof totals};

@@ -195,7 +195,7 @@ BASIC_TEST(unknown_method_and_oversized_call_are_refused_by_name_and_size)
 {
     connect_to_service(.max_bytes = 64 * KIB);
     set_method(server, "small", echo_call,
-               QS_METHOD_OPTIONS(.max_request_bytes = 10, .max_attachment_bytes = 20));
+               QS_METHOD_OPTIONS(.max_body_bytes = 10, .max_attachment_bytes = 20));
     struct buffer bytes = new_buffer(client, POOL, 100 * KIB, PAYLOAD);
 
     assert_refused(start_call(nothing(client), .method = "absent", .attachment = bytes),
@@ -327,7 +327,7 @@ static void blocking_step(void *unused)
 {
     char response[8] = "";
     qs_event event;
-    qs_call_arguments call = QS_CALL(.method = "echo", .request = "hello", .request_size = 6,
+    qs_call_arguments call = QS_CALL(.method = "echo", .body = "hello", .body_size = 6,
                                      .response = response, .response_capacity = sizeof response);
 
     (void)unused;
@@ -357,7 +357,7 @@ static void bad_calls_step(void *unused)
         QS_CALL(.method = ""),
         QS_CALL(.method = "two\nlines"),
         QS_CALL(.method = memset(long_name, 'x', sizeof long_name - 1)),
-        QS_CALL(.method = "echo", .request_size = 1),
+        QS_CALL(.method = "echo", .body_size = 1),
         QS_CALL(.method = "echo", .response_capacity = 1),
         QS_CALL(.method = "echo", .attachment_count = 1),
         QS_CALL(.method = "echo", .reply_attachment_count = 1),
@@ -408,7 +408,7 @@ static void bad_server_step(void *unused)
     assert_status(qs_server_method(service, "name", hold_call, &QS_METHOD_OPTIONS(.flags = 2)),
                   QS_INVALID);
     assert_status(qs_server_method(service, "name", hold_call,
-                                   &QS_METHOD_OPTIONS(.max_request_bytes = QS_MAX_BODY_BYTES + 1)),
+                                   &QS_METHOD_OPTIONS(.max_body_bytes = QS_MAX_BODY_BYTES + 1)),
                   QS_INVALID);
     assert_status(qs_request_status(service, never), QS_STALE);
     assert_status(qs_reply(service, never, NULL), QS_STALE);

@@ -11,7 +11,7 @@ static void check_keys(const qs_incoming *call, const struct order *order, struc
 
     for (uint64_t i = 0; i < order->count; i++) {
         key_reader_next(keys);
-        assert_in_range(keys->key.name.size, 1, QS_MAX_KEY_BYTES);
+        assert_in_range(keys->key.name.size, 1, QS_MAX_BLOCK_KEY_BYTES);
         assert_in_range(keys->size, 1, QS_MAX_BLOCK_BYTES);
         assert_int_equal(keys->key.digest, key_digest(space_seed(keys->key.space), keys->key.name));
         next = name_encode(keys->key.name, next);
@@ -54,7 +54,7 @@ bool target_run(struct input *input)
 
 static void put_name(struct seed *seed)
 {
-    uint64_t size = sim_one_in(8) ? QS_MAX_KEY_BYTES : sim_random_below(20);
+    uint64_t size = sim_one_in(8) ? QS_MAX_BLOCK_KEY_BYTES : sim_random_below(20);
 
     put_byte(seed, size);
     while (size-- > 0)

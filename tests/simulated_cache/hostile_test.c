@@ -46,8 +46,8 @@ static qs_status call_at_random(const struct pair *pair, const uint8_t *grant)
     spoil_sometimes(order, sizeof(order));
     assert_ok(
         qs_call(at(pair->client), pair->to_server,
-                &QS_CALL(.method = methods[method], .request = order,
-                         .request_size = method == 0 ? PUT_ORDER_BYTES : ORDER_BYTES,
+                &QS_CALL(.method = methods[method], .body = order,
+                         .body_size = method == 0 ? PUT_ORDER_BYTES : ORDER_BYTES,
                          .response = scene_alloc(KIB), .response_capacity = sim_one_in(6) ? 8 : KIB,
                          .attachment = &keys, .attachment_count = !sim_one_in(10)),
                 &answered->options, NULL));

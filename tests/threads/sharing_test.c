@@ -21,7 +21,7 @@ static void call_and_wait(size_t number)
         size_t size = request % 3 == 0 ? sizeof out : 1;
         size_t response = SIZE_MAX;
         qs_call_arguments call =
-            QS_CALL(.method = "echo", .request = &request, .request_size = sizeof request,
+            QS_CALL(.method = "echo", .body = &request, .body_size = sizeof request,
                     .response = &response, .response_capacity = sizeof response,
                     .attachment = &(qs_range){out, size}, .attachment_count = 1,
                     .reply_attachment = &(qs_range){in, size}, .reply_attachment_count = 1);

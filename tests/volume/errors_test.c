@@ -134,7 +134,7 @@ static void server_checks_what_a_faulty_client_sends(void **state)
         const uint64_t body[4] = {htole64(IMAGE_BYTES), htole64(cases[i].offset),
                                   htole64(cases[i].size)};
         const qs_call_arguments call =
-            QS_CALL(.method = cases[i].method, .request = body, .request_size = cases[i].body_size);
+            QS_CALL(.method = cases[i].method, .body = body, .body_size = cases[i].body_size);
         qs_event event;
         assert_error(qs_call_wait(worker, server, &call, NULL, &event), QS_FAILED, cases[i].words);
     }

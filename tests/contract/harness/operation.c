@@ -59,8 +59,8 @@ static qs_status start_remote_call(const struct request *request, const qs_op_op
     qs_range *attachment = list_ranges(request->attachment);
     qs_range *reply_attachment = list_ranges(request->reply_attachment);
     qs_call_arguments arguments =
-        QS_CALL(.method = request->method, .request = request->buffer.address,
-                .request_size = request->buffer.size, .response = request->response.address,
+        QS_CALL(.method = request->method, .body = request->buffer.address,
+                .body_size = request->buffer.size, .response = request->response.address,
                 .response_capacity = request->response.size, .attachment = attachment,
                 .attachment_count = range_count(request->attachment),
                 .reply_attachment = reply_attachment,
