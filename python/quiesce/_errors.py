@@ -9,7 +9,19 @@ if TYPE_CHECKING:
     from ._cache import Blocks
 
 
-class Status(enum.Enum):
+class OpenEnum(enum.Enum):
+    """Takes a number that has no name here, as a member named UNKNOWN that equals no other."""
+
+    @classmethod
+    def _missing_(cls, value: object) -> enum.Enum | None:
+        if not isinstance(value, int):
+            return None
+        member = object.__new__(cls)
+        member._name_, member._value_ = "UNKNOWN", value
+        return cls._value2member_map_.setdefault(value, member)
+
+
+class Status(OpenEnum):
     """What an operation came to. The values are those of the C API."""
 
     OK = 0

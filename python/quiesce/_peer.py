@@ -164,7 +164,7 @@ class Peer:
         await run_async(self._close(force=error is not None))
 
 
-class EventKind(enum.Enum):
+class EventKind(OpenEnum):
     """Ignore kinds that you do not know."""
 
     PEER_UP = 32

@@ -55,6 +55,8 @@ class Plain(PairTest):
         )
         self.assertAlmostEqual(first.deadline, time.monotonic() + 1000, delta=PATIENCE_S)
         self.assertEqual(second.deadline, math.inf)
+        self.assertIsInstance(first.attachment, memoryview)
+        self.assertTrue(first.attachment.readonly)
 
     def test_failures_reach_the_caller_and_serving_goes_on(self):
         self.serve(echo=echo, refuse=refuse, crash=lambda _: {}["secret"], text=lambda _: "text")
