@@ -1,5 +1,11 @@
 cmake_minimum_required(VERSION 3.21)
-project(Quiesce VERSION 1.0.0 LANGUAGES C
+
+file(STRINGS include/quiesce/system.h version REGEX "^#define QS_VERSION_")
+list(TRANSFORM version REPLACE ".* " "")
+list(JOIN version . version)
+set_property(DIRECTORY PROPERTY CMAKE_CONFIGURE_DEPENDS include/quiesce/system.h)
+
+project(Quiesce VERSION ${version} LANGUAGES C
         DESCRIPTION "Data transfer over RDMA, shared memory and TCP that hands every buffer back safely")
 
 option(QUIESCE_BUILD_TESTS "Build the tests, which need cmocka and Python" ON)

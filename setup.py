@@ -31,8 +31,8 @@ PKG_CONFIG = os.environ.get("PKG_CONFIG", "pkg-config")
 
 
 def read_version() -> str:
-    (version,) = re.findall(r"project\(Quiesce VERSION (\S+)", Path("CMakeLists.txt").read_text())
-    return str(version)
+    header = Path("include/quiesce/system.h").read_text()
+    return ".".join(re.findall(r"#define QS_VERSION_\w+ (\d+)", header))
 
 
 def has_library(name: str) -> bool:
@@ -81,13 +81,12 @@ class BuildNative(build_ext):  # type: ignore[misc]
         super().build_extension(extension)
 
 
-VERSION = read_version()
 NATIVE = Extension(
     "quiesce._native",
     sources("python/native/*.c", "src/cache/*.c", *(f"src/{name}/**/*.c" for name in FOLDERS)),
     depends=sources("python/native/*.h", "python/native/*.map", "include/**/*.h", "src/**/*.h"),
     include_dirs=["include", "src"],
-    define_macros=[("_GNU_SOURCE", "1"), ("NDEBUG", "1"), ("QUIESCE_VERSION", f'"{VERSION}"')],
+    define_macros=[("_GNU_SOURCE", "1"), ("NDEBUG", "1")],
     extra_compile_args=["-std=gnu11", "-fvisibility=hidden", *OPTIONS],
     # The library's API is hidden too, so that it never meets a libquiesce in the same process.
     extra_link_args=["-Wl,--version-script=python/native/exports.map", *OPTIONS],
@@ -95,7 +94,7 @@ NATIVE = Extension(
 )
 
 setup(
-    version=VERSION,
+    version=read_version(),
     ext_modules=[NATIVE],
     cmdclass={"build_ext": BuildNative},
     options={

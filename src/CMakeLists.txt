@@ -10,7 +10,6 @@ file(GLOB cache_sources CONFIGURE_DEPENDS cache/*.c)
 add_library(quiesce-portable OBJECT ${portable_sources} ${cache_sources})
 target_include_directories(quiesce-portable PUBLIC . ${PROJECT_SOURCE_DIR}/include
                            ${RDMA_INCLUDE_DIRS} ${XXHASH_INCLUDE_DIRS})
-target_compile_definitions(quiesce-portable PRIVATE QUIESCE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(quiesce-portable PUBLIC PkgConfig::SODIUM)
 
 file(GLOB system_sources CONFIGURE_DEPENDS os/*.c runner/*.c volume/*.c)

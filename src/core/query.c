@@ -5,9 +5,12 @@
 
 #include <stdio.h>
 
+#define QUOTE(number) #number
+#define DOTTED(major, minor, patch) QUOTE(major) "." QUOTE(minor) "." QUOTE(patch)
+
 const char *qs_version(void)
 {
-    return QUIESCE_VERSION;
+    return DOTTED(QS_VERSION_MAJOR, QS_VERSION_MINOR, QS_VERSION_PATCH);
 }
 
 uint64_t qs_now_ns(void)

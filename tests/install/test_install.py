@@ -43,9 +43,11 @@ class InstalledTree(UsersOfPrefix, InFolder):
         listed = set(re.findall(r"(\w+);", (ROOT / "abi" / "quiesce.map").read_text()))
         self.assertEqual(listed, self.declared_functions(), "run: make abi-baseline")
 
-    def test_shared_library_exports_the_api_alone_under_one_version(self):
-        expected = {f"{name}@@QUIESCE_1" for name in self.declared_functions()}
-        self.assertEqual(self.symbols("libquiesce.so", "--dynamic") - {"QUIESCE_1"}, expected)
+    def test_shared_library_exports_the_api_alone_under_the_listed_versions(self):
+        nodes = dict(re.findall(r"(\S+) \{([^}]*)", (ROOT / "abi" / "quiesce.map").read_text()))
+        expected = {f"{name}@@{node}" for node in nodes for name in re.findall(r"(\w+);", nodes[node])}
+        self.assertIn("qs_version@@QUIESCE_1.0", expected)
+        self.assertEqual(self.symbols("libquiesce.so", "--dynamic") - set(nodes), expected)
 
     def test_static_library_is_machine_code_and_exports_the_api_alone(self):
         self.assertEqual(self.symbols("libquiesce.a"), self.declared_functions())

@@ -45,7 +45,7 @@ def commit_working_tree(repository):
     """What is tested is the tree as it stands, whether or not that is committed, or in git."""
     for name in ("include", "src", "python", "docs"):
         shutil.copytree(ROOT / name, repository / name)
-    for name in (".gitignore", "CMakeLists.txt", "MANIFEST.in", "pyproject.toml", "setup.py"):
+    for name in (".gitignore", "MANIFEST.in", "pyproject.toml", "setup.py"):
         shutil.copy(ROOT / name, repository)
     git = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
     for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Test"]):
