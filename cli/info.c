@@ -36,6 +36,17 @@ static void add_transports(cJSON *report)
     cJSON_AddStringToObject(report, "remote_transport", qs_transport_name(remote));
 }
 
+static void add_port_addresses(cJSON *entry, const qs_port_info *port)
+{
+    cJSON *addresses = cJSON_AddArrayToObject(entry, "addresses");
+    uint32_t listed = 0;
+
+    for (; listed < port->address_count && listed < QS_MAX_PORT_ADDRESSES; listed++) {
+        cJSON_AddItemToArray(addresses, cJSON_CreateString(port->addresses[listed]));
+    }
+    cJSON_AddNumberToObject(entry, "addresses_omitted", port->address_count - listed);
+}
+
 static void add_ports(cJSON *report)
 {
     cJSON *ports = cJSON_AddArrayToObject(report, "rdma_ports");
@@ -49,7 +60,7 @@ static void add_ports(cJSON *report)
         cJSON_AddStringToObject(entry, "link_layer", port.link_layer);
         cJSON_AddNumberToObject(entry, "mtu_bytes", port.mtu_bytes);
         cJSON_AddBoolToObject(entry, "memory_windows", port.windows != 0);
-        cJSON_AddStringToObject(entry, "addresses", port.addresses);
+        add_port_addresses(entry, &port);
         cJSON_AddItemToArray(ports, entry);
     }
 }
@@ -133,14 +144,26 @@ static void print_transports(const cJSON *report)
            text_of(report, "local_transport"), text_of(report, "remote_transport"));
 }
 
+static void print_port_addresses(const cJSON *port)
+{
+    for (const cJSON *address = first_of(port, "addresses"); address; address = address->next) {
+        printf(" %s", cJSON_GetStringValue(address));
+    }
+    if (number_of(port, "addresses_omitted") > 0) {
+        printf(" and %.0f more", number_of(port, "addresses_omitted"));
+    }
+    printf("\n");
+}
+
 static void print_devices(const cJSON *report)
 {
     printf("\nRDMA ports\n%s", first_of(report, "rdma_ports") ? "" : "  none\n");
     for (const cJSON *port = first_of(report, "rdma_ports"); port; port = port->next) {
-        printf("  %s port %.0f: %s, %s, MTU %.0f, %s memory windows  %s\n", text_of(port, "device"),
+        printf("  %s port %.0f: %s, %s, MTU %.0f, %s memory windows ", text_of(port, "device"),
                number_of(port, "port"), holds(port, "active") ? "active" : "down",
                text_of(port, "link_layer"), number_of(port, "mtu_bytes"),
-               holds(port, "memory_windows") ? "with" : "no", text_of(port, "addresses"));
+               holds(port, "memory_windows") ? "with" : "no");
+        print_port_addresses(port);
     }
     printf("\nAddresses\n");
     for (const cJSON *entry = first_of(report, "addresses"); entry; entry = entry->next) {

@@ -37,6 +37,9 @@ QS_API const char *qs_transport_name(qs_transport transport);
 /** Whether this process can use a transport. If not, qs_last_error() says why. Blocks. */
 QS_API qs_status qs_transport_check(qs_transport transport);
 
+/** The most addresses that are listed for one port. */
+#define QS_MAX_PORT_ADDRESSES 64
+
 /** One port of an RDMA device. */
 typedef struct qs_port_info {
     uint32_t struct_size; /**< Set by the caller to sizeof(qs_port_info). */
@@ -44,10 +47,11 @@ typedef struct qs_port_info {
     uint32_t active;    /**< 1 if the link is up. */
     uint32_t windows;   /**< 1 if the device has sound memory windows, which are then used. */
     uint32_t mtu_bytes; /**< The active MTU. */
-    uint32_t reserved;
+    /** Its IP addresses if it is RoCE, with any that `addresses` has no room for. */
+    uint32_t address_count;
     char device[64];
     char link_layer[16]; /**< "Ethernet" or "InfiniBand". */
-    char addresses[256]; /**< The port's IP addresses if it is RoCE, separated by spaces. */
+    char addresses[QS_MAX_PORT_ADDRESSES][48];
 } qs_port_info;
 
 /**

@@ -72,6 +72,8 @@ class Info(ProgramTest):
         self.assertEqual(report["remote_transport"], "rdma" if rdma["usable"] else "tcp")
         if rdma["usable"]:
             self.assertTrue(report["rdma_ports"])
+            for port in report["rdma_ports"]:
+                self.assertIsInstance(port["addresses"], list)
             return
         self.assertIn(rdma["reason"], self.succeeds(self.start("info")).decode())
         self.fails(self.start("recv", "rdma://127.0.0.1:0", self.target), "RDMA device")

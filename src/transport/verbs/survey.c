@@ -6,35 +6,42 @@
 #include <quiesce/system.h>
 #include <stdio.h>
 
-#define MAX_GIDS_READ 256
-
 static void add_address(qs_port_info *info, const union ibv_gid *gid)
 {
-    char text[INET6_ADDRSTRLEN];
     struct in6_addr address;
-    size_t used = strlen(info->addresses);
 
     memcpy(&address, gid->raw, sizeof(address));
-    if (IN6_IS_ADDR_UNSPECIFIED(&address) || IN6_IS_ADDR_LINKLOCAL(&address))
+    if (IN6_IS_ADDR_UNSPECIFIED(&address) || IN6_IS_ADDR_LINKLOCAL(&address) ||
+        ++info->address_count > QS_MAX_PORT_ADDRESSES)
         return;
+    char *text = info->addresses[info->address_count - 1];
     if (IN6_IS_ADDR_V4MAPPED(&address))
-        inet_ntop(AF_INET, &gid->raw[12], text, sizeof(text));
+        inet_ntop(AF_INET, &gid->raw[12], text, sizeof(info->addresses[0]));
     else
-        inet_ntop(AF_INET6, &address, text, sizeof(text));
-    /* RoCE lists each address once for each of its versions, side by side. */
-    const char *last = strrchr(info->addresses, ' ');
-    if (strcmp(last ? last + 1 : info->addresses, text) != 0 &&
-        used + strlen(text) + 2 <= sizeof(info->addresses))
-        (void)snprintf(info->addresses + used, sizeof(info->addresses) - used, "%s%s",
-                       used ? " " : "", text);
+        inet_ntop(AF_INET6, &address, text, sizeof(info->addresses[0]));
+}
+
+/* RoCE lists each address once for each of its versions, side by side. */
+static void add_addresses(struct ibv_context *context, uint8_t port, int gid_count,
+                          qs_port_info *info)
+{
+    union ibv_gid last = {0};
+    union ibv_gid gid;
+
+    for (int i = 0; i < gid_count; i++) {
+        if (ibv_query_gid(context, port, i, &gid) != 0 ||
+            memcmp(gid.raw, last.raw, sizeof(gid.raw)) == 0)
+            continue;
+        add_address(info, &gid);
+        last = gid;
+    }
 }
 
 static void describe_port(struct ibv_context *context, const struct ibv_device_attr *device,
-                          uint8_t number, qs_port_info *info)
+                          uint8_t number, bool with_addresses, qs_port_info *info)
 {
     struct ibv_port_attr port = {0};
     struct ibv_pd *domain = ibv_alloc_pd(context);
-    union ibv_gid gid;
 
     ibv_query_port(context, number, &port);
     bool ethernet = port.link_layer == IBV_LINK_LAYER_ETHERNET;
@@ -45,16 +52,15 @@ static void describe_port(struct ibv_context *context, const struct ibv_device_a
     (void)snprintf(info->device, sizeof(info->device), "%s", ibv_get_device_name(context->device));
     (void)snprintf(info->link_layer, sizeof(info->link_layer),
                    ethernet ? "Ethernet" : "InfiniBand");
-    for (int i = 0; ethernet && i < port.gid_tbl_len && i < MAX_GIDS_READ; i++) {
-        if (ibv_query_gid(context, number, i, &gid) == 0)
-            add_address(info, &gid);
-    }
+    if (ethernet && with_addresses)
+        add_addresses(context, number, port.gid_tbl_len, info);
     if (domain)
         ibv_dealloc_pd(domain);
 }
 
 /* Describes the port if this device has it, and otherwise counts past the device's ports. */
-static bool find_port(struct ibv_device *device, unsigned *index, qs_port_info *info)
+static bool find_port(struct ibv_device *device, unsigned *index, bool with_addresses,
+                      qs_port_info *info)
 {
     struct ibv_device_attr attributes = {0};
     struct ibv_context *context = ibv_open_device(device);
@@ -64,24 +70,30 @@ static bool find_port(struct ibv_device *device, unsigned *index, qs_port_info *
     ibv_query_device(context, &attributes);
     bool found = *index < attributes.phys_port_cnt;
     if (found)
-        describe_port(context, &attributes, (uint8_t)(*index + 1), info);
+        describe_port(context, &attributes, (uint8_t)(*index + 1), with_addresses, info);
     else
         *index -= attributes.phys_port_cnt;
     ibv_close_device(context);
     return found;
 }
 
-qs_status qs_port_query(unsigned index, qs_port_info *info)
+/* Addresses cost a system call for each of up to a thousand entries. */
+static qs_status query_port(unsigned index, bool with_addresses, qs_port_info *info)
 {
     qs_port_info full = {0};
     struct ibv_device **devices = ibv_get_device_list(NULL);
     bool found = false;
 
     for (size_t i = 0; devices && devices[i] && !found; i++)
-        found = find_port(devices[i], &index, &full);
+        found = find_port(devices[i], &index, with_addresses, &full);
     if (devices)
         ibv_free_device_list(devices);
     return found ? sized_write(info, &full, sizeof(full), "qs_port_info") : verbs_fail_no_device();
+}
+
+qs_status qs_port_query(unsigned index, qs_port_info *info)
+{
+    return query_port(index, true, info);
 }
 
 qs_status verbs_check(void)
@@ -92,7 +104,7 @@ qs_status verbs_check(void)
     if (!events)
         return verbs_fail_no_device();
     rdma_destroy_event_channel(events);
-    for (unsigned index = 0; qs_port_query(index, &port) == QS_OK; index++) {
+    for (unsigned index = 0; query_port(index, false, &port) == QS_OK; index++) {
         if (port.active)
             return QS_OK;
     }
