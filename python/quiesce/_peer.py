@@ -1,13 +1,12 @@
 """Another worker, and what can be done to it."""
 
 import dataclasses
-import enum
 from collections.abc import Iterable
 from typing import Self
 
 from . import _native
 from ._context import Buffer, Buffers, Context, nanoseconds
-from ._errors import ClosedError, Effect, Status
+from ._errors import ClosedError, Effect, OpenEnum, Status
 from ._memory import Remote
 from ._steps import Steps, both_forms, perform, run_async, run_blocking
 

@@ -159,7 +159,7 @@ struct app {
     struct list claims;
     unsigned pending_count;
     unsigned pending_receives;  /* The messages that they may have matched. */
-    unsigned unseen_operations; /* At most: one for each server, and each refused call. */
+    unsigned unseen_operations; /* At most: each server, lazy receive and refused call. */
     struct buffer *quarantine[QUARANTINE_BUFFERS];
     unsigned quarantined;
     struct server server;

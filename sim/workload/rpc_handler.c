@@ -137,6 +137,7 @@ static void fetch_is_done(qs_worker *worker, const qs_event *event)
     if (!rpc->fetching)
         broken(PROMISE_ONCE, "the attachment of call %u moved twice", call_number(call));
     rpc->fetching = false;
+    rpc->server->unseen_operations--;
     if (event->status != QS_OK) {
         sim_count("reached: a call ended while its lazy attachment moved");
         check_call_ended(rpc, event->status);
@@ -166,9 +167,12 @@ static void fetch(struct rpc *rpc)
     rpc->fetch_first = false;
     rpc->fetching = status == QS_OK;
     rpc->answer_ns = QS_FOREVER;
+    bool is_full = status == QS_AGAIN && app_may_be_full(app);
+    app->unseen_operations += !is_full;
     if (status == QS_OK)
         return;
-    check_call_ended(rpc, status);
+    if (!is_full)
+        check_call_ended(rpc, status);
     buffer_close(app, &rpc->fetched);
     answer(rpc);
 }

@@ -188,6 +188,7 @@ class BadInput(PairTest):
         self.assertTrue(self.new_worker().connect(address).info().up)
         self.assertTrue(self.new_worker(key_file=path).connect(address).info().up)
         self.fails(quiesce.PeerError, "REFUSED", self.new_worker(key=b"b" * 16).connect, address)
+        self.fails(quiesce.PeerError, "REFUSED", self.new_worker(key_file="").connect, address)
 
     def test_worker_with_none_for_its_timeout_has_the_default(self):
         worker = self.enterContext(quiesce.Worker(timeout=None))
@@ -201,6 +202,14 @@ class BadInput(PairTest):
         self.assertEqual(
             (type(copy), str(copy), copy.status), (type(error), str(error), error.status)
         )
+
+    def test_status_and_kind_take_numbers_of_a_later_version(self):
+        for kind, number in ((quiesce.Status, -200), (EventKind, 200)):
+            member = kind(number)
+            self.assertEqual((member.name, member.value), ("UNKNOWN", number))
+            self.assertIs(pickle.loads(pickle.dumps(member)), member)
+            self.assertNotIn(member, [*kind, kind(number + 1)])
+            self.assertRaises(ValueError, kind, "text")
 
     def test_statuses_are_those_of_the_library(self):
         header = Path(__file__).parents[2] / "include" / "quiesce" / "status.h"
