@@ -20,6 +20,10 @@ class OpenEnum(enum.Enum):
         member._name_, member._value_ = "UNKNOWN", value
         return cls._value2member_map_.setdefault(value, member)
 
+    def __reduce_ex__(self, protocol: object) -> tuple[type[OpenEnum], tuple[int]]:
+        """An Enum is otherwise pickled by its name."""
+        return type(self), (self.value,)
+
 
 class Status(OpenEnum):
     """What an operation came to. The values are those of the C API."""

@@ -102,7 +102,9 @@ class Server(Closing):
         handle, peer, method, body, attachment, deadline_ns = fields
         deadline = math.inf if deadline_ns == FOREVER else deadline_ns / 1e9
         caller = Peer(self._context, peer)
-        return Request(caller, method, body, memoryview(attachment), deadline, self._service, handle)
+        return Request(
+            caller, method, body, memoryview(attachment), deadline, self._service, handle
+        )
 
     def _reply(self, request: Request, answer: Any) -> Steps[None]:
         """If the reply fails, its caller has gone or is told why."""

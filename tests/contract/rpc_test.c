@@ -535,8 +535,10 @@ LOGIC_TEST(malformed_requests_are_refused_and_leave_nothing_behind)
     assert_true(stats(server).unexpected_count == 0 && stats(client).unexpected_count == 0);
 }
 
+#define LONGEST_NAME "a name of sixty-four bytes, which is the most that a method has."
+
 /* The longest name, body and short attachment that a request can have, and then 256 bytes. */
-static void trailer_step(void *name)
+static void trailer_step(void *unused)
 {
     const size_t size = 24 + QS_MAX_METHOD_BYTES + QS_MAX_BODY_BYTES + 4 * KIB + 256;
     const uint64_t head[3] = {
@@ -544,18 +546,17 @@ static void trailer_step(void *name)
         htole64(4 * KIB)};
     struct buffer bytes = new_buffer(self, HEAP, size, PAYLOAD);
 
+    (void)unused;
     memcpy(bytes.address, head, sizeof head);
-    memcpy(bytes.address + sizeof head, *(const char **)name, QS_MAX_METHOD_BYTES);
+    memcpy(bytes.address + sizeof head, LONGEST_NAME, QS_MAX_METHOD_BYTES);
     send_as_request(bytes, 1);
 }
 
 LOGIC_TEST(request_of_a_later_version_is_served_without_its_last_bytes)
 {
-    const char *name = "a name of sixty-four bytes, which is the most that a method has.";
-
     connect_to_service();
-    set_method(server, name, hold_call, QS_METHOD_OPTIONS());
-    RUN(client, trailer_step, (void *)&name);
+    set_method(server, LONGEST_NAME, hold_call, QS_METHOD_OPTIONS());
+    RUN_ON(client, trailer_step);
     struct visit visit = await_visit(server, 0);
     assert_true(visit.call.size == QS_MAX_BODY_BYTES && visit.call.attachment_size == 4 * KIB);
     assert_status(reply_empty(visit), QS_OK);

@@ -45,7 +45,9 @@ class InstalledTree(UsersOfPrefix, InFolder):
 
     def test_shared_library_exports_the_api_alone_under_the_listed_versions(self):
         nodes = dict(re.findall(r"(\S+) \{([^}]*)", (ROOT / "abi" / "quiesce.map").read_text()))
-        expected = {f"{name}@@{node}" for node in nodes for name in re.findall(r"(\w+);", nodes[node])}
+        expected = {
+            f"{name}@@{node}" for node in nodes for name in re.findall(r"(\w+);", nodes[node])
+        }
         self.assertIn("qs_version@@QUIESCE_1.0", expected)
         self.assertEqual(self.symbols("libquiesce.so", "--dynamic") - set(nodes), expected)
 
