@@ -34,7 +34,7 @@ static bool was_flagged[FRAME_TYPES];
 /* Returns the frame's size. */
 static size_t flag_frame(const struct lane *lane, uint8_t *bytes)
 {
-    struct frame frame;
+    struct frame frame = {0};
 
     assert_true(frame_decode_header(bytes, &frame));
     frame_decode_fields(bytes, &frame);
