@@ -39,7 +39,7 @@ static uint8_t *send_proved(struct lane *lane, struct frame *frame)
 static qs_status fail_key(const struct lane *lane, unsigned their_flags)
 {
     char text[ENDPOINT_TEXT_BYTES];
-    const char *problem = "has a different key";
+    const char *problem = "has a different key (spaces and blank lines in a key file count)";
 
     if (keyed_flag(lane) != (their_flags & FRAME_KEYED))
         problem = keyed_flag(lane) ? "has no key and this side has one"
