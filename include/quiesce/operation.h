@@ -59,7 +59,7 @@ typedef struct qs_op_options {
     qs_callback callback; /**< Takes the completion, which is then not an event. */
     qs_op task;           /**< Makes the operation a part of this task. */
     uint32_t space;       /**< Send, receive, probe, notification: the tag's space, 0 to 15. */
-    uint32_t padding;     /**< Never read. */
+    uint32_t reserved;    /**< Zero. */
 } qs_op_options;
 
 #define QS_OP_OPTIONS(...) ((qs_op_options){.struct_size = sizeof(qs_op_options), __VA_ARGS__})

@@ -17,6 +17,12 @@ uint64_t os_coarse_ns(void)
     return now_ns - now_ns % sim_traits.tick_ns;
 }
 
+int os_stamp(enum os_clock clock, struct timespec *stamp)
+{
+    *stamp = stamp_at(clock == OS_CLOCK_COARSE ? os_coarse_ns() : os_now_ns());
+    return 0;
+}
+
 int os_random(void *bytes, size_t size)
 {
     if (sim_call_fails("fault: getrandom fails"))

@@ -147,6 +147,21 @@ static void send_at_random(struct connection *connection)
         act_send(connection, tag, size, flags | (sim_one_in(6) ? QS_CONFIRM : 0), random_timeout());
 }
 
+/* Plain short messages and their receives, with one timeout, which the library keeps as runs. */
+static void act_in_a_run(struct connection *connection, bool sends)
+{
+    uint64_t tag = random_between(TAG_NUMBERED, TAG_CLASSES - 1);
+    uint64_t timeout_ns = random_timeout();
+
+    for (uint64_t left = random_between(2, 6); left > 0; left--) {
+        if (sends)
+            act_send(connection, tag, random_between(sizeof(uint64_t), 100), 0, timeout_ns);
+        else
+            act_receive(connection->app, sim_one_in(2) ? connection : NULL, tag, UINT64_MAX, 100,
+                        timeout_ns);
+    }
+}
+
 static void probe_at_random(struct app *app)
 {
     struct connection *source = sim_one_in(2) ? random_connection(app, NULL) : NULL;
@@ -340,6 +355,8 @@ void act_at_random(struct app *app)
         (run.named ? act_add : connect_if_few)(app);
     else if (run.rpc && roll < 84 && !sim_one_in(3))
         act_on_rpc(connection);
+    else if (roll < 54 && sim_one_in(8))
+        act_in_a_run(connection, roll < 30);
     else if (roll < 30)
         send_at_random(connection);
     else if (roll < 54)

@@ -67,6 +67,38 @@ static inline void *table_add(struct table *table)
     return LIKELY(table->free) || table_grow(table) ? table_take(table) : NULL;
 }
 
+/*
+ * Takes a slot whose handles the caller issues by itself, starting with the one returned. The slot
+ * is not counted, and no handle finds it until table_revive(). 0 if out of memory.
+ */
+static inline uint64_t table_set_aside(struct table *table)
+{
+    if (!table->free && !table_grow(table))
+        return 0;
+    struct slot *slot = table->free;
+    table->free = slot->next_free;
+    return slot->handle | table->type_bits;
+}
+
+static inline uint64_t handle_after(uint64_t handle)
+{
+    return handle + HANDLE_INDEX_MASK + 1;
+}
+
+/* False for 0, and once the slot's generations have run out. */
+static inline bool handle_is_usable(uint64_t handle, enum handle_type type)
+{
+    return (handle ^ (uint64_t)type << HANDLE_TYPE_SHIFT) < HANDLE_LAST_GENERATION;
+}
+
+static inline void *table_revive(struct table *table, uint64_t handle)
+{
+    struct slot *slot = table_slot(table, handle & HANDLE_INDEX_MASK);
+
+    slot->handle = handle;
+    return slot;
+}
+
 static inline void table_remove(struct table *table, struct slot *slot)
 {
     uint64_t bare = slot->handle ^ table->type_bits;
@@ -77,7 +109,7 @@ static inline void table_remove(struct table *table, struct slot *slot)
         slot->handle = bare;
         return;
     }
-    slot->handle = bare + HANDLE_INDEX_MASK + 1;
+    slot->handle = handle_after(bare);
     slot->next_free = table->free;
     table->free = slot;
 }

@@ -32,13 +32,18 @@ void association_send(struct peer *peer, const struct frame *frame)
         lane_mark_dirty(peer->primary);
 }
 
-void association_track(struct op *op, uint8_t *frame, size_t size)
+void association_track_at(struct op *op, uint8_t *frame, uint64_t end, size_t size)
 {
     op->stage = STAGE_UNSENT;
     op->logged.frame = frame;
-    op->logged.end = op->peer->association.log.end;
-    op->logged.start = op->logged.end - size;
+    op->logged.end = end;
+    op->logged.start = end - size;
     list_append(&op->peer->unsent, &op->notice.link);
+}
+
+void association_track(struct op *op, uint8_t *frame, size_t size)
+{
+    association_track_at(op, frame, op->peer->association.log.end, size);
 }
 
 /* A message that no lane has touched leaves a tombstone in its place, and gets its credit back. */
@@ -71,13 +76,8 @@ static HOT_PATH NOINLINE void settle_unsent(struct peer *peer)
     LIST_DRAIN (op, &peer->unsent, struct op, notice.link) {
         if (op->logged.end > association->written)
             break;
-        if (LIKELY(!(op->flags & QS_CONFIRM) && op->hold_count == 0)) {
-            list_remove(&op->notice.link);
+        if (LIKELY(!(op->flags & QS_CONFIRM))) {
             op_succeed(op);
-            continue;
-        }
-        if (!(op->flags & QS_CONFIRM)) {
-            op_end(op, QS_OK);
             continue;
         }
         op->stage = STAGE_UNCONFIRMED;
@@ -86,15 +86,31 @@ static HOT_PATH NOINLINE void settle_unsent(struct peer *peer)
     }
 }
 
+static NOINLINE void settle_briefs(struct peer *peer, struct briefs *sends)
+{
+    uint32_t count = briefs_running(sends);
+
+    while (count > 0 &&
+           brief_at(sends, sends->succeeded + count - 1)->logged.end > peer->association.written)
+        count--;
+    if (count == 0)
+        return;
+    peer->event_round = peer->worker->round;
+    briefs_succeed(peer->worker, sends, count);
+}
+
 void association_written(struct peer *peer)
 {
     struct association *association = &peer->association;
+    struct briefs *sends = &peer->worker->brief_sends;
 
     if (association->log.sent <= association->written)
         return;
     association->written = association->log.sent;
     if (!list_empty(&peer->unsent))
         settle_unsent(peer);
+    if (briefs_running(sends) > 0 && sends->peer == peer)
+        settle_briefs(peer, sends);
 }
 
 bool association_acknowledge(struct peer *peer, uint64_t position)

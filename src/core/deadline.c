@@ -6,13 +6,13 @@
 #include "core/peer.h"
 #include "os/clock.h"
 
-/* From here up, the coarse clock is good enough until the next tick corrects it. */
-#define LONG_TIMEOUT_NS QS_SECOND
-
 static uint64_t latest_deadline_ns(uint64_t timeout_ns)
 {
-    return add_saturating(
-        timeout_ns < LONG_TIMEOUT_NS ? os_now_ns() : os_coarse_ns() + OS_COARSE_LAG_NS, timeout_ns);
+    enum os_clock clock = clock_for(timeout_ns);
+    struct timespec stamp;
+
+    os_stamp(clock, &stamp);
+    return add_saturating(stamp_ns(&stamp) + clock_lag_ns(clock), timeout_ns);
 }
 
 static NOINLINE void start_own_deadline(struct op *op)
@@ -40,6 +40,25 @@ void op_start_deadline(struct op *op)
     }
     list_append(&worker->usual_ops, &op->in_deadlines);
     op->deadline_ns = latest_deadline_ns(usual_ns);
+}
+
+void op_resume_deadline(struct op *op, uint64_t deadline_ns)
+{
+    qs_worker *worker = op->worker;
+    struct link *ends = &worker->usual_ops.ends;
+    struct link *place = ends;
+
+    op->deadline_ns = deadline_ns;
+    if (deadline_ns == QS_FOREVER)
+        return;
+    if (op->timeout_ns != 0) {
+        list_append(&worker->fresh_ops, &op->in_deadlines);
+        return;
+    }
+    while (place->previous != ends &&
+           CONTAINER_OF(place->previous, struct op, in_deadlines)->deadline_ns > deadline_ns)
+        place = place->previous;
+    link_before(place, &op->in_deadlines);
 }
 
 static void expire(struct op *op)
@@ -89,7 +108,8 @@ static void time_usual_ops(qs_worker *worker)
 {
     const struct op *first = LIST_FIRST(&worker->usual_ops, struct op, in_deadlines);
 
-    if (first && !timer_is_set(&worker->usual_timer) && first->deadline_ns != QS_FOREVER)
+    if (first && first->deadline_ns != QS_FOREVER &&
+        (!timer_is_set(&worker->usual_timer) || first->deadline_ns < worker->usual_timer.due_ns))
         timer_set(&worker->host.timers, &worker->usual_timer, first->deadline_ns,
                   usual_deadline_passed);
 }
@@ -99,6 +119,7 @@ void ops_time_fresh(qs_worker *worker)
     struct link *ends = &worker->usual_ops.ends;
     uint64_t latest_ns = add_saturating(worker->now_ns, worker->host.options.timeout_ns);
 
+    briefs_time(worker);
     for (struct link *link = ends->previous; link != ends; link = link->previous) {
         struct op *op = CONTAINER_OF(link, struct op, in_deadlines);
 

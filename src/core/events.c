@@ -20,21 +20,25 @@ static COLD const char *detail_of(qs_worker *worker, qs_status status, struct no
     return note->text;
 }
 
-static void describe_success(const struct op *op, qs_event *event)
+/* Field by field: clearing the whole event first would cost more than all the rest. */
+void event_start_success(qs_event *event, qs_event_kind kind, uint32_t flags)
 {
-
-    /* Field by field: clearing the whole event first would cost more than all the rest. */
-    event->kind = op->notice.kind;
+    event->kind = kind;
     event->status = QS_OK;
     event->effect = QS_EFFECT_DONE;
-    event->flags = op->flags & QS_WITH_DATA;
+    event->flags = flags;
+    memset(&event->message, 0, sizeof(*event) - offsetof(qs_event, message));
+}
+
+static void describe_success(const struct op *op, qs_event *event)
+{
+    event_start_success(event, op->notice.kind, op->flags & QS_WITH_DATA);
     event->op.id = op->slot.handle;
     event->peer.id = op->peer_handle;
     event->user = op->user;
     event->tag = op->tag;
     event->data = op->data;
     event->size = op->size;
-    memset(&event->message, 0, sizeof(*event) - offsetof(qs_event, message));
 }
 
 void op_describe(const struct op *op, qs_event *event)
@@ -119,17 +123,28 @@ static int deliver_successes(qs_worker *worker, qs_event *events, int capacity)
     return count;
 }
 
+static int deliver_briefs(qs_worker *worker, struct notice *notice, qs_event *events, int capacity)
+{
+    return briefs_deliver(worker, CONTAINER_OF(notice, struct briefs, notice), events, capacity);
+}
+
 static HOT_PATH NOINLINE int deliver_the_rest(qs_worker *worker, qs_event *events, int count,
                                               int capacity)
 {
     LIST_DRAIN (notice, &worker->notices, struct notice, link) {
         if (count == capacity || UNLIKELY(worker->delivered_count == DELIVERED_NOTES_KEPT))
             break;
-        list_remove(&notice->link);
-        if (notice->kind < QS_EVENT_PEER_UP)
-            describe_op(worker, CONTAINER_OF(notice, struct op, notice), &events[count++]);
-        else
-            describe_peer(worker, notice, &events[count++]);
+        if (notice->kind == NOTICE_OF_BRIEFS) {
+            count += deliver_briefs(worker, notice, events + count, capacity - count);
+        } else if (is_plain_success(notice)) {
+            count += deliver_successes(worker, events + count, capacity - count);
+        } else {
+            list_remove(&notice->link);
+            if (notice->kind < QS_EVENT_PEER_UP)
+                describe_op(worker, CONTAINER_OF(notice, struct op, notice), &events[count++]);
+            else
+                describe_peer(worker, notice, &events[count++]);
+        }
     }
     worker->has_backlog = count > 0 && !list_empty(&worker->notices);
     return count;
@@ -137,13 +152,14 @@ static HOT_PATH NOINLINE int deliver_the_rest(qs_worker *worker, qs_event *event
 
 int events_deliver(qs_worker *worker, qs_event *events, int capacity)
 {
+    struct notice *first = LIST_FIRST(&worker->notices, struct notice, link);
     int count = 0;
 
     if (UNLIKELY(worker->delivered_count > 0))
         events_release_details(worker);
+    if (first && first->kind == NOTICE_OF_BRIEFS && capacity > 0)
+        count = deliver_briefs(worker, first, events, capacity);
     if (!list_empty(&worker->notices))
-        count = deliver_successes(worker, events, capacity);
-    if (UNLIKELY(!list_empty(&worker->notices)))
         count = deliver_the_rest(worker, events, count, capacity);
     if (!worker_has_notices(worker))
         worker->drained_round = worker->round;

@@ -22,7 +22,7 @@ static bool is_pinned(const struct peer *peer)
     /* The application gets the chance to answer or keep a peer that it has just heard from. */
     if (is_linked(&peer->up.link) || peer->event_round >= worker->drained_round)
         return true;
-    if (peer->closer.op || !list_empty(&peer->outgoing_ops) || !list_empty(&peer->other_ops))
+    if (peer->closer.op || peer_has_ops(peer))
         return true;
     return (worker->host.options.flags & QS_EVICT_UNMATCHED) ? protocol_has_claims(peer)
                                                              : !list_empty(&peer->messages);
@@ -91,6 +91,7 @@ static bool can_rest(const struct peer *peer, uint64_t received_there)
     if (peer->closer.op || association->messages_end > received_there ||
         association->orphaned_writes > 0 || association->unfenced_lanes > 0)
         return false;
+    briefs_expand(peer->worker);
     LIST_FOR_EACH (op, &peer->outgoing_ops, struct op, in_peer) {
         if (op->stage != STAGE_OFFERED)
             return false;

@@ -58,11 +58,25 @@ static void complete(struct op *op)
     worker_post(worker, &op->notice, op->calls_back);
 }
 
-void op_succeed(struct op *op)
+void op_mark_succeeded(struct op *op)
 {
-    assert(op->state == OP_RUNNING && op->hold_count == 0 && !is_linked(&op->notice.link));
+    assert(op->state == OP_RUNNING && op->hold_count == 0);
     op->state = op_next[op_next[OP_RUNNING][OP_STEP_END]][OP_STEP_LAST_HOLD_GONE];
     op->status = QS_OK;
+}
+
+static NOINLINE void succeed_with_holds(struct op *op)
+{
+    op_end(op, QS_OK);
+}
+
+void op_succeed(struct op *op)
+{
+    if (UNLIKELY(op->hold_count > 0)) {
+        succeed_with_holds(op);
+        return;
+    }
+    op_mark_succeeded(op);
     complete(op);
 }
 

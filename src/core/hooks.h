@@ -7,6 +7,8 @@
 void protocol_open(qs_worker *worker, uint32_t salt);
 void protocol_close(qs_worker *worker);
 
+/* Has a receive wait for its message, behind all that wait already. */
+void protocol_post_receive(struct op *op, uint64_t tag, uint64_t tag_ignore);
 /* A running operation is failing: stop issuing work for it. Its holds are the fence's business. */
 void protocol_op_ending(struct op *op);
 /* A transfer has no holds left, and completes next. */

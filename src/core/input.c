@@ -227,11 +227,16 @@ static HOT_PATH NOINLINE void take_the_rest(struct lane *lane, const uint8_t *by
     }
 }
 
+static uint32_t receives_waiting(const qs_worker *worker)
+{
+    return worker->matcher.receives_waiting + briefs_running(&worker->brief_receives);
+}
+
 HOT_PATH bool on_input(struct channel *channel, const uint8_t *bytes, size_t size)
 {
     struct lane *lane = channel->owner;
 
-    uint32_t waiting_before = lane->worker->matcher.receives_waiting;
+    uint32_t waiting_before = receives_waiting(lane->worker);
 
     lane->heard = true;
     if (LIKELY(lane->place))
@@ -247,6 +252,5 @@ HOT_PATH bool on_input(struct channel *channel, const uint8_t *bytes, size_t siz
     if (UNLIKELY(!timer_is_set(&peer->ack_timer)) &&
         peer->association.ack_sent < peer->association.received)
         association_ack_soon(peer);
-    return !worker_has_notices(lane->worker) ||
-           2 * lane->worker->matcher.receives_waiting > waiting_before;
+    return !worker_has_notices(lane->worker) || 2 * receives_waiting(lane->worker) > waiting_before;
 }

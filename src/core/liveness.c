@@ -29,7 +29,7 @@ static uint64_t pause_ns(const struct lane *lane)
 
     if (has_work(lane))
         pause = 0;
-    else if (!list_empty(&peer->outgoing_ops) || !list_empty(&peer->other_ops))
+    else if (peer_has_ops(peer))
         pause = min_u64(pause, (lane->worker->now_ns - lane->used_ns) / 4);
     return max_u64(pause, shortest_pause_ns(lane));
 }

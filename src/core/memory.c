@@ -62,17 +62,22 @@ static NOINLINE struct extent *find_region(const struct region_index *index, voi
     return NULL;
 }
 
-qs_status memory_find(qs_worker *worker, void *address, size_t size, struct extent **extent)
+bool memory_lookup(qs_worker *worker, void *address, size_t size, struct extent **extent)
 {
     uint64_t offset = (uintptr_t)address - (uintptr_t)worker->host.pool;
 
     if (offset >= worker->host.pool_size) {
         *extent =
             worker->region_index.count ? find_region(&worker->region_index, address, size) : NULL;
-        return QS_OK;
+        return true;
     }
     *extent = worker->pool.pages[offset / OS_PAGE_BYTES];
-    if (UNLIKELY(!*extent || !extent_holds(*extent, address, size)))
+    return *extent && extent_holds(*extent, address, size);
+}
+
+qs_status memory_find(qs_worker *worker, void *address, size_t size, struct extent **extent)
+{
+    if (UNLIKELY(!memory_lookup(worker, address, size, extent)))
         return FAIL(QS_INVALID, "the memory is in the pool but not within one live buffer; check "
                                 "its size, and that it was not freed");
     return QS_OK;

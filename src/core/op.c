@@ -1,7 +1,6 @@
 /* An operation's start and its slot. Its end is in fence.c. */
 #include "core/op.h"
 
-#include "base/sized.h"
 #include "core/peer.h"
 
 const qs_op_options op_defaults = {.struct_size = sizeof(op_defaults)};
@@ -49,7 +48,7 @@ bool op_can_start(const qs_worker *worker, const qs_op_options **options, uint32
 
     *task = NULL;
     if (UNLIKELY(!worker || given->struct_size != sizeof(*given) ||
-                 (given->flags & ~allowed_flags) || given->space >= QS_SPACES || !worker->ops.free))
+                 (given->flags & ~allowed_flags) || !op_space_is_valid(given) || !worker->ops.free))
         return false;
     if (LIKELY(given->task.id == 0))
         return worker->ops.count < worker->op_limit;
@@ -58,28 +57,10 @@ bool op_can_start(const qs_worker *worker, const qs_op_options **options, uint32
            worker->op_limit > 0;
 }
 
-bool op_can_start_plainly(const qs_worker *worker, const qs_op_options *options,
-                          qs_op_options *plain)
-{
-    *plain = (qs_op_options){0};
-    if (options) {
-        if (UNLIKELY(options->struct_size != sizeof(*options) ||
-                     (options->flags | options->deadline_ns | (uintptr_t)options->callback |
-                      options->task.id | options->space / QS_SPACES)))
-            return false;
-        plain->timeout_ns = options->timeout_ns;
-        plain->user = options->user;
-        plain->tag_ignore = options->tag_ignore;
-        plain->space = options->space;
-    }
-    return LIKELY(worker && worker->ops.free && worker->ops.count < worker->op_limit);
-}
-
-struct op *op_take(qs_worker *worker, qs_event_kind kind, const qs_op_options *options,
-                   struct op *task)
+void op_init(struct op *op, qs_worker *worker, qs_event_kind kind, const qs_op_options *options,
+             struct op *task)
 {
     const qs_op_options given = *options;
-    struct op *op = table_take(&worker->ops);
     bool is_exempt = task || (given.flags & QS_URGENT);
 
     /* A free slot has no links, holds, segments, timer or detail. */
@@ -105,6 +86,14 @@ struct op *op_take(qs_worker *worker, qs_event_kind kind, const qs_op_options *o
     op->deadline_ns = given.deadline_ns;
     if (UNLIKELY(is_exempt))
         worker->exempt_count++;
+}
+
+struct op *op_take(qs_worker *worker, qs_event_kind kind, const qs_op_options *options,
+                   struct op *task)
+{
+    briefs_expand(worker);
+    struct op *op = table_take(&worker->ops);
+    op_init(op, worker, kind, options, task);
     return op;
 }
 
@@ -189,11 +178,21 @@ void op_commit(struct op *op, struct peer *peer, qs_op *handle)
     worker_touch(worker);
 }
 
+static struct op *op_lookup(const qs_worker *worker, qs_op handle)
+{
+    struct op *op = table_find(&worker->ops, handle.id);
+
+    if (LIKELY(op))
+        return op;
+    briefs_expand_all((qs_worker *)worker); /* No caller can tell the difference. */
+    return table_find(&worker->ops, handle.id);
+}
+
 qs_status op_find(const qs_worker *worker, qs_op handle, struct op **op)
 {
     if (UNLIKELY(!worker))
         return fail_null("the worker");
-    *op = table_find(&worker->ops, handle.id);
+    *op = op_lookup(worker, handle);
     if (UNLIKELY(!*op))
         return FAIL(QS_STALE, "that operation has completed already; stop using its handle");
     return QS_OK;
@@ -218,7 +217,7 @@ qs_status qs_cancel(qs_worker *worker, qs_op op)
 
 uint64_t qs_deadline_ns(const qs_worker *worker, qs_op op)
 {
-    const struct op *found = worker ? table_find(&worker->ops, op.id) : NULL;
+    const struct op *found = worker ? op_lookup(worker, op) : NULL;
 
     return found && found->state == OP_RUNNING ? found->deadline_ns : 0;
 }

@@ -2,6 +2,7 @@
 #ifndef CORE_OP_H
 #define CORE_OP_H
 
+#include "base/sized.h"
 #include "core/worker.h"
 
 #define OP_INLINE_SEGMENTS 2
@@ -147,11 +148,18 @@ static inline qs_status op_read_options(const qs_worker *worker, const qs_op_opt
     return QS_OK;
 }
 
+static inline bool op_space_is_valid(const qs_op_options *options)
+{
+    return options->space < QS_SPACES && options->reserved == 0;
+}
+
 static inline qs_status op_check_space(const qs_op_options *options)
 {
-    if (UNLIKELY(options->space >= QS_SPACES))
-        return FAIL(QS_INVALID, "the space is %u; give one below %d", options->space, QS_SPACES);
-    return QS_OK;
+    if (LIKELY(op_space_is_valid(options)))
+        return QS_OK;
+    return options->reserved
+               ? fail_reserved("qs_op_options")
+               : FAIL(QS_INVALID, "the space is %u; give one below %d", options->space, QS_SPACES);
 }
 
 /*
@@ -160,9 +168,9 @@ static inline qs_status op_check_space(const qs_op_options *options)
  */
 bool op_can_start(const qs_worker *worker, const qs_op_options **options, uint32_t allowed_flags,
                   struct op **task);
-/* The same for the usual options, with no flags, callback or task. It fills *plain. */
-bool op_can_start_plainly(const qs_worker *worker, const qs_op_options *options,
-                          qs_op_options *plain);
+/* Makes a running operation of a slot. */
+void op_init(struct op *op, qs_worker *worker, qs_event_kind kind, const qs_op_options *options,
+             struct op *task);
 /* op_new(), for a caller that has asked. */
 struct op *op_take(qs_worker *worker, qs_event_kind kind, const qs_op_options *options,
                    struct op *task);
@@ -180,8 +188,21 @@ qs_status op_find(const qs_worker *worker, qs_op handle, struct op **op);
 void op_cancel(struct op *op);
 
 /* deadline.c */
+/* The clock that is good enough to start this timeout by, until the next tick corrects it. */
+static inline enum os_clock clock_for(uint64_t timeout_ns)
+{
+    return timeout_ns < QS_SECOND ? OS_CLOCK_FINE : OS_CLOCK_COARSE;
+}
+
+static inline uint64_t clock_lag_ns(enum os_clock clock)
+{
+    return clock == OS_CLOCK_COARSE ? OS_COARSE_LAG_NS : 0;
+}
+
 /* Starts the deadline, if the operation is still running when its call returns. */
 void op_start_deadline(struct op *op);
+/* The same for one that started a while ago, with the latest that its deadline can be. */
+void op_resume_deadline(struct op *op, uint64_t deadline_ns);
 void op_set_deadline(struct op *op, uint64_t deadline_ns);
 /* The clock has just been read. */
 void ops_time_fresh(qs_worker *worker);
@@ -192,8 +213,10 @@ void op_describe(const struct op *op, qs_event *event);
 /* fence.c */
 /* The one way that an operation ends, whether it succeeds or not. A second call joins the first. */
 void op_end(struct op *op, qs_status status);
-/* The same, for a running one that has no holds and is in no queue. */
+/* op_end() with QS_OK, and quicker, for a running one that is neither a connect nor a close. */
 void op_succeed(struct op *op);
+/* For one that succeeded as a brief, and so has nothing to let go of. */
+void op_mark_succeeded(struct op *op);
 void op_end_noted(struct op *op, qs_status status, struct note *detail);
 void hold_take(struct hold *hold, struct op *op, struct lane *lane, void (*stop)(struct hold *));
 void hold_drop(struct hold *hold);
@@ -207,6 +230,8 @@ qs_status op_add_segment(struct op *op, void *address, size_t size);
 qs_status op_set_ranges(struct op *op, const qs_range *ranges, size_t count);
 /* The same for one range that is not empty, which memory_find() has passed. */
 void op_set_range(struct op *op, void *address, size_t size, struct extent *extent);
+/* The same, for a range whose use is counted already. */
+void op_adopt_range(struct op *op, void *address, size_t size, struct extent *extent);
 void op_release_segments(struct op *op);
 /* The offsets and sizes below are within the operation's capacity. */
 const struct segment *op_segment_at(const struct op *op, uint64_t offset);
@@ -219,6 +244,8 @@ void op_copy_out(const struct op *op, uint64_t offset, uint8_t *bytes, size_t si
 /* memory.c */
 /* The pool buffer or region that holds the run; *extent is NULL for other memory. */
 qs_status memory_find(qs_worker *worker, void *address, size_t size, struct extent **extent);
+/* The same, with no word of why it fails. */
+bool memory_lookup(qs_worker *worker, void *address, size_t size, struct extent **extent);
 void memory_close(qs_worker *worker);
 void memory_init(qs_worker *worker, uint32_t salt);
 

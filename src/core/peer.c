@@ -291,6 +291,7 @@ NOINLINE void peer_end(struct peer *peer, qs_status cause)
 
     if (!peer_step(peer, PEER_STEP_END))
         return;
+    briefs_expand(peer->worker);
     host_log(&peer->worker->host, QS_LOG_INFO, "a peer is down: %s", qs_last_error());
     note_replace(&peer->cause_detail, note_new(qs_last_error()));
     peer->refusal = peer->cause = cause;
@@ -328,8 +329,7 @@ COLD void peer_doom(struct peer *peer, qs_status cause)
 
 static bool is_quiet(const struct peer *peer)
 {
-    return list_empty(&peer->lanes) && list_empty(&peer->outgoing_ops) &&
-           list_empty(&peer->other_ops);
+    return list_empty(&peer->lanes) && !peer_has_ops(peer);
 }
 
 static void finish_closing(struct peer *peer)

@@ -90,6 +90,7 @@ struct peer {
     struct credit held;   /* Unmatched here. These outlive the association. */
     struct credit share;  /* Of the worker's budget, beyond the floor. */
 
+    /* These leave out briefs, so expand those first. */
     struct list outgoing_ops; /* Sends, writes and flushes, oldest first. */
     struct list other_ops;
     struct list tasks; /* Those of the others that are running tasks. */
@@ -182,6 +183,12 @@ static inline qs_status peer_admit(struct peer *peer)
     return LIKELY(peer->refusal == QS_OK) ? QS_OK : peer_admit_slowly(peer);
 }
 
+static inline bool peer_has_ops(const struct peer *peer)
+{
+    briefs_expand(peer->worker);
+    return !list_empty(&peer->outgoing_ops) || !list_empty(&peer->other_ops);
+}
+
 static inline void peer_mark_dirty(struct peer *peer)
 {
     if (!is_linked(&peer->dirty))
@@ -220,6 +227,8 @@ uint8_t *association_append(struct peer *peer, size_t size);
 void association_send(struct peer *peer, const struct frame *frame);
 /* Has the operation wait for the frame that was just logged to leave. */
 void association_track(struct op *op, uint8_t *frame, size_t size);
+/* The same for an earlier frame, behind which no other operation waits. */
+void association_track_at(struct op *op, uint8_t *frame, uint64_t end, size_t size);
 /* The operation is ending with its frame not all sent. */
 void association_recall(struct op *op);
 void association_written(struct peer *peer);

@@ -55,12 +55,17 @@ qs_status op_set_ranges(struct op *op, const qs_range *ranges, size_t count)
     return status;
 }
 
-void op_set_range(struct op *op, void *address, size_t size, struct extent *extent)
+void op_adopt_range(struct op *op, void *address, size_t size, struct extent *extent)
 {
     op->segments = op->inline_segments;
     op->segment_count = 1;
     op->capacity = size;
     op->inline_segments[0] = (struct segment){address, size, 0, extent};
+}
+
+void op_set_range(struct op *op, void *address, size_t size, struct extent *extent)
+{
+    op_adopt_range(op, address, size, extent);
     if (extent)
         extent->uses++;
 }

@@ -67,12 +67,10 @@ HOT_PATH qs_status qs_task_end(qs_worker *worker, qs_op task, qs_status status, 
     worker_touch(worker);
     if (UNLIKELY(status != QS_OK && detail))
         op->detail = note_new(detail);
-    if (LIKELY(status == QS_OK && op->hold_count == 0)) {
-        list_remove_if_linked(&op->notice.link);
+    if (LIKELY(status == QS_OK))
         op_succeed(op);
-    } else {
+    else
         op_end(op, status);
-    }
     return QS_OK;
 }
 

@@ -39,6 +39,7 @@ static void init_state(qs_worker *worker)
     worker->id = secrets_random(&worker->secrets);
     worker->round = 1;
     worker->op_limit = worker->host.options.max_operations;
+    briefs_init(worker);
     worker->now_ns = os_now_ns();
     worker->pacing = (struct pacing){.polls_to_tick = 1, .stride = 1, .alarm_ns = QS_FOREVER};
     worker->helpers_watch.ready = worker_helpers_ready;
@@ -108,6 +109,7 @@ void qs_worker_stop(qs_worker *worker)
         return;
     worker_touch(worker);
     worker->op_limit = 0;
+    briefs_expand(worker);
 
     listeners_close_after(worker, 0);
     LIST_DRAIN (lane, &worker->strangers, struct lane, link)

@@ -5,6 +5,7 @@
 #include "base/map.h"
 #include "base/table.h"
 #include "core/auth.h"
+#include "core/brief.h"
 #include "core/pool.h"
 #include "transport/upcalls.h"
 #include "wire/frame.h"
@@ -17,12 +18,6 @@
 #define DELIVERED_NOTES_KEPT 64
 /* How long the poller is asked in every poll, once it is the only one who can tell of work. */
 #define POLLER_BUSY_NS (2 * QS_MS)
-
-/* Something that becomes an event: part of an operation or of a peer. */
-struct notice {
-    struct link link;
-    qs_event_kind kind;
-};
 
 /* The caller's regions, sorted by address. */
 struct region_index {
@@ -121,6 +116,8 @@ struct qs_worker {
     uint32_t callback_depth;
     atomic_bool woken;
     qs_worker_stats stats;
+    struct briefs brief_sends;
+    struct briefs brief_receives;
 };
 
 static inline qs_worker *worker_of(struct host *host)
@@ -139,6 +136,13 @@ static inline void worker_post(qs_worker *worker, struct notice *notice, bool ca
     bool waits = calls_back || !list_empty(&worker->callbacks);
 
     list_move_to_end(waits ? &worker->callbacks : &worker->notices, &notice->link);
+}
+
+/* Makes ordinary operations of the briefs that are running. */
+static inline void briefs_expand(qs_worker *worker)
+{
+    if (UNLIKELY(briefs_running(&worker->brief_sends) | briefs_running(&worker->brief_receives)))
+        briefs_expand_slowly(worker);
 }
 
 static inline qs_status fail_stopped(void)
@@ -167,6 +171,8 @@ static inline void worker_touch(qs_worker *worker)
 }
 
 /* events.c */
+/* Fills all but the operation, the peer and the four fields after them. */
+void event_start_success(qs_event *event, qs_event_kind kind, uint32_t flags);
 int events_deliver(qs_worker *worker, qs_event *events, int capacity);
 void events_release_details(qs_worker *worker);
 

@@ -2,24 +2,28 @@
 
 #include <errno.h>
 #include <sys/random.h>
-#include <time.h>
 
-static uint64_t read_clock(clockid_t clock)
+int os_stamp(enum os_clock clock, struct timespec *stamp)
 {
-    struct timespec time;
+    return clock_gettime(clock, stamp);
+}
 
-    clock_gettime(clock, &time);
-    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+static uint64_t read_clock(enum os_clock clock)
+{
+    struct timespec stamp;
+
+    os_stamp(clock, &stamp);
+    return stamp_ns(&stamp);
 }
 
 uint64_t os_now_ns(void)
 {
-    return read_clock(CLOCK_MONOTONIC);
+    return read_clock(OS_CLOCK_FINE);
 }
 
 uint64_t os_coarse_ns(void)
 {
-    return read_clock(CLOCK_MONOTONIC_COARSE);
+    return read_clock(OS_CLOCK_COARSE);
 }
 
 int os_random(void *bytes, size_t size)

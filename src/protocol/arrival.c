@@ -1,8 +1,8 @@
 /* Giving a message to the receive or probe that matches it. */
 #include "protocol/protocol.h"
 
-static void describe(struct op *op, struct peer *from, uint64_t tag, uint64_t data, uint64_t size,
-                     bool with_data)
+void receive_describe(struct op *op, struct peer *from, uint64_t tag, uint64_t data, uint64_t size,
+                      bool with_data)
 {
     from->event_round = op->worker->round;
     op->peer_handle = from->slot.handle;
@@ -54,7 +54,8 @@ bool receive_meet(struct op *op, struct message *message)
 {
     bool takes = op->notice.kind == QS_EVENT_RECV || (op->flags & QS_CLAIM);
 
-    describe(op, message->peer, message->tag, message->data, message->size, message->with_data);
+    receive_describe(op, message->peer, message->tag, message->data, message->size,
+                     message->with_data);
     if (!takes_bytes(op, message->offered, message->size)) {
         op->claimed = message->slot.handle;
         if (takes)
@@ -185,6 +186,7 @@ NOINLINE void take_message(struct lane *lane, struct frame *frame, const uint8_t
     /* Its sender will not agree to be evicted now, so it may be answered. */
     if (UNLIKELY(peer->refusal == QS_AGAIN))
         peer->refusal = QS_OK;
+    briefs_expand(peer->worker);
     struct op *op = matcher_find_receive(matcher, peer, frame->space, frame->message.tag);
     if (LIKELY(op && takes_bytes(op, frame->type == FRAME_OFFER, frame->message.size))) {
         op = taker_for(op, frame->message.size);
@@ -192,8 +194,8 @@ NOINLINE void take_message(struct lane *lane, struct frame *frame, const uint8_t
             lane_untake(lane, frame, cost);
             return;
         }
-        describe(op, peer, frame->message.tag, frame->message.data, frame->message.size,
-                 frame->flags & FRAME_WITH_DATA);
+        receive_describe(op, peer, frame->message.tag, frame->message.data, frame->message.size,
+                         frame->flags & FRAME_WITH_DATA);
         if (frame->type == FRAME_OFFER)
             fetch(op, peer, frame->message.handle);
         else
@@ -205,46 +207,4 @@ NOINLINE void take_message(struct lane *lane, struct frame *frame, const uint8_t
         return;
     }
     peer->messages_received++;
-}
-
-/* Returns whether a receive that was waiting has taken the message whole, as most do. */
-static bool take_expected(struct peer *peer, uint64_t header, const uint8_t *bytes)
-{
-    struct matcher *matcher = &peer->worker->matcher;
-    bool with_data = (header & 0xff) == FRAME_DATA_MESSAGE;
-    size_t head_size = FRAME_HEADER_BYTES + (with_data ? 16 : 8);
-    uint64_t size = (header >> 32) - head_size;
-    uint64_t tag = wire_load(bytes + FRAME_HEADER_BYTES);
-    struct op *op = matcher_find_receive(matcher, peer, header >> FRAME_SPACE_SHIFT & 0xff, tag);
-
-    if (UNLIKELY(!op || (op->flags & OP_MANY) || op->segments != op->inline_segments ||
-                 op->segment_count != 1 || size > op->capacity || size > WIRE_MAX_EAGER_BYTES))
-        return false;
-    if (!(header & FRAME_IF_EXPECTED << 8) &&
-        UNLIKELY(!credit_take(peer, (struct credit){1, wire_cost(size)})))
-        return false;
-    copy_bytes(op->inline_segments[0].address, bytes + head_size, size);
-    matcher_unpost(matcher, op);
-    op->flags &= ~(uint32_t)QS_CLAIM;
-    describe(op, peer, tag, with_data ? wire_load(bytes + FRAME_HEADER_BYTES + 8) : 0, size,
-             with_data);
-    op_succeed(op);
-    return true;
-}
-
-size_t protocol_take_expected(struct peer *peer, const uint8_t *bytes, size_t size)
-{
-    const uint8_t *at = bytes;
-    const uint8_t *end = bytes + size;
-
-    while (end - at >= FRAME_HEADER_BYTES) {
-        uint64_t header = wire_load(at);
-
-        if (UNLIKELY(!frame_is_plain_message(header, (size_t)(end - at)) ||
-                     !take_expected(peer, header, at)))
-            break;
-        peer->messages_received++;
-        at += header >> 32;
-    }
-    return (size_t)(at - bytes);
 }

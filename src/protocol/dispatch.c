@@ -15,6 +15,11 @@ void protocol_close(qs_worker *worker)
     table_destroy(&worker->messages);
 }
 
+void protocol_post_receive(struct op *op, uint64_t tag, uint64_t tag_ignore)
+{
+    matcher_post(&op->worker->matcher, op, tag, tag_ignore);
+}
+
 void protocol_op_ending(struct op *op)
 {
     if (op->stage == STAGE_POSTED)

@@ -127,6 +127,20 @@ struct op *matcher_find_receive(struct matcher *matcher, const struct peer *peer
     return NULL;
 }
 
+bool matcher_may_take(const struct matcher *matcher, unsigned space, uint64_t tag)
+{
+    if (matcher->receives_waiting == 0)
+        return false;
+    if (matcher->exact_counts[count_index(space, tag)] > 0 ||
+        !list_empty(&matcher->recent_receives))
+        return true;
+    LIST_FOR_EACH (op, &matcher->masked_receives[space], struct op, notice.link) {
+        if (tags_match(op->tag, tag, op->posted.tag_ignore))
+            return true;
+    }
+    return false;
+}
+
 void matcher_queue(struct matcher *matcher, struct message *message)
 {
     list_append(&matcher->messages[message->space], &message->in_order);

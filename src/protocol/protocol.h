@@ -98,6 +98,8 @@ void matcher_unpost(struct matcher *matcher, struct op *op);
 /* The oldest posted receive or probe that takes such a message. */
 struct op *matcher_find_receive(struct matcher *matcher, const struct peer *peer, unsigned space,
                                 uint64_t tag);
+/* False only if that would find none, whatever the peer. It looks nothing up. */
+bool matcher_may_take(const struct matcher *matcher, unsigned space, uint64_t tag);
 void matcher_queue(struct matcher *matcher, struct message *message);
 void matcher_unqueue(struct matcher *matcher, struct message *message);
 /* The oldest queued message that such a receive takes. The peer is NULL for any. */
@@ -120,6 +122,8 @@ void take_finish(struct peer *peer, const struct frame *frame);
 
 /* arrival.c */
 void take_message(struct lane *lane, struct frame *frame, const uint8_t *payload);
+void receive_describe(struct op *op, struct peer *from, uint64_t tag, uint64_t data, uint64_t size,
+                      bool with_data);
 /* Returns whether the operation took the message out of matching. */
 bool receive_meet(struct op *op, struct message *message);
 /*

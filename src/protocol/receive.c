@@ -42,60 +42,96 @@ static HOT_PATH NOINLINE qs_status start(qs_worker *worker, qs_event_kind kind, 
     return QS_OK;
 }
 
-/* Whether the receive has only to wait. Sets *peer to NULL for any. */
-static bool can_post(qs_worker *worker, qs_peer source, uint64_t tag, qs_range range,
-                     const qs_op_options *options, struct peer **peer, struct extent **extent)
+/* Whether nothing about the peer or the memory refuses it. Sets *peer to NULL for any. */
+static bool can_post(qs_worker *worker, qs_peer source, qs_range range, struct peer **peer,
+                     struct extent **extent)
 {
     *peer = source.id == QS_ANY_PEER.id ? NULL : peer_recall(worker, source);
     return (*peer ? (*peer)->refusal == QS_OK : source.id == QS_ANY_PEER.id) && range.address &&
-           range.size - 1 < QS_MAX_SIZE &&
-           memory_find(worker, range.address, range.size, extent) == QS_OK &&
-           (LIKELY(worker->messages.count == 0) ||
-            !matcher_find_message(&worker->matcher, *peer, options->space, tag,
-                                  options->tag_ignore));
+           range.size - 1 < QS_MAX_SIZE && memory_lookup(worker, range.address, range.size, extent);
 }
 
-/* Returns false, with nothing done, if it takes more than that. */
-static bool post(qs_worker *worker, qs_peer source, uint64_t tag, qs_range range,
-                 const qs_op_options *options, struct op *task, qs_op *handle)
+static bool has_message(const qs_worker *worker, const struct peer *peer, uint64_t tag,
+                        const qs_op_options *options)
 {
-    uint64_t tag_ignore = options->tag_ignore;
+    return UNLIKELY(worker->messages.count > 0) &&
+           matcher_find_message(&worker->matcher, peer, options->space, tag, options->tag_ignore);
+}
+
+static HOT_PATH NOINLINE qs_status receive_with_options(qs_worker *worker, qs_peer source,
+                                                        uint64_t tag, void *destination,
+                                                        size_t size, const qs_op_options *options,
+                                                        qs_op *handle)
+{
+    struct extent *extent = NULL;
+    struct peer *peer = NULL;
+    struct op *task = NULL;
+
+    if (UNLIKELY(!op_can_start(worker, &options, QS_CLAIM, &task) ||
+                 !can_post(worker, source, (qs_range){destination, size}, &peer, &extent) ||
+                 has_message(worker, peer, tag, options)))
+        return start(worker, QS_EVENT_RECV, source, tag, &(qs_range){destination, size}, 1, options,
+                     handle);
+    struct op *op = op_take(worker, QS_EVENT_RECV, options, task);
+    op_set_range(op, destination, size, extent);
+    matcher_post(&worker->matcher, op, tag, options->tag_ignore);
+    op_commit(op, peer, handle);
+    op_start_deadline(op);
+    return QS_OK;
+}
+
+/* Returns NULL, with nothing done, if the receive cannot be a brief just now. */
+static struct brief *post_brief(qs_worker *worker, qs_peer source, uint64_t tag, qs_range range,
+                                const qs_op_options *options, bool may_have_messages, qs_op *handle)
+{
+    struct brief *brief = briefs_next(worker, &worker->brief_receives, options->timeout_ns);
     struct extent *extent = NULL;
     struct peer *peer = NULL;
 
-    if (UNLIKELY(!can_post(worker, source, tag, range, options, &peer, &extent)))
-        return false;
-    struct op *op = op_take(worker, QS_EVENT_RECV, options, task);
-    op_set_range(op, range.address, range.size, extent);
-    matcher_post(&worker->matcher, op, tag, tag_ignore);
-    op_commit(op, peer, handle);
-    op_start_deadline(op);
-    return true;
+    if (UNLIKELY(!brief || range.size > UINT32_MAX ||
+                 !can_post(worker, source, range, &peer, &extent) ||
+                 (may_have_messages && has_message(worker, peer, tag, options))))
+        return NULL;
+    brief->peer_handle = peer ? source.id : 0;
+    brief->user = options->user;
+    brief->tag = tag;
+    brief->tag_ignore = options->tag_ignore;
+    brief->size = (uint32_t)range.size;
+    brief->space = (uint16_t)options->space;
+    brief->buffer.address = range.address;
+    brief->buffer.extent = extent;
+    if (extent)
+        extent->uses++;
+    brief_commit(worker, &worker->brief_receives, brief, handle);
+    return brief;
 }
 
-static HOT_PATH NOINLINE qs_status receive_with_options(qs_worker *worker, qs_peer peer,
-                                                        uint64_t tag, void *destination,
-                                                        size_t size, const qs_op_options *options,
-                                                        qs_op *op)
+static HOT_PATH NOINLINE qs_status receive_unprepared(qs_worker *worker, qs_peer peer, uint64_t tag,
+                                                      void *destination, size_t size,
+                                                      const qs_op_options *options, qs_op *op)
 {
-    const qs_range range = {destination, size};
-    struct op *task = NULL;
+    const qs_op_options *given = options ? options : &op_defaults;
+    struct brief *brief =
+        briefs_prepare(worker, &worker->brief_receives, given->timeout_ns)
+            ? post_brief(worker, peer, tag, (qs_range){destination, size}, given, true, op)
+            : NULL;
 
-    if (op_can_start(worker, &options, QS_CLAIM, &task) &&
-        post(worker, peer, tag, range, options, task, op))
-        return QS_OK;
-    return start(worker, QS_EVENT_RECV, peer, tag, &(qs_range){destination, size}, 1, options, op);
+    return brief ? brief_stamp(&worker->brief_receives, brief)
+                 : receive_with_options(worker, peer, tag, destination, size, options, op);
 }
 
 HOT_PATH qs_status qs_recv(qs_worker *worker, qs_peer peer, uint64_t tag, void *destination,
                            size_t size, const qs_op_options *options, qs_op *op)
 {
-    qs_op_options plain;
-
-    if (LIKELY(op_can_start_plainly(worker, options, &plain) &&
-               post(worker, peer, tag, (qs_range){destination, size}, &plain, NULL, op)))
-        return QS_OK;
-    return receive_with_options(worker, peer, tag, destination, size, options, op);
+    if (UNLIKELY(!worker || (options && !briefs_suit(options))))
+        return receive_with_options(worker, peer, tag, destination, size, options, op);
+    struct brief *brief = LIKELY(worker->messages.count == 0)
+                              ? post_brief(worker, peer, tag, (qs_range){destination, size},
+                                           options ? options : &op_defaults, false, op)
+                              : NULL;
+    if (UNLIKELY(!brief))
+        return receive_unprepared(worker, peer, tag, destination, size, options, op);
+    return brief_stamp(&worker->brief_receives, brief);
 }
 
 qs_status qs_recvv(qs_worker *worker, qs_peer peer, uint64_t tag, const qs_range *ranges,

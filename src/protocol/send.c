@@ -337,17 +337,63 @@ static HOT_PATH NOINLINE qs_status send_with_options(qs_worker *worker, qs_peer 
                      (qs_range){(void *)source, size}, keeping, options, task, op);
 }
 
+static void start_brief(struct peer *to, struct brief *brief, uint64_t tag, size_t size,
+                        const qs_op_options *options, qs_op *handle)
+{
+    brief->peer_handle = to->slot.handle;
+    brief->user = options->user;
+    brief->tag = tag;
+    brief->data = 0;
+    brief->size = (uint32_t)size;
+    brief->flags = 0;
+    brief->space = (uint16_t)options->space;
+    brief->logged.end = to->association.log.end;
+    to->worker->brief_sends.peer = to;
+    brief_commit(to->worker, &to->worker->brief_sends, brief, handle);
+}
+
+static HOT_PATH NOINLINE qs_status send_brief(qs_worker *worker, qs_peer peer, uint64_t tag,
+                                              const void *source, size_t size,
+                                              const qs_op_options *given, qs_op *op)
+{
+    const qs_op_options *options = given ? given : &op_defaults;
+    struct briefs *sends = &worker->brief_sends;
+    struct peer *to = peer_recall(worker, peer);
+
+    if (UNLIKELY(!prepare_copy(to, 0, source, size)))
+        return send_with_options(worker, peer, tag, source, size, given, op);
+    if (UNLIKELY(briefs_running(sends) > 0) && sends->peer != to)
+        briefs_expand_slowly(worker);
+    struct brief *brief = briefs_next(worker, sends, options->timeout_ns);
+    if (UNLIKELY(!brief) && briefs_prepare(worker, sends, options->timeout_ns))
+        brief = briefs_next(worker, sends, options->timeout_ns);
+    if (UNLIKELY(!brief))
+        return send_with_options(worker, peer, tag, source, size, given, op);
+    uint8_t *frame = log_message(to, (struct envelope){0, options->space, tag, 0}, size);
+    if (UNLIKELY(!frame))
+        return fail_with(QS_NO_RESOURCES);
+    /* The bytes leave first, and the books are kept while they travel. */
+    bool left =
+        fill_and_send(to->primary, 0, frame, (qs_range){(void *)source, size}, KEEPING_NEVER);
+    start_brief(to, brief, tag, size, options, op);
+    if (LIKELY(left)) {
+        association_written(to);
+        return QS_OK;
+    }
+    brief->logged.frame = frame;
+    brief_stamp(sends, brief);
+    association_written(to);
+    if (LIKELY(to->primary))
+        lane_kick(to->primary);
+    return QS_OK;
+}
+
 HOT_PATH qs_status qs_send(qs_worker *worker, qs_peer peer, uint64_t tag, const void *source,
                            size_t size, const qs_op_options *options, qs_op *op)
 {
-    qs_op_options plain;
-    struct peer *to =
-        LIKELY(op_can_start_plainly(worker, options, &plain)) ? peer_recall(worker, peer) : NULL;
-
-    if (UNLIKELY(size >= LEAST_KEPT_BYTES || !prepare_copy(to, 0, source, size)))
+    if (UNLIKELY(!worker || size >= LEAST_KEPT_BYTES || (options && !briefs_suit(options))))
         return send_with_options(worker, peer, tag, source, size, options, op);
-    return send_copy(to, (struct envelope){0, plain.space, tag, 0},
-                     (qs_range){(void *)source, size}, KEEPING_NEVER, &plain, NULL, op);
+    return send_brief(worker, peer, tag, source, size, options, op);
 }
 
 static COLD qs_status explain_injection(qs_worker *worker, qs_peer peer, const void *source,
