@@ -15,6 +15,7 @@
 #define PAST_CACHE_BYTES (2 * KIB - 256)
 /* The longest answer for which lines are claimed ahead. */
 #define MAX_CLAIMED_BYTES (4 * KIB + 128)
+#define FAR_POLLS 10
 #define SHORT_RECORD_BYTES (3 * SHM_LINE_BYTES - WORD_BYTES)
 /* Short enough for the reader to empty one record while the writer fills the next. */
 #define MAX_RECORD_BYTES (SHM_RING_BYTES / 4)
@@ -113,6 +114,7 @@ static void finish_writing(struct shm_channel *shm, size_t size)
         shm->is_answering)
         claim_lines(shm, size);
     shm->is_answering = false;
+    shm->polls_unanswered = 0;
 }
 
 static void publish_record(uint8_t *bytes, uint64_t header)
@@ -234,6 +236,16 @@ bool shm_read_kept(struct channel *channel, uint64_t place, struct iovec payload
     return true;
 }
 
+/*
+ * An answer that was long in coming suggests cores that are far apart, so the line for the next
+ * message starts its way here now. Between near ones the reader would take it back too soon.
+ */
+static void claim_early(const struct shm_channel *shm)
+{
+    if (shm->polls_unanswered >= FAR_POLLS && !shm->is_answering && shm->channel.next_output)
+        *shm->channel.next_output = 0;
+}
+
 /* Returns whether there was one, and lowers *stop_at if the next should wait. */
 static bool take_record(struct shm_channel *shm, uint64_t *stop_at)
 {
@@ -245,6 +257,7 @@ static bool take_record(struct shm_channel *shm, uint64_t *stop_at)
     if (header >> 32 != stamp_for(shm->consumed)) {
         /* Watching both lines makes a record of two as quick as one. With more it only gets in the
          * way. */
+        shm->polls_unanswered++;
         if (shm->expects_two_lines)
             __builtin_prefetch(word_at(shm->theirs, shm->consumed + SHM_LINE_BYTES));
         return false;
@@ -253,6 +266,8 @@ static bool take_record(struct shm_channel *shm, uint64_t *stop_at)
         shm_lose(shm, QS_BROKEN, "corrupted the shared ring");
         return true;
     }
+    if (span == SHM_LINE_BYTES)
+        claim_early(shm);
     shm->is_answering = true;
     shm->expects_two_lines = span == 2 * SHM_LINE_BYTES;
     if (LIKELY(size > 0) && !on_input(&shm->channel, (const uint8_t *)word + WORD_BYTES, size))

@@ -57,8 +57,9 @@ struct shm_channel {
     uint64_t produce_limit;
     uint64_t consumed;
     uint64_t published;
-    uint32_t room_wanted; /* Zero if it waits for none. */
-    bool is_answering;    /* It has read since it last wrote. */
+    uint32_t room_wanted;      /* Zero if it waits for none. */
+    uint32_t polls_unanswered; /* Since it last wrote. */
+    bool is_answering;         /* It has read since it last wrote. */
     bool expects_two_lines;
     bool streaming; /* The last poll found a record. */
 
