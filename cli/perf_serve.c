@@ -125,6 +125,7 @@ static bool take_event(const qs_event *event)
                door_open(&server.door);
     }
     if (!session) {
+        endpoint_drop_stray(server.door.worker, event);
         return true;
     }
     if (!session->closing) {
