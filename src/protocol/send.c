@@ -347,8 +347,6 @@ static void start_brief(struct peer *to, struct brief *brief, uint64_t tag, size
     brief->size = (uint32_t)size;
     brief->flags = 0;
     brief->space = (uint16_t)options->space;
-    brief->logged.end = to->association.log.end;
-    to->worker->brief_sends.peer = to;
     brief_commit(to->worker, &to->worker->brief_sends, brief, handle);
 }
 
@@ -375,11 +373,16 @@ static HOT_PATH NOINLINE qs_status send_brief(qs_worker *worker, qs_peer peer, u
     /* The bytes leave first, and the books are kept while they travel. */
     bool left =
         fill_and_send(to->primary, 0, frame, (qs_range){(void *)source, size}, KEEPING_NEVER);
-    start_brief(to, brief, tag, size, options, op);
     if (LIKELY(left)) {
         association_written(to);
+        start_brief(to, brief, tag, size, options, op);
+        to->event_round = worker->round;
+        briefs_succeed(worker, sends, 1);
         return QS_OK;
     }
+    start_brief(to, brief, tag, size, options, op);
+    worker->brief_sends.peer = to;
+    brief->logged.end = to->association.log.end;
     brief->logged.frame = frame;
     brief_stamp(sends, brief);
     association_written(to);

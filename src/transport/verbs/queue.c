@@ -125,8 +125,11 @@ static void finish_request(struct verbs_channel *verbs, const struct work *work)
 static void retire_through(struct verbs_channel *verbs, uint64_t last)
 {
     while (verbs->retired <= last && verbs->state == VERBS_OPEN) {
-        struct work work = verbs->works[verbs->retired++ % VERBS_WORK_RING];
+        const struct work *entry = &verbs->works[verbs->retired++ % VERBS_WORK_RING];
 
+        if (entry->kind == WORK_PLAIN)
+            continue;
+        struct work work = *entry; /* An upcall may post more. */
         if (work.kind == WORK_BUFFER)
             verbs->buffers_returned++;
         else if (work.kind == WORK_REQUEST)

@@ -35,32 +35,45 @@ static void send_buffered(struct verbs_channel *verbs, struct parts_reader *read
     set_part(prepare_send(verbs, WORK_BUFFER), buffer, size, verbs->buffers_key->lkey);
 }
 
-size_t verbs_write(struct channel *channel, const struct iovec *parts, size_t count)
+static bool can_send(const struct verbs_channel *verbs)
 {
-    struct verbs_channel *verbs = verbs_of(channel);
+    return verbs->credits > 0 && verbs_has_room(verbs, RESERVE_FROM_DATA);
+}
+
+static NOINLINE size_t write_buffered(struct verbs_channel *verbs, const struct iovec *parts,
+                                      size_t count)
+{
     struct parts_reader reader = {parts, 0};
     size_t size = parts_size(parts, count);
     size_t written = 0;
 
-    while (written < size && verbs->credits > 0 && verbs_has_room(verbs, RESERVE_FROM_DATA)) {
+    while (written < size && can_send(verbs) &&
+           verbs->buffers_taken - verbs->buffers_returned < VERBS_SEND_BUFFERS) {
         size_t run = min_u64(size - written, VERBS_BUFFER_BYTES);
 
-        if (count == 1 && size <= verbs->inline_bytes) {
-            struct ibv_send_wr *request = prepare_send(verbs, WORK_PLAIN);
-            request->send_flags |= IBV_SEND_INLINE;
-            set_part(request, parts->iov_base, size, 0);
-        } else if (verbs->buffers_taken - verbs->buffers_returned < VERBS_SEND_BUFFERS) {
-            send_buffered(verbs, &reader, run);
-        } else {
-            break;
-        }
+        send_buffered(verbs, &reader, run);
         verbs->credits--;
         written += run;
     }
-    verbs_commit(channel);
+    verbs_commit(&verbs->channel);
     /* After a refused post some of it may have left, so it all counts; the next lane replays it. */
     verbs->wants_room |= written < size;
     return written;
+}
+
+HOT_PATH size_t verbs_write(struct channel *channel, const struct iovec *parts, size_t count)
+{
+    struct verbs_channel *verbs = verbs_of(channel);
+    size_t size = parts->iov_len;
+
+    if (UNLIKELY(count != 1 || size == 0 || size > verbs->inline_bytes || !can_send(verbs)))
+        return write_buffered(verbs, parts, count);
+    struct ibv_send_wr *request = prepare_send(verbs, WORK_PLAIN);
+    request->send_flags |= IBV_SEND_INLINE;
+    set_part(request, parts->iov_base, size, 0);
+    verbs->credits--;
+    verbs_commit(channel);
+    return size;
 }
 
 /* Each such message returns at least half of all credits, so only two can be under way. */
