@@ -16,8 +16,8 @@
  *   there, place here, options, results.
  * - A struct that begins with `struct_size` can grow, so start it with QS_INIT() or its own macro.
  *   Zero means the default in every option, and NULL in place of options means all defaults. Fields
- *   named `reserved` must be zero. A field that a call does not use is ignored, but a flag that it
- *   does not take is refused. Later versions may add statuses, flags and kinds of event.
+ *   named `reserved` must be zero. A valid field that a call does not use is ignored, but a flag
+ *   that it does not take is refused. Later versions may add statuses, flags and kinds of event.
  */
 #ifndef QUIESCE_QUIESCE_H
 #define QUIESCE_QUIESCE_H

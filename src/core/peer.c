@@ -174,14 +174,23 @@ void peer_establish(struct peer *peer)
         worker_post(peer->worker, &peer->up, false);
 }
 
+static void choose_eager_limits(struct peer *peer, const struct transport *transport)
+{
+    const struct host *host = &peer->worker->host;
+    uint32_t chosen = host->options.eager_bytes;
+
+    peer->eager_bytes = peer->pool_eager_bytes = chosen ? chosen : transport->eager_bytes;
+    if (!chosen && transport->pool_eager_bytes && host->pool_fd >= 0)
+        peer->pool_eager_bytes = transport->pool_eager_bytes;
+}
+
 static void use_as_primary(struct peer *peer, struct lane *lane)
 {
     struct association *association = &peer->association;
-    uint32_t eager_bytes = peer->worker->host.options.eager_bytes;
 
     peer->primary = lane;
     peer->transport = lane->transport->kind;
-    peer->eager_bytes = eager_bytes ? eager_bytes : lane->transport->eager_bytes;
+    choose_eager_limits(peer, lane->transport);
     peer->batch_bytes = lane->transport->batch_bytes;
     peer->worker->stats.replayed_bytes += association->written - association->acknowledged;
     spool_seek(&association->log, association->acknowledged);

@@ -84,6 +84,7 @@ struct peer {
     bool kept;
     struct lane *primary; /* Carries the log. */
     uint32_t eager_bytes;
+    uint32_t pool_eager_bytes;
     uint32_t batch_bytes;
     struct association association;
     uint64_t event_round; /* When it last gave the application something. */

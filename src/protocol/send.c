@@ -38,6 +38,14 @@ static bool goes_eagerly(const struct peer *peer, uint32_t flags, uint64_t size)
             wire_cost(size) <= association->limit.bytes - association->used.bytes);
 }
 
+static bool is_better_fetched(const struct peer *peer, const void *source, size_t size)
+{
+    const struct host *host = &peer->worker->host;
+
+    return size > peer->pool_eager_bytes &&
+           (uintptr_t)source - (uintptr_t)host->pool < host->pool_size;
+}
+
 /* Counts the frame that was just appended, and returns its flags. */
 static unsigned count_message(struct peer *peer, uint32_t flags, uint64_t payload_size)
 {
@@ -138,7 +146,8 @@ static bool log_from_segments(struct op *op)
     struct peer *peer = op->peer;
     uint64_t size = op->notice.kind == QS_EVENT_SEND ? op->size : 0;
 
-    if (!goes_eagerly(op->peer, op->flags, size))
+    if (!goes_eagerly(peer, op->flags, size) ||
+        (op->segment_count == 1 && is_better_fetched(peer, op->segments->address, size)))
         return log_offer(op);
     enum keeping keeping =
         op->segment_count == 1 ? keeping_for(peer, op->flags, size) : KEEPING_NEVER;
@@ -328,9 +337,10 @@ static HOT_PATH NOINLINE qs_status send_with_options(qs_worker *worker, qs_peer 
     struct peer *to =
         op_can_start(worker, &options, SEND_FLAGS, &task) ? peer_recall(worker, peer) : NULL;
 
-    enum keeping keeping = to && prepare_copy(to, options->flags, source, size)
-                               ? keeping_for(to, options->flags, size)
-                               : KEEPING_LATER;
+    enum keeping keeping =
+        to && prepare_copy(to, options->flags, source, size) && !is_better_fetched(to, source, size)
+            ? keeping_for(to, options->flags, size)
+            : KEEPING_LATER;
     if (keeping == KEEPING_LATER)
         return send_ranges(worker, peer, tag, &(qs_range){(void *)source, size}, 1, options, op);
     return send_copy(to, (struct envelope){options->flags, options->space, tag, options->data},

@@ -18,7 +18,7 @@
 #define TRANSPORT_KINDS (QS_TRANSPORT_TCP + 1)
 #define CHANNEL_MAX_PARTS 32
 #define CHANNEL_MAX_EXPOSURES 1024
-#define CHANNEL_MAX_KEPT_BYTES (16 * KIB + 256)
+#define CHANNEL_MAX_KEPT_BYTES (32 * KIB + 512)
 /* What one poll may pin on the worker's thread. The rest is left to the helpers. */
 #define PIN_BUDGET_BYTES (4 * MIB)
 
@@ -142,6 +142,7 @@ struct listener {
 struct transport {
     qs_transport kind;
     uint32_t eager_bytes;
+    uint32_t pool_eager_bytes; /* Less, if peers fetch from a pool that they map at little cost. */
     uint32_t batch_bytes; /* How much of the log waits for the next poll before it leaves anyway. */
     uint32_t slice_bytes;
     uint32_t window_slices; /* How many full slices keep one channel busy. */

@@ -253,7 +253,8 @@ static qs_status shm_check(void)
 
 const struct transport shm_transport = {
     .kind = QS_TRANSPORT_SHM,
-    .eager_bytes = 16 * KIB,
+    .eager_bytes = 32 * KIB + 256,
+    .pool_eager_bytes = 8 * KIB + 256,
     .batch_bytes = 8 * KIB,
     .slice_bytes = 1 * MIB,
     .window_slices = 2,

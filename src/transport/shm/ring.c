@@ -18,8 +18,11 @@
 #define FAR_POLLS 10
 #define SHORT_RECORD_BYTES (3 * SHM_LINE_BYTES - WORD_BYTES)
 /* Short enough for the reader to empty one record while the writer fills the next. */
-#define MAX_RECORD_BYTES (SHM_RING_BYTES / 4)
-#define PUBLISH_EVERY_BYTES (SHM_RING_BYTES / 4)
+#define MAX_RECORD_BYTES (16 * KIB)
+#define PUBLISH_EVERY_BYTES (16 * KIB)
+
+_Static_assert(2 * CHANNEL_MAX_KEPT_BYTES + PUBLISH_EVERY_BYTES + KIB < SHM_RING_BYTES,
+               "a reader that has caught up leaves room for the longest record and a filler");
 
 static _Atomic uint64_t *word_at(struct shm_side *side, uint64_t position)
 {

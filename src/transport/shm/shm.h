@@ -14,7 +14,7 @@
 #define SHM_LINE_BYTES 64
 /* Processors fetch lines in pairs, so words that different sides write are two lines apart. */
 #define SHM_APART_BYTES 128
-#define SHM_RING_BYTES (64 * KIB)
+#define SHM_RING_BYTES (128 * KIB)
 
 enum shm_wake_reason {
     SHM_WAKE_ON_INPUT = 1 << 0,
