@@ -167,6 +167,19 @@ static bool start_partial(struct lane *lane)
     return true;
 }
 
+static size_t take_expected(struct lane *lane, const uint8_t *bytes, size_t size)
+{
+    struct peer *peer = lane->peer;
+
+    if (UNLIKELY(lane->state != LANE_READY || !lane->resumed || lane->in.left > 0 ||
+                 lane->partial_used > 0 || lane->position != peer->association.received ||
+                 peer->refusal == QS_AGAIN))
+        return 0;
+    size_t used = protocol_take_expected(peer, bytes, size);
+    peer->association.received = lane->position += used;
+    return used;
+}
+
 /* Gathers a frame that comes in parts. Returns the bytes used. */
 static NOINLINE size_t take_part(struct lane *lane, const uint8_t *bytes, size_t size)
 {
@@ -180,7 +193,9 @@ static NOINLINE size_t take_part(struct lane *lane, const uint8_t *bytes, size_t
     }
     used += fill(lane, lane->partial, lane->partial_size, bytes + used, size - used);
     if (lane->partial_used == lane->partial_size) {
-        if (read_header(lane, lane->partial, &frame) != 0)
+        lane->partial_used = 0;
+        if (take_expected(lane, lane->partial, lane->partial_size) == 0 &&
+            read_header(lane, lane->partial, &frame) != 0)
             take_frame(lane, &frame, lane->partial);
         lane_drop_partial(lane);
     }
@@ -204,19 +219,6 @@ static size_t take_next(struct lane *lane, const uint8_t *bytes, size_t size)
     if (LIKELY(needed > 0))
         take_frame(lane, &frame, bytes);
     return needed;
-}
-
-static size_t take_expected(struct lane *lane, const uint8_t *bytes, size_t size)
-{
-    struct peer *peer = lane->peer;
-
-    if (UNLIKELY(lane->state != LANE_READY || !lane->resumed || lane->in.left > 0 ||
-                 lane->partial_used > 0 || lane->position != peer->association.received ||
-                 peer->refusal == QS_AGAIN))
-        return 0;
-    size_t used = protocol_take_expected(peer, bytes, size);
-    peer->association.received = lane->position += used;
-    return used;
 }
 
 static HOT_PATH NOINLINE void take_the_rest(struct lane *lane, const uint8_t *bytes, size_t size)

@@ -15,6 +15,8 @@
 #define PAST_CACHE_BYTES (2 * KIB - 256)
 /* The longest answer for which lines are claimed ahead. */
 #define MAX_CLAIMED_BYTES (4 * KIB + 128)
+/* The processor does better by itself on a longer record. */
+#define MAX_FETCHED_BYTES (10 * KIB)
 #define FAR_POLLS 10
 #define SHORT_RECORD_BYTES (3 * SHM_LINE_BYTES - WORD_BYTES)
 /* Short enough for the reader to empty one record while the writer fills the next. */
@@ -249,6 +251,15 @@ static void claim_early(const struct shm_channel *shm)
         *shm->channel.next_output = 0;
 }
 
+/* Asked for together, they arrive side by side, however many messages they are cut into. */
+static NOINLINE void fetch_lines(const uint8_t *record, size_t size)
+{
+    for (size_t at = SHM_LINE_BYTES; at < WORD_BYTES + size; at += SHM_LINE_BYTES) {
+        __builtin_prefetch(record + at);
+        atomic_signal_fence(memory_order_seq_cst); /* Or the loop counts as doing nothing. */
+    }
+}
+
 /* Returns whether there was one, and lowers *stop_at if the next should wait. */
 static bool take_record(struct shm_channel *shm, uint64_t *stop_at)
 {
@@ -271,6 +282,8 @@ static bool take_record(struct shm_channel *shm, uint64_t *stop_at)
     }
     if (span == SHM_LINE_BYTES)
         claim_early(shm);
+    else if (size >= LONG_RECORD_BYTES && size <= MAX_FETCHED_BYTES)
+        fetch_lines((const uint8_t *)word, size);
     shm->is_answering = true;
     shm->expects_two_lines = span == 2 * SHM_LINE_BYTES;
     if (LIKELY(size > 0) && !on_input(&shm->channel, (const uint8_t *)word + WORD_BYTES, size))
