@@ -27,7 +27,7 @@ MAX_SIZE = 64 * MIB
 MAX_EAGER_BYTES = 65_000
 SIZES = [8, *(64 * 4**step for step in range(11))]
 # The library's defaults.
-EAGER_BYTES = {"shm": 16 * KIB, "tcp": 65_000, "rdma": 8 * KIB + 256}
+EAGER_BYTES = {"shm": (8 * KIB + 256, 32 * KIB + 256), "tcp": (65_000,), "rdma": (8 * KIB + 256,)}
 SERIES = {"shm-pool": ("shm", "pool"), "shm-heap": ("shm", "heap"), "tcp": ("tcp", "pool")}
 TESTS = ("latency", "stream")
 LINE = "{:<9} {:<8} {:>6} {:>11} {:>11} {:>6}  {:<14} {:<28} {}"
@@ -110,8 +110,8 @@ def measure_size(
 
 
 def sizes_for(transport: str, eager_bytes: int | None = None) -> list[int]:
-    threshold = eager_bytes or EAGER_BYTES[transport]
-    return sorted({*SIZES, threshold, threshold + 1})
+    thresholds = (eager_bytes,) if eager_bytes else EAGER_BYTES[transport]
+    return sorted({*SIZES, *(size + step for size in thresholds for step in (0, 1))})
 
 
 def sweep(host: Host, series: Series, options: argparse.Namespace) -> Iterator[Point]:

@@ -59,7 +59,7 @@ typedef struct qs_worker_options {
     /** The same from all peers together, beyond 8 each. Default 262,144, at most 2^22. */
     uint32_t unexpected_count;
 
-    /** Longer messages wait for a receive. Default: by transport. At most 65,000. */
+    /** Longer messages wait for a receive. At most 65,000. Default: 8 KiB or more, by transport. */
     uint32_t eager_bytes;
     /** Transfers move in slices of this size. Default: by transport. From 64 to 1 MiB. */
     uint32_t slice_bytes;

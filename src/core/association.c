@@ -191,6 +191,23 @@ void association_serve(struct peer *peer)
     lane_send(peer->primary, &frame);
 }
 
+bool association_walk(const struct peer *peer, struct log_walk *walk)
+{
+    if (!walk->block) {
+        walk->block = peer->association.log.head;
+        walk->end = walk->block ? walk->block->position : 0;
+    }
+    while (walk->block && walk->end == walk->block->position + walk->block->used)
+        walk->block = walk->block->next;
+    if (!walk->block)
+        return false;
+    walk->bytes = walk->block->bytes + (walk->end - walk->block->position);
+    if (!frame_decode_header(walk->bytes, &walk->frame))
+        return false;
+    walk->end += frame_head_size(walk->frame.type) + walk->frame.payload_size;
+    return true;
+}
+
 static bool needs_no_confirmation(const struct frame *frame)
 {
     return (frame->type == FRAME_MESSAGE || frame->type == FRAME_DATA_MESSAGE) &&
@@ -217,16 +234,9 @@ uint32_t association_count_unconfirmed(const struct peer *peer)
     const struct association *association = &peer->association;
     uint32_t count = 0;
 
-    for (const struct spool_block *block = association->log.head; block; block = block->next) {
-        struct frame frame;
-
-        for (size_t at = 0; at < block->used && frame_decode_header(block->bytes + at, &frame);) {
-            at += frame_head_size(frame.type) + frame.payload_size;
-            count += needs_no_confirmation(&frame) &&
-                     block->position + at > association->acknowledged &&
-                     block->position + at <= max_u64(association->written, association->injected);
-        }
-    }
+    for (struct log_walk walk = {0}; association_walk(peer, &walk);)
+        count += needs_no_confirmation(&walk.frame) && walk.end > association->acknowledged &&
+                 walk.end <= max_u64(association->written, association->injected);
     return count - count_unsent_before_injected(peer);
 }
 

@@ -37,21 +37,16 @@ void lane_write_kept(struct lane *lane, uint8_t *frame, size_t head_size, struct
 
 void lane_recover_kept(struct lane *lane)
 {
-    for (struct spool_block *block = lane->peer->association.log.head; block; block = block->next) {
-        struct frame frame;
+    for (struct log_walk walk = {0}; association_walk(lane->peer, &walk);) {
+        const struct frame *frame = &walk.frame;
+        struct iovec payload = {walk.bytes + frame_head_size(frame->type), frame->payload_size};
 
-        for (uint8_t *at = block->bytes;
-             at < block->bytes + block->used && frame_decode_header(at, &frame);
-             at += frame_head_size(frame.type) + frame.payload_size) {
-            struct iovec payload = {at + frame_head_size(frame.type), frame.payload_size};
-
-            if (frame.status == QS_OK ||
-                (frame.type != FRAME_MESSAGE && frame.type != FRAME_DATA_MESSAGE))
-                continue;
-            wire_store(at, wire_load(at) & ~KEPT_MARK);
-            /* What the peer has taken, it drops unread when it comes again. */
-            if (!lane->transport->read_kept(lane->channel, wire_load(payload.iov_base), payload))
-                memset(payload.iov_base, 0, payload.iov_len);
-        }
+        if (frame->status == QS_OK ||
+            (frame->type != FRAME_MESSAGE && frame->type != FRAME_DATA_MESSAGE))
+            continue;
+        wire_store(walk.bytes, wire_load(walk.bytes) & ~KEPT_MARK);
+        /* What the peer has taken, it drops unread when it comes again. */
+        if (!lane->transport->read_kept(lane->channel, wire_load(payload.iov_base), payload))
+            memset(payload.iov_base, 0, payload.iov_len);
     }
 }

@@ -64,6 +64,13 @@ struct association {
     uint32_t orphaned_writes; /* Slices of ended writes that may still land. */
 };
 
+struct log_walk {
+    struct spool_block *block;
+    uint8_t *bytes;
+    uint64_t end;       /* The position after the frame. */
+    struct frame frame; /* Its header only. */
+};
+
 /* One address of the connecting side, and the lanes that have served it. */
 struct place {
     struct lane *lane;
@@ -239,6 +246,8 @@ void association_ack_soon(struct peer *peer);
 void association_ack_now(struct peer *peer);
 void association_ask_for_ack(struct peer *peer);
 void association_serve(struct peer *peer);
+/* Steps to the log's next frame, and returns false after the last. Start with a zeroed walk. */
+bool association_walk(const struct peer *peer, struct log_walk *walk);
 uint32_t association_count_unconfirmed(const struct peer *peer);
 void association_clear(struct peer *peer);
 

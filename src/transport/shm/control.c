@@ -31,6 +31,12 @@ int shm_notify(struct shm_channel *shm, struct shm_notice notice, int fd)
     return os_send_fds(shm->fd, &notice, sizeof(notice), (int[]){fd, -1});
 }
 
+COLD void shm_ring_bell(struct shm_channel *shm)
+{
+    if (atomic_exchange(&shm->theirs->asleep, 0) != 0)
+        shm_notify(shm, (struct shm_notice){.kind = SHM_NOTICE_BELL}, -1);
+}
+
 static void use_segment(struct shm_channel *shm, struct shm_segment *segment, int side)
 {
     shm->segment = segment;

@@ -90,15 +90,18 @@ static inline struct shm_channel *shm_of(struct channel *channel)
 
 /* control.c */
 int shm_notify(struct shm_channel *shm, struct shm_notice notice, int fd);
+void shm_ring_bell(struct shm_channel *shm);
 /* Makes no upcall. Returns 0, or -errno once the socket is of no more use. */
 int shm_take_notices(struct shm_channel *shm);
 void shm_lose(struct shm_channel *shm, qs_status status, const char *why);
 
-/* ring.c */
+/* ring_write.c */
 size_t shm_write(struct channel *channel, const struct iovec *parts, size_t count);
 bool shm_can_keep(struct channel *channel, size_t size);
 uint64_t shm_write_kept(struct channel *channel, struct iovec head, struct iovec payload);
 bool shm_read_kept(struct channel *channel, uint64_t place, struct iovec payload);
+
+/* ring_read.c */
 bool shm_poll(struct channel *channel);
 void shm_arm(struct channel *channel, bool armed);
 

@@ -1,71 +1,16 @@
-/*
- * The stream, as records in a ring. A record starts on a line with a word that holds its size, the
- * lines that it takes and a stamp made from its position, so a short one crosses between cores as a
- * single line.
- */
+/* Putting records in this side's ring. */
 #include "transport/parts.h"
 #include "transport/shm/copy.h"
+#include "transport/shm/ring.h"
 
-#define WORD_BYTES 8
-#define LINES_SHIFT 16
-/* From this size up a record is followed by a gap, or its reader would prefetch what is being
- * written. */
-#define LONG_RECORD_BYTES 512
+/* This follows a long record, or its reader would prefetch what is being written. */
 #define GAP_BYTES 512
 #define PAST_CACHE_BYTES (2 * KIB - 256)
 /* The longest answer for which lines are claimed ahead. */
 #define MAX_CLAIMED_BYTES (4 * KIB + 128)
-/* The processor does better by itself on a longer record. */
-#define MAX_FETCHED_BYTES (10 * KIB)
-#define FAR_POLLS 10
 #define SHORT_RECORD_BYTES (3 * SHM_LINE_BYTES - WORD_BYTES)
 /* Short enough for the reader to empty one record while the writer fills the next. */
 #define MAX_RECORD_BYTES (16 * KIB)
-#define PUBLISH_EVERY_BYTES (16 * KIB)
-
-_Static_assert(2 * CHANNEL_MAX_KEPT_BYTES + PUBLISH_EVERY_BYTES + KIB < SHM_RING_BYTES,
-               "a reader that has caught up leaves room for the longest record and a filler");
-
-static _Atomic uint64_t *word_at(struct shm_side *side, uint64_t position)
-{
-    return (_Atomic uint64_t *)(void *)&side->ring[position % SHM_RING_BYTES];
-}
-
-static uint32_t stamp_for(uint64_t position)
-{
-    return (uint32_t)(position / SHM_LINE_BYTES + 1);
-}
-
-static uint64_t bytes_to_ring_end(uint64_t position)
-{
-    return SHM_RING_BYTES - position % SHM_RING_BYTES;
-}
-
-static COLD void ring_bell(struct shm_channel *shm)
-{
-    if (atomic_exchange(&shm->theirs->asleep, 0) != 0)
-        shm_notify(shm, (struct shm_notice){.kind = SHM_NOTICE_BELL}, -1);
-}
-
-/* Pairs with the fence in shm_arm(): either the sleeper sees our store, or we see its flag. */
-static void wake_if_asleep(struct shm_channel *shm, enum shm_wake_reason reason)
-{
-    atomic_thread_fence(memory_order_seq_cst);
-    if (UNLIKELY(atomic_load_explicit(&shm->theirs->asleep, memory_order_relaxed) & reason))
-        ring_bell(shm);
-}
-
-static uint64_t room_now(struct shm_channel *shm)
-{
-    uint64_t consumed = atomic_load_explicit(&shm->theirs->consumed, memory_order_acquire);
-
-    if (UNLIKELY(shm->produced - consumed > SHM_RING_BYTES || consumed % SHM_LINE_BYTES != 0)) {
-        shm_lose(shm, QS_BROKEN, "corrupted the shared ring");
-        return 0;
-    }
-    shm->produce_limit = consumed + SHM_RING_BYTES;
-    return shm->produce_limit - shm->produced;
-}
 
 /* There is room for the record itself. */
 static uint64_t span_for(const struct shm_channel *shm, size_t size)
@@ -181,9 +126,8 @@ size_t shm_write(struct channel *channel, const struct iovec *parts, size_t coun
                      min_u64(shm->produce_limit - shm->produced, bytes_to_ring_end(shm->produced))))
         return write_records(shm, parts, count);
     /* Word by word, as the frame was just written: wider loads would wait for those stores. */
-    uint8_t *bytes = open_record(
-        shm, size, span_for(shm, size),
-        &header); /* The line that the reader watches comes last, so that it changes hands once. */
+    uint8_t *bytes = open_record(shm, size, span_for(shm, size), &header);
+    /* The line that the reader watches comes last, so that it changes hands once. */
     for (size_t at = size; at > 0; at -= WORD_BYTES)
         *(volatile uint64_t *)(void *)(bytes + at - WORD_BYTES) =
             load_word(source + at - WORD_BYTES);
@@ -239,90 +183,4 @@ bool shm_read_kept(struct channel *channel, uint64_t place, struct iovec payload
         return false;
     memcpy(payload.iov_base, shm->mine->ring + place % SHM_RING_BYTES, payload.iov_len);
     return true;
-}
-
-/*
- * An answer that was long in coming suggests cores that are far apart, so the line for the next
- * message starts its way here now. Between near ones the reader would take it back too soon.
- */
-static void claim_early(const struct shm_channel *shm)
-{
-    if (shm->polls_unanswered >= FAR_POLLS && !shm->is_answering && shm->channel.next_output)
-        *shm->channel.next_output = 0;
-}
-
-/* Asked for together, they arrive side by side, however many messages they are cut into. */
-static NOINLINE void fetch_lines(const uint8_t *record, size_t size)
-{
-    for (size_t at = SHM_LINE_BYTES; at < WORD_BYTES + size; at += SHM_LINE_BYTES) {
-        __builtin_prefetch(record + at);
-        atomic_signal_fence(memory_order_seq_cst); /* Or the loop counts as doing nothing. */
-    }
-}
-
-/* Returns whether there was one, and lowers *stop_at if the next should wait. */
-static bool take_record(struct shm_channel *shm, uint64_t *stop_at)
-{
-    _Atomic uint64_t *word = word_at(shm->theirs, shm->consumed);
-    uint64_t header = atomic_load_explicit(word, memory_order_acquire);
-    uint32_t size = (uint16_t)header;
-    uint64_t span = (uint16_t)(header >> LINES_SHIFT) * (uint64_t)SHM_LINE_BYTES;
-
-    if (header >> 32 != stamp_for(shm->consumed)) {
-        /* Watching both lines makes a record of two as quick as one. With more it only gets in the
-         * way. */
-        shm->polls_unanswered++;
-        if (shm->expects_two_lines)
-            __builtin_prefetch(word_at(shm->theirs, shm->consumed + SHM_LINE_BYTES));
-        return false;
-    }
-    if (UNLIKELY(WORD_BYTES + size > span || span > bytes_to_ring_end(shm->consumed))) {
-        shm_lose(shm, QS_BROKEN, "corrupted the shared ring");
-        return true;
-    }
-    if (span == SHM_LINE_BYTES)
-        claim_early(shm);
-    else if (size >= LONG_RECORD_BYTES && size <= MAX_FETCHED_BYTES)
-        fetch_lines((const uint8_t *)word, size);
-    shm->is_answering = true;
-    shm->expects_two_lines = span == 2 * SHM_LINE_BYTES;
-    if (LIKELY(size > 0) && !on_input(&shm->channel, (const uint8_t *)word + WORD_BYTES, size))
-        *stop_at = 0;
-    shm->consumed += span;
-    if (UNLIKELY(shm->consumed - shm->published >= PUBLISH_EVERY_BYTES) && shm->mine) {
-        shm->published = shm->consumed;
-        atomic_store_explicit(&shm->mine->consumed, shm->consumed, memory_order_release);
-        wake_if_asleep(shm, SHM_WAKE_ON_ROOM);
-    }
-    return true;
-}
-
-bool shm_poll(struct channel *channel)
-{
-    struct shm_channel *shm = shm_of(channel);
-    /* After a pause, looking for a second record would miss the cache and delay the first. */
-    uint64_t stop_at = shm->consumed + (shm->streaming ? SHM_RING_BYTES / 2 : 1);
-    bool worked = false;
-
-    while (shm->mine && shm->consumed < stop_at && take_record(shm, &stop_at))
-        worked = true;
-    shm->streaming = worked;
-    if (UNLIKELY(shm->room_wanted > 0) && shm->mine && room_now(shm) >= shm->room_wanted) {
-        shm->room_wanted = 0;
-        on_writable(channel);
-        worked = true;
-    }
-    return worked;
-}
-
-void shm_arm(struct channel *channel, bool armed)
-{
-    struct shm_channel *shm = shm_of(channel);
-    uint32_t reasons = SHM_WAKE_ON_INPUT | (shm->room_wanted > 0 ? SHM_WAKE_ON_ROOM : 0);
-
-    if (!shm->mine)
-        return;
-    atomic_store_explicit(&shm->mine->asleep, armed ? reasons : 0, memory_order_relaxed);
-    if (armed)
-        atomic_thread_fence(memory_order_seq_cst);
 }
