@@ -5,7 +5,7 @@
 
 int os_stamp(enum os_clock clock, struct timespec *stamp)
 {
-    return clock_gettime(clock, stamp);
+    return clock_gettime((clockid_t)clock, stamp);
 }
 
 static uint64_t read_clock(enum os_clock clock)

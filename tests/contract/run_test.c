@@ -6,6 +6,8 @@ enum {
     SHORT_RUN = 5
 };
 
+#define PARTNER ((qs_peer){0})
+
 static struct buffer word_at(struct buffer words, size_t index)
 {
     return part(words, index * sizeof(uint64_t), sizeof(uint64_t));
@@ -19,12 +21,12 @@ static void expect_in_order(const struct op *ops, size_t count)
     }
 }
 
-static void start_receives(struct op *receives, size_t count, struct buffer words,
+static void start_receives(struct op *receives, size_t count, struct buffer words, qs_peer from,
                            uint64_t timeout_ns)
 {
     for (size_t i = 0; i < count; i++) {
-        receives[i] =
-            start_recv(word_at(words, i), .tag_ignore = UINT64_MAX, .timeout_ns = timeout_ns);
+        receives[i] = start_recv(word_at(words, i), .peer = from, .tag_ignore = UINT64_MAX,
+                                 .timeout_ns = timeout_ns);
     }
 }
 
@@ -46,7 +48,7 @@ LOGIC_TEST(long_run_with_no_poll_between_completes_in_order)
 
     set_polling(client, false);
     set_polling(server, false);
-    start_receives(receives, LONG_RUN, destination, 0);
+    start_receives(receives, LONG_RUN, destination, PARTNER, 0);
     start_sends(sends, LONG_RUN, source);
     set_polling(client, true);
     set_polling(server, true);
@@ -66,7 +68,7 @@ LOGIC_TEST(cancel_takes_one_out_of_a_run_and_leaves_the_rest_in_order)
     struct buffer destination = new_buffer(server, POOL, source.size, CANARY);
 
     set_polling(client, false);
-    start_receives(receives, SHORT_RUN, destination, 0);
+    start_receives(receives, SHORT_RUN, destination, PARTNER, 0);
     assert_status(release(destination), QS_BUSY);
     start_sends(sends, SHORT_RUN, source);
     assert_status(cancel(sends[0]), QS_OK); /* It left at once, so this is too late. */
@@ -94,13 +96,26 @@ LOGIC_TEST(each_run_of_receives_keeps_its_own_timeout)
     connect_pair();
     struct buffer words = new_buffer(server, HEAP, SHORT_RUN * sizeof(uint64_t), CANARY);
 
-    start_receives(first, SHORT_RUN, words, 0);
-    start_receives(second, SHORT_RUN, words, 3 * SHORT_NS);
-    start_receives(third, SHORT_RUN, words, SHORT_NS);
+    start_receives(first, SHORT_RUN, words, PARTNER, 0);
+    start_receives(second, SHORT_RUN, words, PARTNER, 3 * SHORT_NS);
+    start_receives(third, SHORT_RUN, words, PARTNER, SHORT_NS);
     for (size_t i = 0; i < SHORT_RUN; i++) {
         expect(third[i], QS_TIMED_OUT);
         expect(second[i], QS_TIMED_OUT);
         assert_true(is_pending(first[i]));
+    }
+}
+
+LOGIC_TEST(run_of_receives_times_out_in_a_worker_that_nothing_else_wakes)
+{
+    struct op receives[SHORT_RUN];
+
+    open_worker(server, QS_WORKER_OPTIONS());
+    start_receives(receives, SHORT_RUN,
+                   new_buffer(server, HEAP, SHORT_RUN * sizeof(uint64_t), CANARY), QS_ANY_PEER,
+                   SHORT_NS);
+    for (size_t i = 0; i < SHORT_RUN; i++) {
+        expect(receives[i], QS_TIMED_OUT);
     }
 }
 
