@@ -2,6 +2,7 @@
 
 import math
 import os
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from .command import Parser, find_host, run_main
 from .host import GUEST, isolate, output_of
 
 HANG_GUARD_S = 900
+SLEEP_S = 0.02
+SLEEPS = 300
 LINE = "{:<10} {:<8} {:>7} {:>10} {:>10} {:>10}"
 
 
@@ -37,7 +40,20 @@ CASES = [
 def measure_ms(program: Path, case: Case) -> list[float]:
     guest = [GUEST] if case.transport == "rdma" else []
     command = [*guest, program, case.address, case.samples, *case.cut_and_heal]
-    return sorted(float(line) / 1000 for line in output_of(command, HANG_GUARD_S).split())
+    return [float(line) / 1000 for line in output_of(command, HANG_GUARD_S).split()]
+
+
+def oversleep_ms() -> float:
+    """How late this machine wakes any process, which no completion can beat."""
+    due_s = time.monotonic() + SLEEP_S
+    time.sleep(SLEEP_S)
+    return (time.monotonic() - due_s) * 1000
+
+
+def print_row(transport: str, fault: str, late_ms: list[float]) -> None:
+    ranked = sorted(late_ms)
+    figures = (ranked[math.ceil(share * len(ranked)) - 1] for share in (0.5, 0.99, 1))
+    print(LINE.format(transport, fault, len(ranked), *(f"{ms:.2f}" for ms in figures)), flush=True)
 
 
 def has_own_network() -> bool:
@@ -53,15 +69,13 @@ def main() -> None:
     isolated = isolate() and has_own_network()
     print("\nTime from the deadline to the completion. Verbs is Soft-RoCE in an emulated guest.\n")
     print(LINE.format("Transport", "Peer", "Samples", "Median ms", "p99 ms", "Worst ms"))
+    print_row("sleep()", "", [oversleep_ms() for _ in range(SLEEPS)])
     for case in CASES:
         if case.cut_and_heal == CUT_LOOPBACK and not isolated:
             print("tcp        cut off  needs a network namespace of its own, and none can be made")
             continue
-        late = measure_ms(program, case)
-        figures = (late[math.ceil(share * len(late)) - 1] for share in (0.5, 0.99, 1))
         fault = "cut off" if case.cut_and_heal else "frozen"
-        row = LINE.format(case.transport, fault, len(late), *(f"{ms:.2f}" for ms in figures))
-        print(row, flush=True)
+        print_row(case.transport, fault, measure_ms(program, case))
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@
 static bool read_only;
 
 static const struct option_rule rules[] = {
-    {.name = "read-only", .help = "Refuse writes, trims and zeroes", .flag = &read_only},
+    {.name = "read-only", .help = "refuse writes, trims and zeroes", .flag = &read_only},
     {0},
 };
 

@@ -9,11 +9,8 @@
 
 static bool has_work(const struct lane *lane)
 {
-    const struct peer *peer = lane->peer;
-
     return lane->blocked || lane->traffic.slice_count > 0 || lane->traffic.views_asked > 0 ||
-           lane->in.left > 0 ||
-           (lane == peer->primary && peer->association.acknowledged < peer->association.log.end);
+           lane->in.left > 0;
 }
 
 static uint64_t shortest_pause_ns(const struct lane *lane)
@@ -21,16 +18,19 @@ static uint64_t shortest_pause_ns(const struct lane *lane)
     return lane->worker->host.options.lane_timeout_ns / CHECKS_PER_TIMEOUT;
 }
 
-/* Operations that only wait for the peer get checks that thin out; an idle lane gets very few. */
+/* What only waits for the peer to act gets checks that thin out; an idle lane gets very few. */
 static uint64_t pause_ns(const struct lane *lane)
 {
     const struct peer *peer = lane->peer;
+    uint64_t unused_ns = lane->worker->now_ns - lane->used_ns;
     uint64_t pause = min_u64(lane->worker->host.options.peer_timeout_ns / 3, LONGEST_PAUSE_NS);
 
     if (has_work(lane))
         pause = 0;
+    else if (lane == peer->primary && peer->association.acknowledged < peer->association.log.end)
+        pause = min_u64(pause, unused_ns / CHECKS_PER_TIMEOUT);
     else if (peer_has_ops(peer))
-        pause = min_u64(pause, (lane->worker->now_ns - lane->used_ns) / 4);
+        pause = min_u64(pause, unused_ns / 4);
     return max_u64(pause, shortest_pause_ns(lane));
 }
 
