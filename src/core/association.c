@@ -43,6 +43,9 @@ void association_track_at(struct op *op, uint8_t *frame, uint64_t end, size_t si
 
 void association_track(struct op *op, uint8_t *frame, size_t size)
 {
+    /* The list is in the log's order, and a flush is logged long after it started. */
+    if (UNLIKELY(briefs_running(&op->worker->brief_sends) > 0))
+        briefs_expand_slowly(op->worker);
     association_track_at(op, frame, op->peer->association.log.end, size);
 }
 

@@ -104,8 +104,7 @@ static qs_status find_own(qs_worker *worker, qs_op handle, struct op **op)
 {
     if (!worker)
         return fail_null("the worker");
-    *op = table_find(&worker->ops, handle.id);
-    if (!*op)
+    if (op_find(worker, handle, op) != QS_OK)
         return FAIL(QS_STALE, "that grant has ended already; stop using its handle");
     if ((*op)->notice.kind != QS_EVENT_GRANT)
         return FAIL(QS_INVALID, "that operation is not a grant; pass a handle from qs_grant()");

@@ -137,3 +137,46 @@ LOGIC_TEST(run_does_not_pass_a_completion_that_came_in_its_middle)
     expect_in_order(receives, 3);
     assert_true(holds(words, PAYLOAD));
 }
+
+/* The ring holds about 240 of these messages, so the second ringful ends inside the run. */
+TEST_WHERE(variant.transport == QS_TRANSPORT_SHM,
+           run_that_left_does_not_wait_for_a_flush_that_cannot)
+{
+    enum {
+        IN_FIRST_RINGFUL = 200
+    };
+    static struct op flagged[300];
+    static struct op run[250];
+
+    connect_pair();
+    round_trip();
+    struct buffer source = new_buffer(client, HEAP, 500, PAYLOAD);
+
+    set_polling(server, false);
+    expect(start_send(nothing(client)), QS_OK);
+    set_polling(client, false);
+    struct op flush = start_flush(nothing(client));
+    for (size_t i = 0; i < COUNT_OF(flagged); i++) {
+        flagged[i] = start_send(source, .tag = i, .flags = QS_WITH_DATA);
+    }
+    for (size_t i = 0; i < COUNT_OF(run); i++) {
+        run[i] = start_send(source);
+    }
+    assert_true(is_pending(run[0]));
+    expect(start_recv(new_buffer(server, HEAP, source.size, CANARY), .tag = IN_FIRST_RINGFUL),
+           QS_OK);
+
+    expect(run[0], QS_OK);
+    assert_true(is_pending(run[COUNT_OF(run) - 1]));
+    set_polling(server, true);
+    expect(flush, QS_OK);
+}
+
+LOGIC_TEST(receive_in_a_run_is_no_grant)
+{
+    connect_pair();
+    struct op receive = start_recv(new_buffer(server, HEAP, 1, CANARY));
+
+    assert_status(revoke_grant(receive), QS_INVALID);
+    assert_true(is_pending(receive));
+}
