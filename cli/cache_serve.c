@@ -58,8 +58,8 @@ static bool check_options(void)
         return fail_usage("--%s is for a directory; give --directory too",
                           options.address ? "advertise" : "listing-lifetime");
     }
-    if (options.address && strlen(options.address) >= QS_ADDRESS_BYTES) {
-        return fail_usage("--advertise is over %d bytes; shorten it", QS_ADDRESS_BYTES - 1);
+    if (options.address && qs_address_check(options.address) != QS_OK) {
+        return fail_usage("--advertise: %s", qs_last_error());
     }
     /* Pages are taken as blocks come, so the node would otherwise be killed much later. */
     return options.memory_bytes <= machine_bytes ||

@@ -31,6 +31,13 @@ QS_API qs_status qs_time_parse(const char *text, uint64_t *time_ns);
 /** As qs_time_parse(), for `4096`, `64K` or `1MiB`. K, M, G and T are powers of 1024. */
 QS_API qs_status qs_size_parse(const char *text, uint64_t *size);
 
+/**
+ * Checks the form of an address, or of a list as qs_connect() takes it. It looks nothing up.
+ *
+ * @retval QS_BAD_ADDRESS  It is malformed, and qs_last_error() says how.
+ */
+QS_API qs_status qs_address_check(const char *address);
+
 /** "shm", "rdma", "tcp" or "none". */
 QS_API const char *qs_transport_name(qs_transport transport);
 

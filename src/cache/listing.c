@@ -136,17 +136,20 @@ qs_status listing_open(qs_cache_server *server)
     struct listing *listing = &server->listing;
     const char *address = server->options.address;
 
-    if (!address || !*address || strnlen(address, QS_ADDRESS_BYTES) == QS_ADDRESS_BYTES)
+    if (!address || !*address)
         return FAIL(QS_INVALID,
                     "a node in a directory needs the address at which clients reach it; give one");
+    qs_status status = qs_address_check(address);
+    if (status != QS_OK)
+        return status;
     memcpy(listing->address, address, strlen(address) + 1);
     listing->id = server->task.id ^ qs_now_ns() << 16;
     listing->digests = malloc(MAX_CHANGES * sizeof(*listing->digests));
     listing->is_present = malloc(MAX_CHANGES * sizeof(*listing->is_present));
     if (!listing->digests || !listing->is_present)
         return fail_with(QS_NO_RESOURCES);
-    qs_status status = directory_open(server->worker, server->task, server->options.directory,
-                                      EXCHANGE_TIMEOUT_NS, &listing->directory);
+    status = directory_open(server->worker, server->task, server->options.directory,
+                            EXCHANGE_TIMEOUT_NS, &listing->directory);
     return status == QS_OK ? pause_for(listing, 1) : status;
 }
 

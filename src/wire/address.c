@@ -120,6 +120,14 @@ qs_status address_parse_list(const char *text, struct address addresses[QS_MAX_L
     return FAIL(QS_BAD_ADDRESS, "the list has too many addresses; give at most %d", QS_MAX_LANES);
 }
 
+qs_status qs_address_check(const char *address)
+{
+    struct address addresses[QS_MAX_LANES];
+    unsigned count = 0;
+
+    return address_parse_list(address, addresses, &count);
+}
+
 uint16_t ip_port(const union ip_address *ip)
 {
     return ntohs(ip->any.sa_family == AF_INET ? ip->v4.sin_port : ip->v6.sin6_port);

@@ -110,6 +110,7 @@ class Blocks(CacheTest):
             f"serve {TCP} --memory 0": ("--memory cannot be", 2),
             f"serve {TCP} --memory 8T": ("this machine has only", 1),
             f"{serve} --advertise shm://a": ("give --directory", 2),
+            f"{serve} --directory redis://127.0.0.1:1 --advertise a": ("port is missing", 2),
             f"{serve} --metrics 9471": ("give HOST:PORT", 2),
             f"{serve} --metrics 127.0.0.1:65536": ("give HOST:PORT", 2),
             f"{serve} --metrics [::1": ("give HOST:PORT", 2),

@@ -1,6 +1,8 @@
 #include "fixture.h"
 #include "wire/address.h"
 
+#include <quiesce/system.h>
+
 static struct address parsed[QS_MAX_LANES];
 static unsigned count;
 
@@ -35,6 +37,13 @@ UNIT_TEST(address_list_takes_every_form)
         assert_int_equal(parsed[i].port, expected[i].port);
         assert_string_equal(parsed[i].host, expected[i].host);
     }
+}
+
+UNIT_TEST(address_can_be_checked_with_no_worker)
+{
+    assert_int_equal(qs_address_check("no-such-host:1,shm://a"), QS_OK);
+    assert_fails(qs_address_check("a:1,b"), QS_BAD_ADDRESS, "the port is missing");
+    assert_fails(qs_address_check(NULL), QS_INVALID, "NULL");
 }
 
 UNIT_TEST(bad_address_gets_its_cause_and_the_forms_that_work)
