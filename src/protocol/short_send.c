@@ -99,7 +99,7 @@ static HOT_PATH NOINLINE qs_status send_brief(qs_worker *worker, qs_peer peer, u
     struct briefs *sends = &worker->brief_sends;
     struct peer *to = peer_recall(worker, peer);
 
-    if (UNLIKELY(!prepare_copy(to, 0, source, size)))
+    if (UNLIKELY(!prepare_copy(to, 0, source, size) || keeping_for(to, 0, size) != KEEPING_NEVER))
         return send_with_options(worker, peer, tag, source, size, given, op);
     if (UNLIKELY(briefs_running(sends) > 0) && sends->peer != to)
         briefs_expand_slowly(worker);
@@ -135,7 +135,7 @@ static HOT_PATH NOINLINE qs_status send_brief(qs_worker *worker, qs_peer peer, u
 HOT_PATH qs_status qs_send(qs_worker *worker, qs_peer peer, uint64_t tag, const void *source,
                            size_t size, const qs_op_options *options, qs_op *op)
 {
-    if (UNLIKELY(!worker || size >= LEAST_KEPT_BYTES || (options && !briefs_suit(options))))
+    if (UNLIKELY(!worker || size >= ALWAYS_KEPT_BYTES || (options && !briefs_suit(options))))
         return send_with_options(worker, peer, tag, source, size, options, op);
     return send_brief(worker, peer, tag, source, size, options, op);
 }

@@ -1,11 +1,11 @@
 /* Putting records in this side's ring. */
 #include "transport/parts.h"
-#include "transport/shm/copy.h"
 #include "transport/shm/ring.h"
 
 /* This follows a long record, or its reader would prefetch what is being written. */
 #define GAP_BYTES 512
-#define PAST_CACHE_BYTES (2 * KIB - 256)
+/* For fewer lines than this, passing the cache never pays. */
+#define LONG_COPY_BYTES (2 * KIB - 256)
 /* The longest answer for which lines are claimed ahead. */
 #define MAX_CLAIMED_BYTES (4 * KIB + 128)
 #define SHORT_RECORD_BYTES (3 * SHM_LINE_BYTES - WORD_BYTES)
@@ -39,11 +39,11 @@ static uint8_t *open_record(struct shm_channel *shm, size_t size, uint64_t span,
     return (uint8_t *)word + WORD_BYTES;
 }
 
-/* In a stream the reader is never far behind, and fetching each line back from it sets the pace. */
-static void fill_record(const struct shm_channel *shm, uint8_t *to, const void *from, size_t size)
+/* A short answer finds its lines claimed already. */
+static void fill_record(struct shm_channel *shm, uint8_t *to, const void *from, size_t size)
 {
-    if (size >= PAST_CACHE_BYTES && (!shm->is_answering || size > MAX_CLAIMED_BYTES))
-        copy_past_cache(to, from, size);
+    if (size >= LONG_COPY_BYTES && (!shm->is_answering || size > MAX_CLAIMED_BYTES))
+        copier_copy(&shm->copier, to, from, size);
     else
         copy_bytes(to, from, size);
 }

@@ -6,6 +6,7 @@
 #ifndef TRANSPORT_SHM_SHM_H
 #define TRANSPORT_SHM_SHM_H
 
+#include "transport/shm/copy.h"
 #include "transport/upcalls.h"
 
 #include <stdalign.h>
@@ -62,6 +63,7 @@ struct shm_channel {
     bool is_answering;         /* It has read since it last wrote. */
     bool expects_two_lines;
     bool streaming; /* The last poll found a record. */
+    struct copier copier;
 
     struct shm_segment *segment;
     struct watch watch;

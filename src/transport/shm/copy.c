@@ -1,0 +1,66 @@
+#include "transport/shm/copy.h"
+
+#ifdef __SSE2__
+#include "os/clock.h"
+#include "transport/shm/shm.h"
+
+#include <emmintrin.h>
+
+#define COPIES_FOR_EACH_TRIAL 64
+/* So one trial that an interrupt has spoilt changes nothing. */
+#define MOST_LEAD 3
+
+/* Stores whole lines past the cache, so that none has to be fetched from the reader first. */
+static void copy_past_cache(uint8_t *to, const uint8_t *from, size_t size)
+{
+    size_t head = min_u64(size, -(uintptr_t)to % SHM_LINE_BYTES);
+    size_t end = size - (size - head) % SHM_LINE_BYTES;
+
+    for (size_t at = head; at < end; at += sizeof(__m128i))
+        _mm_stream_si128((__m128i *)(void *)(to + at),
+                         _mm_loadu_si128((const __m128i *)(const void *)(from + at)));
+    copy_bytes(to + end, from + end, size - end);
+    copy_bytes(to, from, head);
+    _mm_sfence(); /* A release store does not order these. */
+}
+
+static void copy(bool past_cache, void *to, const void *from, size_t size)
+{
+    if (past_cache)
+        copy_past_cache(to, from, size);
+    else
+        memcpy(to, from, size);
+}
+
+static uint32_t time_copy_ns(bool past_cache, void *to, const void *from, size_t size)
+{
+    uint64_t start_ns = os_now_ns();
+
+    copy(past_cache, to, from, size);
+    _mm_mfence();
+    return (uint32_t)min_u64(os_now_ns() - start_ns, UINT32_MAX);
+}
+
+void copier_copy(struct copier *copier, void *to, const void *from, size_t size)
+{
+    unsigned turn = copier->copies++ % COPIES_FOR_EACH_TRIAL;
+
+    if (LIKELY(turn > 1)) {
+        copy(copier->lead > MOST_LEAD / 2, to, from, size);
+    } else if (turn == 0) {
+        copier->plain_ns = time_copy_ns(false, to, from, size);
+        copier->plain_bytes = (uint32_t)size;
+    } else if ((uint64_t)time_copy_ns(true, to, from, size) * copier->plain_bytes <
+               (uint64_t)copier->plain_ns * size) {
+        copier->lead += copier->lead < MOST_LEAD;
+    } else {
+        copier->lead -= copier->lead > 0;
+    }
+}
+#else
+void copier_copy(struct copier *copier, void *to, const void *from, size_t size)
+{
+    (void)copier;
+    memcpy(to, from, size);
+}
+#endif
