@@ -52,9 +52,9 @@ void copier_copy(struct copier *copier, void *to, const void *from, size_t size)
         copier->plain_bytes = (uint32_t)size;
     } else if ((uint64_t)time_copy_ns(true, to, from, size) * copier->plain_bytes <
                (uint64_t)copier->plain_ns * size) {
-        copier->lead += copier->lead < MOST_LEAD;
-    } else {
-        copier->lead -= copier->lead > 0;
+        copier->lead = (uint8_t)min_u64(copier->lead + 1U, MOST_LEAD);
+    } else if (copier->lead > 0) {
+        copier->lead--;
     }
 }
 #else
