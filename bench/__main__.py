@@ -21,7 +21,7 @@ def main() -> None:
     guest_pairs = min(options.pairs, MAX_GUEST_PAIRS)
     rows = [row for row in ROWS if row.name in options.rows]
     for_guest = [row.name for row in rows if row.workload.transport == "rdma" and not GUEST_ADDRESS]
-    with local_host(options) as host:
+    with local_host(options, needs_guest=bool(for_guest)) as host:
         if not GUEST_ADDRESS:
             print_headings(
                 f"Pairs of runs: {options.pairs}, and {guest_pairs} in the guest. A run gives its "

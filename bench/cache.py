@@ -153,7 +153,8 @@ def main() -> None:
     text = "default: all, with rdma kept short"
     parser.add_argument("--transport", choices=("shm", "tcp", "rdma"), help=text)
     options = parser.parse_args()
-    with local_host(options) as host:
+    needs_guest = not GUEST_ADDRESS and options.transport in (None, "rdma")
+    with local_host(options, needs_guest) as host:
         host.program("quiesce-fetch")
         if not GUEST_ADDRESS:
             print_headings(f"Fetches from a cache, of COUNTxSIZE blocks. Pairs: {options.pairs}.")
@@ -161,7 +162,7 @@ def main() -> None:
             is_here = (batch.transport == "rdma") == bool(GUEST_ADDRESS)
             if is_here and options.transport in (None, batch.transport):
                 print_rows(batch, measure(host, batch, options.pairs))
-    if not GUEST_ADDRESS and options.transport in (None, "rdma"):
+    if needs_guest:
         pairs = f"--pairs={options.pairs if options.transport else GUEST_PAIRS}"
         run_in_guest("bench.cache", "--transport=rdma", pairs, f"--quiesce={host.quiesce}")
 

@@ -72,10 +72,10 @@ def find_host(options: argparse.Namespace) -> Host:
 
 
 @contextmanager
-def local_host(options: argparse.Namespace) -> Iterator[Host]:
+def local_host(options: argparse.Namespace, needs_guest: bool = False) -> Iterator[Host]:
     """This machine, with loopback alone. The program may start again here, so print nothing yet."""
     host = find_host(options)
-    if not isolate():
+    if not isolate(needs_guest):
         warning = "no network namespace can be made, so some servers will listen on every address"
         print(f"bench: {warning}", file=sys.stderr)
     try:

@@ -96,7 +96,7 @@ def main() -> None:
     parser.add_names("--transport", list(CASES))
     parser.add_names("--parts", PARTS)
     options = parser.parse_args()
-    with local_host(options) as host:
+    with local_host(options, needs_guest="rdma" in options.transport) as host:
         program = host.program("quiesce-crowd")
         if "memory" in options.parts:
             report_memory(program, options.transport)

@@ -34,10 +34,13 @@ class BenchError(Exception):
     """A failure whose text is for the user."""
 
 
-def isolate() -> bool:
+def isolate(needs_guest: bool = False) -> bool:
     """Starts this program again in a namespace with loopback alone. Tells whether it is in one."""
     if ISOLATED in os.environ or GUEST_ADDRESS:
         return True
+    if needs_guest:
+        # Its kernel is downloaded once. A failure is reported by the part that boots it.
+        subprocess.run([GUEST.with_name("prepare")], capture_output=True)
     raise_loopback = ["sh", "-c", 'PATH=$PATH:/usr/sbin:/sbin ip link set lo up && exec "$@"', "sh"]
     for unshare in (["unshare", "--net"], ["unshare", "--net", "--map-root-user"]):
         enter = [*unshare, *raise_loopback]

@@ -66,7 +66,7 @@ def has_own_network() -> bool:
 
 def main() -> None:
     program = find_host(Parser("bench.lateness", __doc__).parse_args()).program("quiesce-lateness")
-    isolated = isolate() and has_own_network()
+    isolated = isolate(needs_guest=True) and has_own_network()
     print("\nTime from the deadline to the completion. Verbs is Soft-RoCE in an emulated guest.\n")
     print(LINE.format("Transport", "Peer", "Samples", "Median ms", "p99 ms", "Worst ms"))
     print_row("sleep()", "", [oversleep_ms() for _ in range(SLEEPS)])

@@ -77,28 +77,29 @@ class Pacer:
         return speed
 
 
-def ucx_settings(test: str, size_bytes: int) -> list[Ucx]:
+def ucx_settings(test: str, size_bytes: int, may_force: bool) -> list[Ucx]:
     """Each window, and each protocol around the sizes where UCX changes between them."""
     windows = [window for window in WINDOWS if window == 1 or window * size_bytes <= 32 * MIB]
     settings = [Ucx(window) for window in (windows if test == "stream" else [1])]
     window = 32 if test == "stream" else 1
-    if 4 * KIB <= size_bytes <= 64 * KIB:
+    if may_force and 4 * KIB <= size_bytes <= 64 * KIB:
         settings.append(Ucx(window, "rendezvous"))
-    if 4 * KIB <= size_bytes <= MIB:
+    if may_force and 4 * KIB <= size_bytes <= MIB:
         settings.append(Ucx(window, "eager"))
     return settings
 
 
 def measure_size(
-    host: Host, subject: Quiesce, loads: dict[str, Workload], pairs: int
+    host: Host, loads: dict[str, Workload], options: argparse.Namespace
 ) -> Iterator[Point]:
     """`loads` are by series, and differ only in their memory."""
     pacer = Pacer(host)
     load = next(iter(loads.values()))
-    ucx = fastest(ucx_settings(load.test, load.size_bytes), lambda one: pacer.speed(one, load), 1)
-    runs = [partial(pacer.speed, subject, one) for one in loads.values()]
+    settings = ucx_settings(load.test, load.size_bytes, may_force=not options.unforced)
+    ucx = fastest(settings, lambda one: pacer.speed(one, load), 1)
+    runs = [partial(pacer.speed, Quiesce(options.eager), one) for one in loads.values()]
     runs.insert(1, partial(pacer.speed, ucx, load))
-    speeds = alternate(runs, pairs)
+    speeds = alternate(runs, options.pairs)
     theirs = speeds.pop(1)
     for series, ours in zip(loads, speeds, strict=True):
         result = sum_up(ucx.label, ours, theirs)
@@ -124,7 +125,7 @@ def sweep(host: Host, series: Series, options: argparse.Namespace) -> Iterator[P
                     for name, (used, memory) in series.items()
                     if used == transport
                 }
-                yield from measure_size(host, Quiesce(options.eager), loads, options.pairs)
+                yield from measure_size(host, loads, options)
         host.release()
 
 
@@ -190,6 +191,7 @@ def add_options(parser: Parser) -> None:
     add = parser.add_argument
     add("--sizes", type=size_list, help="such as 8,4K,8193,1M (default: 8 to 64M)")
     add("--eager", type=partial(parse_size, most=MAX_EAGER_BYTES), help="Quiesce's threshold")
+    add("--unforced", action="store_true", help="leave eager or rendezvous to UCX's own choice")
 
 
 def parse_options() -> argparse.Namespace:
@@ -200,7 +202,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--output", type=Path, help=text)
     options = parser.parse_args()
     is_whole = options.transport == list(SERIES) and options.test == list(TESTS)
-    if not options.output and is_whole and not options.sizes and not options.eager:
+    if not options.output and is_whole and not (options.sizes or options.eager or options.unforced):
         options.output = ROOT / "docs" / "sweep"
     if options.output and not options.output.parent.is_dir():
         parser.error(f"there is no folder {options.output.parent}")

@@ -3,6 +3,7 @@
 import os
 import unittest
 from pathlib import Path
+from unittest import mock
 from xml.etree import ElementTree
 
 from bench.bare import parse_read_report
@@ -18,10 +19,10 @@ from bench.compare import (
 )
 from bench.contenders import JSON_LINE, Figures, Quiesce, Workload, parse_report
 from bench.counts import own_instructions
-from bench.host import BenchError, Host
+from bench.host import GUEST, BenchError, Host, isolate
 from bench.hosts import summarise_contract
 from bench.plot import Mark, draw
-from bench.sweep import Point, sizes_for
+from bench.sweep import Point, sizes_for, ucx_settings
 from bench.ucx import parse_ucx_report
 
 
@@ -69,6 +70,21 @@ class Bench(unittest.TestCase):
         self.assertLessEqual({8, 3000, 3001, 64 << 20}, set(sizes_for("shm", 3000)))
         for high, is_slow in [(0.89, True), (0.9, False), (None, False)]:
             self.assertEqual(Point("", "", 8, 1, 1, 0.5, 0.4, high, "").is_slow, is_slow)
+
+    def test_sweep_forces_a_protocol_on_ucx_unless_told_not_to(self):
+        for may_force, expected in [(True, {"", "eager", "rendezvous"}), (False, {""})]:
+            settings = ucx_settings("stream", 16384, may_force)
+            self.assertEqual({one.protocol for one in settings}, expected)
+
+    def test_guest_is_fetched_before_the_network_is_left(self):
+        with (
+            mock.patch.dict(os.environ, clear=True),
+            mock.patch("bench.host.GUEST_ADDRESS", None),
+            mock.patch("subprocess.run", return_value=mock.Mock(returncode=1)) as run,
+        ):
+            self.assertFalse(isolate(needs_guest=True))
+        programs = [call.args[0][0] for call in run.call_args_list]
+        self.assertEqual(programs[:2], [GUEST.with_name("prepare"), "unshare"])
 
     def test_plot_spaces_doublings_evenly_and_keeps_names_as_text(self):
         marks = [Mark(8 << step, 2**step, None) for step in range(3)]
