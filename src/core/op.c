@@ -47,8 +47,8 @@ bool op_can_start(const qs_worker *worker, const qs_op_options **options, uint32
     const qs_op_options *given = *options = *options ? *options : &op_defaults;
 
     *task = NULL;
-    if (UNLIKELY(!worker || given->struct_size != sizeof(*given) ||
-                 (given->flags & ~allowed_flags) || !op_space_is_valid(given) || !worker->ops.free))
+    if (UNLIKELY(given->struct_size != sizeof(*given) || (given->flags & ~allowed_flags) ||
+                 !op_space_is_valid(given) || !worker->ops.free))
         return false;
     if (LIKELY(given->task.id == 0))
         return worker->ops.count < worker->op_limit;

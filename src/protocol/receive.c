@@ -67,7 +67,7 @@ static HOT_PATH NOINLINE qs_status receive_with_options(qs_worker *worker, qs_pe
     struct peer *peer = NULL;
     struct op *task = NULL;
 
-    if (UNLIKELY(!op_can_start(worker, &options, QS_CLAIM, &task) ||
+    if (UNLIKELY(!worker || !op_can_start(worker, &options, QS_CLAIM, &task) ||
                  !can_post(worker, source, (qs_range){destination, size}, &peer, &extent) ||
                  has_message(worker, peer, tag, options)))
         return start(worker, QS_EVENT_RECV, source, tag, &(qs_range){destination, size}, 1, options,

@@ -65,8 +65,9 @@ static HOT_PATH NOINLINE qs_status send_with_options(qs_worker *worker, qs_peer 
                                                      const qs_op_options *options, qs_op *op)
 {
     struct op *task = NULL;
-    struct peer *to =
-        op_can_start(worker, &options, SEND_FLAGS, &task) ? peer_recall(worker, peer) : NULL;
+    struct peer *to = worker && op_can_start(worker, &options, SEND_FLAGS, &task)
+                          ? peer_recall(worker, peer)
+                          : NULL;
 
     enum keeping keeping =
         to && prepare_copy(to, options->flags, source, size) && !is_better_fetched(to, source, size)
