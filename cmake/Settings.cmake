@@ -21,6 +21,8 @@ if(QUIESCE_SANITIZE)
   add_compile_options(-fsanitize=${QUIESCE_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${QUIESCE_SANITIZE})
+  # The fences that TSan cannot follow order memory between processes, which it does not see anyway.
+  add_compile_options($<$<C_COMPILER_ID:GNU>:-Wno-tsan>)
 endif()
 
 find_package(PkgConfig REQUIRED)
