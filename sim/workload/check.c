@@ -1,4 +1,5 @@
 /* Checking each event against the promises, and the world between steps. */
+#include "base/error.h"
 #include "workload/rpc.h"
 
 #include <stdarg.h>
@@ -6,7 +7,7 @@
 /* Helper threads take their time, and the other applications share the one real thread. */
 #define SLACK_NS (4 * QS_MS)
 #define HEAP_LIMIT_BYTES (3 * MIB)
-#define STATUSES 32
+#define STATUSES (1 - STATUS_LOWEST)
 
 void broken(enum promise promise, const char *format, ...)
 {
