@@ -97,6 +97,16 @@ static struct peer *find_association(const qs_worker *worker, uint64_t id)
     return MAP_FIND(&worker->associations, id, 0, struct peer, by_association);
 }
 
+/* A dialer's lanes start together, so the JOIN of a slow one can come after the end. */
+static bool has_ended_lately(const qs_worker *worker, uint64_t id)
+{
+    for (size_t i = 0; i < ENDED_ASSOCIATIONS_KEPT; i++) {
+        if (worker->ended_associations[i] == id)
+            return true;
+    }
+    return false;
+}
+
 /* Between named peers, it may be one that this side started. */
 static struct peer *find_previous(const qs_worker *worker, uint64_t id, const char *name)
 {
@@ -208,7 +218,8 @@ static qs_status find_or_add_peer(struct lane *lane, const struct frame *join, c
 
     secrets_mask(&lane->worker->secrets, &lane->nonces, secret);
     *peer = find_association(lane->worker, join->join.association);
-    if (!*peer && !(join->flags & FRAME_RESUMING))
+    if (!*peer && !(join->flags & FRAME_RESUMING) &&
+        !has_ended_lately(lane->worker, join->join.association))
         return add_peer(lane, join, name, secret, peer);
     if (!*peer || (*peer)->state != PEER_UP)
         return FAIL(QS_STALE, "its association has ended");

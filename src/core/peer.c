@@ -62,8 +62,13 @@ struct peer *peer_new(qs_worker *worker, bool dials, enum peer_state state)
 
 static void forget_association(struct peer *peer)
 {
-    if (map_holds(&peer->by_association))
-        map_remove(&peer->worker->associations, &peer->by_association);
+    qs_worker *worker = peer->worker;
+
+    if (!map_holds(&peer->by_association))
+        return;
+    worker->ended_associations[worker->ended_association_count++ % ENDED_ASSOCIATIONS_KEPT] =
+        peer->by_association.key[0];
+    map_remove(&worker->associations, &peer->by_association);
 }
 
 void peer_free(struct peer *peer)

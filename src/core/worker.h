@@ -15,6 +15,7 @@
 
 #define EXACT_COUNTS 64
 #define EXPIRED_GRANTS_KEPT 256
+#define ENDED_ASSOCIATIONS_KEPT 256
 #define DELIVERED_NOTES_KEPT 64
 /* How long the poller is asked in every poll, once it is the only one who can tell of work. */
 #define POLLER_BUSY_NS (2 * QS_MS)
@@ -108,6 +109,8 @@ struct qs_worker {
     uint64_t id; /* Random: it tells a restart from a reconnect. */
     struct secrets secrets;
     uint64_t expired_grants[EXPIRED_GRANTS_KEPT];
+    uint64_t ended_associations[ENDED_ASSOCIATIONS_KEPT]; /* The latest to leave `associations`. */
+    uint64_t ended_association_count;
     struct note *delivered_notes[DELIVERED_NOTES_KEPT]; /* Behind the last events' details. */
     uint32_t delivered_count;
     struct watch helpers_watch;

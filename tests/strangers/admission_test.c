@@ -262,3 +262,22 @@ SCENARIO(key_without_the_secret_cannot_end_an_association)
     assert_int_equal(server->peers_down, 0);
     pair_expect_working(&pair);
 }
+
+SCENARIO(late_join_does_not_start_an_ended_association_again)
+{
+    struct node *server = listening_node(SHARED_KEY);
+    struct pair pair = pair_connect(keyed_node(SHARED_KEY), server);
+    uint64_t ended = peer_behind(server, pair.to_client)->association.id;
+    qs_peer peer;
+
+    assert_ok(qs_close(at(pair.client), pair.to_server, &outcome_new(0, 0)->options, NULL));
+    RUN_UNTIL(server->peers_down == 1 && worker_stats(server).peers == 0);
+    struct outcome *connected = dial(pair.client, server, &peer);
+
+    peer_behind(pair.client, peer)->association.id = ended;
+    assert_ok(await(connected));
+    assert_true(was_logged("its association has ended"));
+    assert_true(peer_behind(pair.client, peer)->association.id != ended);
+    RUN_UNTIL(server->peers_up == 2);
+    assert_int_equal(worker_stats(server).peers, 1);
+}
