@@ -214,6 +214,7 @@ static void check_calm_call(struct connection *connection)
 /* A new peer must work, and between two sleeping workers no message waits for a timer. */
 static void check_calm_messages(void)
 {
+    run.timing = true;
     sim_enter(run.apps[0].process);
     struct connection *connection = act_connect(&run.apps[0], 0);
     sim_enter(NULL);

@@ -211,6 +211,7 @@ struct run {
     uint64_t grace_ns;
     bool impatient; /* The peer timeout is short enough for a fault to outlast. */
     bool finishing;
+    bool timing; /* New peers are kept, since one that was evicted would have to connect again. */
     bool closes;
     bool one_sided; /* Most of the work is reads and writes. */
     bool rpc;       /* Much of the work is remote calls. */

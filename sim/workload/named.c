@@ -76,5 +76,6 @@ void take_peer_up(struct app *app, struct connection *connection, qs_peer peer)
     }
     connection = connection_unasked(app, peer);
     run.edges[connection->edge].last_up_ns = sim_now_ns();
-    connection->kept = sim_one_in(2) && qs_peer_keep(app->worker, peer, NULL) == QS_OK;
+    connection->kept =
+        (sim_one_in(2) || run.timing) && qs_peer_keep(app->worker, peer, NULL) == QS_OK;
 }
