@@ -37,7 +37,7 @@ static int create_queue_pair(struct verbs_channel *verbs, uint32_t inline_bytes)
         .recv_cq = verbs->completions,
         .cap = {.max_send_wr = VERBS_SEND_DEPTH,
                 .max_recv_wr = verbs->depth,
-                .max_send_sge = 1,
+                .max_send_sge = verbs->device->checks_reads ? 2 : 1,
                 .max_recv_sge = 1,
                 .max_inline_data = inline_bytes},
         .qp_type = IBV_QPT_RC,

@@ -17,10 +17,14 @@ static bool has_windows(struct ibv_pd *domain)
     return window && ibv_dealloc_mw(window) == 0;
 }
 
+static bool is_soft_roce(const struct ibv_device_attr *attributes)
+{
+    return attributes->vendor_id == SOFT_ROCE_VENDOR || attributes->vendor_id == 0;
+}
+
 bool verbs_windows_are_sound(struct ibv_pd *domain, const struct ibv_device_attr *attributes)
 {
-    return attributes->vendor_id != SOFT_ROCE_VENDOR && attributes->vendor_id != 0 &&
-           has_windows(domain);
+    return !is_soft_roce(attributes) && has_windows(domain);
 }
 
 static void completions_ready(struct watch *watch, unsigned readiness)
@@ -78,6 +82,7 @@ static int open_device(struct verbs_device *device)
     device->domain = ibv_alloc_pd(device->context);
     if (!device->domain)
         return errno;
+    device->checks_reads = is_soft_roce(&attributes) && attributes.max_sge > 1;
     if (host->options.flags & WORKER_FORCE_WINDOWS)
         device->windows = has_windows(device->domain);
     else if (!(host->options.flags & QS_NO_WINDOWS))

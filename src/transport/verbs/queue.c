@@ -45,7 +45,7 @@ struct ibv_send_wr *verbs_prepare(struct verbs_channel *verbs, enum ibv_wr_opcod
 
     *request = (struct ibv_send_wr){.wr_id = verbs->prepared,
                                     .next = request + 1,
-                                    .sg_list = &verbs->chain_parts[verbs->chained],
+                                    .sg_list = verbs->chain_parts[verbs->chained],
                                     .opcode = opcode};
     verbs->chained++;
     verbs->works[verbs->prepared++ % VERBS_WORK_RING] = work;
@@ -109,6 +109,12 @@ static void finish_request(struct verbs_channel *verbs, const struct work *work)
 {
     struct stage *stage = verbs->stage;
 
+    if (UNLIKELY(work->tail_to) && !verbs_tail_take(verbs, verbs->retired - 1, work->tail_to)) {
+        verbs_lose(verbs, QS_UNREACHABLE, "the device reported a read that had not arrived");
+        return;
+    }
+    if (UNLIKELY(work->has_more))
+        return;
     if (work->stage_end) {
         if (work->copy_to)
             memcpy(work->copy_to, work->staged, work->size);

@@ -13,7 +13,8 @@
 
 static struct ibv_send_wr *prepare_send(struct verbs_channel *verbs, enum work_kind kind)
 {
-    struct ibv_send_wr *request = verbs_prepare(verbs, IBV_WR_SEND_WITH_IMM, (struct work){kind});
+    struct ibv_send_wr *request =
+        verbs_prepare(verbs, IBV_WR_SEND_WITH_IMM, (struct work){(uint8_t)kind});
 
     request->imm_data = htobe32(verbs->owed);
     verbs->owed = 0;
@@ -118,6 +119,24 @@ static enum post_result take_stage(struct verbs_channel *verbs, const struct req
     return POST_PENDING;
 }
 
+static bool checks(const struct verbs_channel *verbs, const struct request *request)
+{
+    return UNLIKELY(verbs->device->checks_reads) && !request->write;
+}
+
+static void prepare_access(struct verbs_channel *verbs, const struct request *request,
+                           uint32_t local_key, struct work work)
+{
+    struct ibv_send_wr *posted =
+        verbs_prepare(verbs, request->write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ, work);
+
+    set_part(posted, request->local, request->size, local_key);
+    posted->wr.rdma.remote_addr = request->remote;
+    posted->wr.rdma.rkey = (uint32_t)request->key;
+    if (checks(verbs, request))
+        verbs_tail_add(verbs, posted, request->local);
+}
+
 enum post_result verbs_post(struct channel *channel, const struct request *request,
                             qs_status *reason)
 {
@@ -132,13 +151,19 @@ enum post_result verbs_post(struct channel *channel, const struct request *reque
     verbs->wants_room |= result == POST_FULL;
     if (result != POST_PENDING)
         return result;
-    struct ibv_send_wr *posted =
-        verbs_prepare(verbs, request->write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ, work);
-    if (key)
-        set_part(posted, request->local, request->size, key->lkey);
-    else
-        set_part(posted, work.staged, request->size, verbs->stage->key->lkey);
-    posted->wr.rdma.remote_addr = request->remote;
-    posted->wr.rdma.rkey = (uint32_t)request->key;
+    struct request rest = *request;
+    uint32_t local_key = (key ? key : verbs->stage->key)->lkey;
+    rest.local = key ? request->local : work.staged;
+    uint32_t split = checks(verbs, request) ? verbs_tail_split(request->size) : 0;
+    if (UNLIKELY(split > 0)) {
+        rest.size = split;
+        prepare_access(
+            verbs, &rest, local_key,
+            (struct work){.kind = WORK_REQUEST, .has_more = true, .token = request->token});
+        rest.local += split;
+        rest.remote += split;
+        rest.size = request->size - split;
+    }
+    prepare_access(verbs, &rest, local_key, work);
     return POST_PENDING;
 }

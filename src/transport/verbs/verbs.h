@@ -18,6 +18,7 @@
 #define VERBS_SEND_DEPTH 31
 #define VERBS_WORK_RING 32
 #define VERBS_CHAIN 16
+#define VERBS_TAIL_BYTES 8
 /* Receives kept for messages that only return credit. Two is the most that can be under way. */
 #define VERBS_SPARE_RECEIVES 2
 #define VERBS_MIN_DEPTH 4
@@ -54,6 +55,7 @@ struct verbs_device {
     uint8_t reads_issued;
     uint8_t reads_served;
     bool windows;
+    bool checks_reads; /* See tail.c. */
 };
 
 /* Registered memory through which a channel copies for local memory that is not. */
@@ -88,11 +90,13 @@ enum work_kind {
 
 /* One entry of the send queue. */
 struct work {
-    enum work_kind kind;
+    uint8_t kind;  /* An enum work_kind. */
+    bool has_more; /* The next entry is the rest of the same request. */
     uint32_t size;
     uint64_t token;
     uint64_t stage_end; /* Zero unless it goes through the stage. */
     void *staged;
+    void *tail_to; /* NULL unless the last bytes of a read come by way of its tail. */
     union {
         void *copy_to; /* For a staged read. */
         struct verbs_exposure *exposure;
@@ -108,7 +112,7 @@ struct verbs_channel {
     struct rdma_cm_id *id;
     struct ibv_qp *queue_pair;
     struct ibv_cq *completions;
-    uint8_t *buffers; /* The receive buffers, and then the send buffers. */
+    uint8_t *buffers; /* The receive buffers, the send buffers and the tails. */
     struct ibv_mr *buffers_key;
     uint32_t depth;
     uint32_t inline_bytes;
@@ -128,7 +132,8 @@ struct verbs_channel {
     bool post_failed;
     struct work works[VERBS_WORK_RING];
     struct ibv_send_wr chain[VERBS_CHAIN];
-    struct ibv_sge chain_parts[VERBS_CHAIN];
+    struct ibv_sge chain_parts[VERBS_CHAIN][2];
+    uint64_t seal; /* With its number, what each tail holds until its read ends. */
     struct stage *stage;
 
     struct list exposures;
@@ -148,7 +153,8 @@ static inline struct verbs_channel *verbs_of(struct channel *channel)
 
 static inline size_t verbs_buffers_size(const struct verbs_channel *verbs)
 {
-    return (size_t)(verbs->depth + VERBS_SEND_BUFFERS) * VERBS_BUFFER_BYTES;
+    return (size_t)(verbs->depth + VERBS_SEND_BUFFERS) * VERBS_BUFFER_BYTES +
+           (size_t)VERBS_WORK_RING * VERBS_TAIL_BYTES;
 }
 
 /* driver.c */
@@ -209,6 +215,14 @@ void verbs_return_credit(struct verbs_channel *verbs);
 bool verbs_probe(struct channel *channel);
 enum post_result verbs_post(struct channel *channel, const struct request *request,
                             qs_status *reason);
+
+/* tail.c */
+/* How many of a read's bytes must go in a read of their own before the rest; mostly none. */
+uint32_t verbs_tail_split(uint32_t size);
+/* Gives the read that was prepared last a tail, if it is long enough. */
+void verbs_tail_add(struct verbs_channel *verbs, struct ibv_send_wr *read, char *destination);
+/* Puts the tail of work number @p number in its place. Returns false if it never came. */
+bool verbs_tail_take(struct verbs_channel *verbs, uint64_t number, void *to);
 
 /* expose.c */
 enum expose_result verbs_expose(struct channel *channel, struct exposure *exposure);
