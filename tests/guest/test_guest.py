@@ -1,7 +1,9 @@
 """The guest reports a command faithfully: if it did not, every test on verbs could pass unseen."""
 
 import os
+import shutil
 import subprocess
+import tempfile
 import unittest
 from pathlib import Path
 
@@ -34,6 +36,16 @@ class Guest(unittest.TestCase):
         self.assertIn("QUIESCE_TEST_RDMA_HOST=192.0.2.1\n", result.stdout, result.stderr)
         self.assertIn("QUIESCE_TEST_RDMA_HOST2=198.51.100.1\n", result.stdout)
         self.assertNotIn("_LINK", result.stdout)
+
+    def test_a_guest_boots_again_only_if_it_died_before_the_command(self):
+        folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        emulator = folder / "qemu-system-x86_64"
+        second_boot = f'test -e "$0.booted" && exec {shutil.which(emulator.name)} "$@"'
+        emulator.write_text(f'#!/bin/sh\n{second_boot}\ntouch "$0.booted"\n')
+        emulator.chmod(0o755)
+        crash = "echo ran; sync; echo b >/proc/sysrq-trigger"
+        result = run_in_guest("sh", "-c", crash, PATH=f"{folder}:{os.environ['PATH']}")
+        self.assertEqual((result.returncode, result.stdout), (125, "ran\n"), result.stderr)
 
     def test_a_command_that_hangs_fails(self):
         result = run_in_guest("sleep", "infinity", QUIESCE_GUEST_TIMEOUT_S="1")
