@@ -142,6 +142,9 @@ int main(int count, char **arguments)
             stderr);
         return 2;
     }
+    /* HEAL may have a queue to add to the link, which is safe only before there is traffic. */
+    if (bench.heal)
+        set_fault(&bench, false);
     require(pipe(pipe_ends) == 0, "cannot open a pipe");
     bench.child = fork();
     if (bench.child == 0)

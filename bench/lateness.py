@@ -27,7 +27,7 @@ class Case:
 
 
 CUT_LOOPBACK = ("ip link set lo down", "ip link set lo up")
-CUT_GUEST_LINK = ("tc qdisc replace dev c1 root netem loss 100%", "tc qdisc del dev c1 root")
+CUT_GUEST_LINK = tuple(f"tc qdisc replace dev c1 root netem loss {loss}%" for loss in (100, 0))
 CASES = [
     Case(f"shm://lateness-{os.getpid()}", 300),
     Case("tcp://127.0.0.1:0", 300),

@@ -77,6 +77,7 @@ static bool run_variant(const char *pattern)
         return false;
     }
     print_message("Variant %s\n", variant.name);
+    prepare_link();
     int failures = _cmocka_run_group_tests(variant.name, chosen, count, NULL, NULL);
     return dismiss_sides() && failures == 0;
 }

@@ -17,19 +17,17 @@ static struct sockaddr_in server_address = {.sin_family = AF_INET};
 static const char *links[SIDES];
 static bool link_is_faulty[SIDES];
 
-/* A fault of NULL removes the queueing discipline. */
 static void set_fault(enum side side, const char *fault, const char *amount)
 {
-    const char *arguments[] = {"tc",        "qdisc", fault ? "replace" : "del", "dev",
-                               links[side], "root",  fault ? "netem" : NULL,    fault,
-                               amount,      NULL};
+    const char *arguments[] = {"tc",   "qdisc", "replace", "dev",  links[side],
+                               "root", "netem", fault,     amount, NULL};
     int status = -1;
     pid_t pid = 0;
 
     assert_int_equal(posix_spawnp(&pid, "tc", NULL, NULL, (char **)arguments, environ), 0);
     assert_int_equal(waitpid(pid, &status, 0), pid);
     assert_int_equal(status, 0);
-    link_is_faulty[side] = fault != NULL;
+    link_is_faulty[side] = true;
 }
 
 void platform_delay(enum side side, unsigned delay_ms)
@@ -45,10 +43,10 @@ void platform_cut(enum side side)
     set_fault(side, "loss", "100%");
 }
 
-/* Removing the discipline would refuse packets for a moment, which fails a queue pair on rxe. */
 void platform_heal(enum side side)
 {
     set_fault(side, "loss", "0%");
+    link_is_faulty[side] = false;
 }
 
 void platform_open(unsigned round)
@@ -60,7 +58,7 @@ void platform_close(void)
 {
     for (enum side side = CLIENT; side < SIDES; side++) {
         if (link_is_faulty[side])
-            set_fault(side, NULL, NULL);
+            platform_heal(side);
     }
 }
 
@@ -121,5 +119,10 @@ int main(int argc, char **argv)
         cmocka_set_test_filter(argv[1]);
     links[CLIENT] = getenv("QUIESCE_TEST_CLIENT_LINK");
     links[SERVER] = getenv("QUIESCE_TEST_SERVER_LINK");
-    return run_facts("verbs", device_traits() | (links[CLIENT] && links[SERVER] ? OWN_LINK : 0), 1);
+    bool has_links = links[CLIENT] && links[SERVER];
+
+    /* This gives each link its queue before there is traffic. */
+    for (enum side side = CLIENT; has_links && side < SIDES; side++)
+        platform_heal(side);
+    return run_facts("verbs", device_traits() | (has_links ? OWN_LINK : 0), 1);
 }

@@ -18,6 +18,7 @@ enum {
 };
 
 static bool link_is_faulty;
+static uint64_t sent_before_stall;
 
 /* Runs tc on the server's link, and returns what it printed. Arguments end at the first NULL. */
 static const char *run_tc(const char *verb, const char *fault, const char *amount)
@@ -58,9 +59,16 @@ static uint64_t number_after(const char *text, const char *label)
     return strtoull(found + strlen(label), NULL, 10);
 }
 
+void prepare_link(void)
+{
+    if (in_guest()) {
+        run_tc("replace", "loss", "0%");
+    }
+}
+
 static void add_link_fault(const char *fault, const char *amount)
 {
-    run_tc("replace", fault, amount);
+    run_tc("change", fault, amount);
     link_is_faulty = true;
 }
 
@@ -73,25 +81,22 @@ void heal_link(void)
 {
     if (link_is_faulty) {
         link_is_faulty = false;
-        run_tc("del", NULL, NULL);
+        run_tc("change", "loss", "0%");
     }
 }
 
-/* Healing at once would drop the delayed packets. Returns the bytes that crossed the link. */
+/* Returns the bytes that have crossed the link since the stall began. */
 static uint64_t let_delay_run_out(void)
 {
     uint64_t limit_ns = qs_now_ns() + HANG_GUARD_NS;
     const char *report;
 
-    run_tc("change", "delay", "0ms");
+    heal_link();
     do {
         assert_true(qs_now_ns() < limit_ns);
         report = run_tc("show", NULL, NULL);
     } while (number_after(report, "backlog ") > 0);
-
-    uint64_t sent_bytes = number_after(report, "Sent ");
-    heal_link();
-    return sent_bytes;
+    return number_after(report, "Sent ") - sent_before_stall;
 }
 
 struct stall connect_and_stall(size_t size)
@@ -114,6 +119,7 @@ void begin_stall(struct stall *stall)
 {
     if (in_guest()) {
         add_link_fault("delay", LINK_DELAY);
+        sent_before_stall = number_after(run_tc("show", NULL, NULL), "Sent ");
     } else {
         freeze(server);
     }

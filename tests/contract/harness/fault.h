@@ -4,6 +4,9 @@
 
 #include "operation.h"
 
+/** In the guest, gives the link the queue that its faults need. Call it before any traffic. */
+void prepare_link(void);
+
 /** In the guest, drops every packet from the server. */
 void cut_link(void);
 
