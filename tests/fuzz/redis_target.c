@@ -8,9 +8,12 @@ bool target_run(struct input *input)
     char refusal[QS_TEXT_BYTES];
     char *text = sim_alloc(input->left + 1);
 
-    assert_status(redis_address_parse("", &address), QS_BAD_ADDRESS);
-    (void)snprintf(refusal, sizeof(refusal), "%s", qs_last_error());
     take_bytes(input, text, input->left);
+    /* A refusal may depend on whether TLS was asked for, and on nothing else in the text. */
+    bool wants_tls = strncmp(text, DIRECTORY_TLS_SCHEME, strlen(DIRECTORY_TLS_SCHEME)) == 0;
+    assert_status(redis_address_parse(wants_tls ? DIRECTORY_TLS_SCHEME : "", &address),
+                  QS_BAD_ADDRESS);
+    (void)snprintf(refusal, sizeof(refusal), "%s", qs_last_error());
     qs_status status = redis_address_parse(text, &address);
     if (status == QS_OK) {
         assert_in_range(strnlen(address.host, REDIS_TEXT_BYTES), 1, REDIS_TEXT_BYTES - 1);
@@ -33,8 +36,9 @@ void target_seed(struct seed *seed)
                                            {"localhost", "10.0.0.1", "[::1]", "a%2"},
                                            {"", ":6379", ":65535", ":65536"},
                                            {"", "/", "/15", "/4294967296"}};
+    const char *scheme = sim_one_in(8) ? DIRECTORY_TLS_SCHEME : DIRECTORY_SCHEME;
 
-    put_bytes(seed, DIRECTORY_SCHEME, strlen(DIRECTORY_SCHEME));
+    put_bytes(seed, scheme, strlen(scheme));
     for (size_t left = sim_one_in(8) ? REDIS_TEXT_BYTES - sim_random_below(12) : 0; left > 0;
          left--)
         put_byte(seed, 'x');
