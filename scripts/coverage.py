@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 from scripts.machines import Machine, find_machines
@@ -14,6 +15,13 @@ from scripts.scratch import ROOT, Scratch, ToolError, run_quietly
 LEAST_PERCENT = 90
 # The guest cannot write to the build folder, so its counts go to $OUT.
 WITH_COUNTS_OUT = ["sh", "-c", 'GCOV_PREFIX=${OUT:-} exec "$@"', "sh"]
+
+
+@dataclass(frozen=True)
+class Test:
+    name: str
+    command: list[str]
+    environment: dict[str, str]
 
 
 def build(scratch: Scratch) -> list[Machine]:
@@ -31,21 +39,28 @@ def build(scratch: Scratch) -> list[Machine]:
     return machines
 
 
-def tests_of(scratch: Scratch) -> dict[str, list[str]]:
-    """Gives each test's command, but for those of the project's set-up, which run no library."""
+def tests_of(scratch: Scratch) -> list[Test]:
+    """Gives every test, but for those of the project's set-up, which run no library."""
     listing = subprocess.check_output(
         ["ctest", "--show-only=json-v1", "--label-exclude", "setup"], cwd=scratch.build
     )
-    return {test["name"]: test["command"] for test in json.loads(listing)["tests"]}
+    tests = []
+    for test in json.loads(listing)["tests"]:
+        properties = {each["name"]: each["value"] for each in test["properties"]}
+        environment = dict(pair.split("=", 1) for pair in properties.get("ENVIRONMENT", []))
+        tests.append(Test(test["name"], test["command"], environment))
+    return tests
 
 
-def passes(name: str, command: list[str], scratch: Scratch) -> bool:
-    if Path(command[0]).name == "with-verbs":
-        command = [command[0], *WITH_COUNTS_OUT, *command[1:]]
+def passes(test: Test, scratch: Scratch) -> bool:
+    name = test.name
+    environment = os.environ | {"QUIESCE_GUEST_OUT": str(scratch.folder / "guest")}
+    if Path(test.command[0]).name == "with-verbs":
+        command = [test.command[0], *WITH_COUNTS_OUT, *test.command[1:]]
+        environment |= test.environment
     else:
         command = ["ctest", "--output-on-failure", "--tests-regex", f"^{name}$"]
     log = scratch.folder / f"{name}.log"
-    environment = os.environ | {"QUIESCE_GUEST_OUT": str(scratch.folder / "guest")}
     with log.open("w") as file:
         result = subprocess.run(
             command, cwd=scratch.build, env=environment, stdout=file, stderr=file
@@ -60,11 +75,11 @@ def run_tests(scratch: Scratch, use_verbs: bool) -> list[str]:
     shutil.rmtree(guest, ignore_errors=True)
     guest.mkdir()
     failed = []
-    for name, command in tests_of(scratch).items():
-        if not use_verbs and any(Path(word).name == "with-verbs" for word in command):
-            print(f"left out {name}")
-        elif not passes(name, command, scratch):
-            failed.append(name)
+    for test in tests_of(scratch):
+        if not use_verbs and any(Path(word).name == "with-verbs" for word in test.command):
+            print(f"left out {test.name}")
+        elif not passes(test, scratch):
+            failed.append(test.name)
     for counts in guest.rglob("*.gcda"):
         notes = counts.with_suffix(".gcno")
         shutil.copyfile("/" / notes.relative_to(guest), notes)
