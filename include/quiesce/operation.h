@@ -41,7 +41,18 @@ enum qs_op_flags {
      */
     QS_URGENT = 1 << 10,
     /** Send, call: do not wait for company, even if it is not the first send since a poll. */
-    QS_NOW = 1 << 11
+    QS_NOW = 1 << 11,
+    /**
+     * Any operation: if its peer is refusing (see qs_peer_info), fail as QS_UNREACHABLE rather than
+     * wait for the peer to come back. One that starts then has the peer tried once more first.
+     */
+    QS_FAIL_FAST = 1 << 12,
+    /**
+     * Task: if the peer has no lane when it starts, it and its parts wait for the next one, even
+     * if that belongs to a new association. So an end that came before it does not refuse or fail
+     * it. Every call is such a task.
+     */
+    QS_RECONNECT = 1 << 13
 };
 
 /** Zero means the default in every field, and NULL in place of the struct means all defaults. */

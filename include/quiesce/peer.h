@@ -121,6 +121,12 @@ typedef struct qs_peer_info {
     char last_failure[QS_TEXT_BYTES];
     /** The name that it was added by or connected under; otherwise empty. */
     char name[QS_MAX_NAME_BYTES + 1];
+    /**
+     * 1 if the peer is most likely gone: it has no lane, and each of its addresses refused the
+     * latest try. For a peer that connects to this side: it has had no lane for `lane_timeout_ns`.
+     */
+    uint32_t refusing;
+    uint32_t reserved;
 } qs_peer_info;
 
 /** Describes a peer, as far as polls have brought news. */

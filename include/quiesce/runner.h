@@ -57,7 +57,8 @@ QS_API qs_status qs_runner_await(qs_runner *runner, qs_op op, qs_event *event);
  * still delivered, once. Blocks until all that is done; but on the runner's thread it returns at
  * once, and it happens when the callback returns. A thread that was entered must only leave next.
  *
- * @retval QS_STUCK  As qs_worker_close(). The runner keeps trying.
+ * @retval QS_UNCONFIRMED  As qs_worker_close(). The runner is closed.
+ * @retval QS_STUCK        As qs_worker_close(). The runner keeps trying.
  */
 QS_API qs_status qs_runner_close(qs_runner *runner);
 

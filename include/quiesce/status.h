@@ -43,7 +43,8 @@ typedef enum qs_status {
     QS_NO_ADDRESS = -32,     /**< The host is unknown, or this process cannot use the address. */
     QS_NO_SPACE = -33,       /**< The disk is full, or a change reaches past a volume's end. */
     QS_READ_ONLY = -34,      /**< The volume or its disk takes no changes. */
-    QS_IO_ERROR = -35        /**< A disk failed, or may have lost changes. */
+    QS_IO_ERROR = -35,       /**< A disk failed, or may have lost changes. */
+    QS_UNCONFIRMED = -36     /**< The worker is closed, but sends that succeeded may be lost. */
 } qs_status;
 
 /** A few words for @p status, such as "timed out". Never NULL. */

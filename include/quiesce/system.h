@@ -8,10 +8,10 @@ QS_BEGIN_DECLS
 
 /** The version of these headers. */
 #define QS_VERSION_MAJOR 1
-#define QS_VERSION_MINOR 0
+#define QS_VERSION_MINOR 1
 #define QS_VERSION_PATCH 0
 
-/** The version of the library that is running, such as "1.0.0". It may be later than that. */
+/** The version of the library that is running, such as "1.1.0". It may be later than that. */
 QS_API const char *qs_version(void);
 
 /** The monotonic clock that deadlines use. */

@@ -21,7 +21,9 @@ enum qs_worker_flags {
      * Evict a peer even if it has unmatched messages here. They are dropped and counted, and a send
      * that still waits for one fails as QS_DISCARDED.
      */
-    QS_EVICT_UNMATCHED = 1 << 20
+    QS_EVICT_UNMATCHED = 1 << 20,
+    /** A peer that is refusing (see qs_peer_info) goes down at once, as QS_UNREACHABLE. */
+    QS_ALWAYS_FAIL_FAST = 1 << 21
 };
 
 typedef enum qs_log_level {
@@ -72,40 +74,48 @@ typedef struct qs_worker_options {
     const void *key;
     size_t key_size;
     /**
-     * A file with the key instead, less one trailing LF or CRLF, or "" for none. With no `key` the
+     * A file with the key instead, less blank space around it, or "" for none. With no `key` the
      * default is the file that QUIESCE_KEY_FILE names, if any, unless the program is setuid.
      */
     const char *key_file;
 
     qs_log_function log; /**< Default: nothing is logged. */
     void *log_user;
+
+    /** How long a stop or a close goes on delivering sends that succeeded. Default 30 s. */
+    uint64_t linger_ns;
 } qs_worker_options;
 
 #define QS_WORKER_OPTIONS(...)                                                                     \
     ((qs_worker_options){.struct_size = sizeof(qs_worker_options), __VA_ARGS__})
 
 /**
- * Opens a worker. Blocks while it reads the key file. A forked child must not use the worker, and
- * may open its own.
+ * Opens a worker. Blocks while it reads the key file. A forked child has none of its descriptors or
+ * its pool, must not use it, and may open its own.
  *
  * @retval QS_NOT_FOUND, QS_DENIED  The key file is missing, or may not be read.
  */
 QS_API qs_status qs_worker_open(const qs_worker_options *options, qs_worker **worker);
 
 /**
- * Stops listening, force-closes every peer, ends every operation as QS_CLOSED and refuses new ones.
- * The completions follow as usual. Use it before qs_worker_close() to see them all.
+ * Ends every operation as QS_CLOSED, refuses new operations and peers, and closes every peer. The
+ * completions follow as usual. Use it before qs_worker_close() to see them all.
+ *
+ * A peer that has yet to get sends that succeeded is closed once it has them, or after `linger_ns`.
+ * The worker keeps its ports for as long as such a peer may need to connect again.
  */
 QS_API void qs_worker_stop(qs_worker *worker);
 
 /**
- * Stops the worker, blocks until all memory is quiet, and frees the worker and its pool.
- * Pending callbacks run, and can start nothing; its return stands for every event that was not
- * delivered. Sends that are only accepted may be lost: close peers gracefully first to avoid that.
- * From a callback, the rest of the callbacks run when that returns. NULL is allowed.
+ * Stops the worker, blocks until its sends are delivered and all memory is quiet, and frees the
+ * worker and its pool. Pending callbacks run, and can start nothing; its return stands for every
+ * event that was not delivered. From a callback, the rest of the callbacks run when that returns.
+ * NULL is allowed.
  *
- * @retval QS_STUCK  A driver will not stop. The worker stays open, and buffers of pending
- *                   operations are still not safe. Poll it or call again.
+ * @retval QS_UNCONFIRMED  The worker is freed, but sends that succeeded may be lost: their peer
+ *                         went away, or did not take them within `linger_ns`.
+ * @retval QS_STUCK        A driver will not stop. The worker stays open, and buffers of pending
+ *                         operations are still not safe. Poll it or call again.
  */
 QS_API qs_status qs_worker_close(qs_worker *worker);
 

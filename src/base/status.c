@@ -73,6 +73,9 @@ static const struct wording {
                       "the disk is full, or the volume ends there; free some space"},
     [-QS_READ_ONLY] = {EROFS, "read-only", "the volume takes no changes; serve it for writing"},
     [-QS_IO_ERROR] = {EIO, "input/output error", "a disk failed; check it and the kernel's log"},
+    [-QS_UNCONFIRMED] = {ECOMM, "unconfirmed",
+                         "the worker is closed, but sends that succeeded may not have arrived; "
+                         "check their peer, or raise linger_ns"},
 };
 
 static const struct wording *wording_of(qs_status status)

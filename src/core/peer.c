@@ -113,7 +113,7 @@ qs_status qs_peer_keep(qs_worker *worker, qs_peer peer, void *user)
     if (status != QS_OK)
         return status;
     if (found->state == PEER_UP && map_holds(&found->making_room))
-        return peer_admit_slowly(found);
+        return peer_admit_slowly(found, &op_defaults);
     eviction_call_off(found);
     list_remove_if_linked(&found->evictable);
     worker->unasked_count -= !found->kept;
@@ -141,8 +141,9 @@ static void start_timeout(struct peer *peer)
                   add_saturating(os_now_ns(), host->options.peer_timeout_ns), timed_out);
 }
 
-COLD qs_status peer_admit_slowly(struct peer *peer)
+COLD qs_status peer_admit_slowly(struct peer *peer, const qs_op_options *options)
 {
+    (void)options;
     if (peer->worker->op_limit == 0)
         return fail_stopped();
     if (peer->closer.op)

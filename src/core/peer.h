@@ -158,7 +158,7 @@ struct peer *peer_new(qs_worker *worker, bool dials, enum peer_state state);
 void peer_free(struct peer *peer);
 qs_status peer_find(const qs_worker *worker, qs_peer handle, struct peer **peer);
 /* The slow half of peer_admit(). */
-qs_status peer_admit_slowly(struct peer *peer);
+qs_status peer_admit_slowly(struct peer *peer, const qs_op_options *options);
 void peer_establish(struct peer *peer);
 /* A peer with no association is about to have one that the other side has started. */
 void peer_yield(struct peer *peer);
@@ -186,9 +186,9 @@ static inline struct peer *peer_recall(qs_worker *worker, qs_peer handle)
 }
 
 /* Whether the peer takes a new operation. One that is down starts connecting again for it. */
-static inline qs_status peer_admit(struct peer *peer)
+static inline qs_status peer_admit(struct peer *peer, const qs_op_options *options)
 {
-    return LIKELY(peer->refusal == QS_OK) ? QS_OK : peer_admit_slowly(peer);
+    return LIKELY(peer->refusal == QS_OK) ? QS_OK : peer_admit_slowly(peer, options);
 }
 
 static inline bool peer_has_ops(const struct peer *peer)

@@ -131,7 +131,7 @@ qs_status qs_flush(qs_worker *worker, qs_peer peer, const qs_op_options *options
     if (status == QS_OK)
         status = peer_find(worker, peer, &flushed);
     if (status == QS_OK)
-        status = peer_admit(flushed);
+        status = peer_admit(flushed, options);
     if (status == QS_OK)
         status = op_new(worker, QS_EVENT_FLUSH, options, &op);
     if (status != QS_OK)

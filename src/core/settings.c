@@ -5,7 +5,7 @@
 
 #define ALL_FLAGS                                                                                  \
     (QS_NO_AUTH | QS_NO_POOL_MAPPING | QS_NO_PROCESS_READ | WORKER_FORCE_WINDOWS | QS_NO_WINDOWS | \
-     QS_EVICT_UNMATCHED)
+     QS_EVICT_UNMATCHED | QS_ALWAYS_FAIL_FAST)
 #define A_YEAR_NS (QS_SECOND * 3600 * 24 * 365)
 
 struct setting {
@@ -37,6 +37,7 @@ static const struct setting settings[] = {
     {FIELD(slice_bytes), 0, 64, WIRE_MAX_SLICE_BYTES},
     {FIELD(replay_bytes), MIB, 256, GIB},
     {FIELD(queue_depth), 11, 4, 1024},
+    {FIELD(linger_ns), 30 * QS_SECOND, 1, QS_FOREVER},
 };
 
 static qs_status apply(const struct setting *setting, qs_worker_options *options)

@@ -33,7 +33,7 @@ HOT_PATH qs_status qs_task(qs_worker *worker, qs_peer peer, qs_finish_function f
     if (LIKELY(status == QS_OK) && peer.id != QS_ANY_PEER.id)
         status = peer_find(worker, peer, &tied);
     if (LIKELY(status == QS_OK) && tied)
-        status = peer_admit(tied);
+        status = peer_admit(tied, options);
     if (LIKELY(status == QS_OK))
         status = op_new(worker, QS_EVENT_TASK, options, &op);
     if (UNLIKELY(status != QS_OK))

@@ -1,5 +1,6 @@
 #include "os/helpers.h"
 
+#include "base/private_fd.h"
 #include "base/thread.h"
 
 #include <errno.h>
@@ -100,13 +101,13 @@ static void add_thread(struct os_helpers *helpers)
 
 int os_helpers_open(struct os_helpers **helpers)
 {
-    int fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    int fd = PRIVATE_FD(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
 
     if (fd < 0)
         return -errno;
     *helpers = malloc(sizeof(**helpers));
     if (!*helpers) {
-        close(fd);
+        private_fd_close(fd);
         return -ENOMEM;
     }
     **helpers = (struct os_helpers){
@@ -122,7 +123,7 @@ void os_helpers_close(struct os_helpers *helpers)
     pthread_mutex_unlock(&helpers->lock);
     for (unsigned i = 0; i < helpers->thread_count; i++)
         pthread_join(helpers->threads[i], NULL);
-    close(helpers->fd);
+    private_fd_close(helpers->fd);
     free(helpers);
 }
 

@@ -1,5 +1,7 @@
 #include "os/memory.h"
 
+#include "base/private_fd.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -50,12 +52,12 @@ int os_shared_create(size_t size, enum os_sharing sharing, void **address)
     /* Growing a file past this limit raises SIGXFSZ, which would end the program. */
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur)
         return -EFBIG;
-    int fd = memfd_create("quiesce", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    int fd = PRIVATE_FD(memfd_create("quiesce", MFD_CLOEXEC | MFD_ALLOW_SEALING));
     if (fd < 0)
         return -errno;
     int error = size_map_and_seal(fd, size, sharing, address);
     if (error)
-        close(fd);
+        private_fd_close(fd);
     return error ? error : fd;
 }
 

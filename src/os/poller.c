@@ -1,5 +1,7 @@
 #include "os/poller.h"
 
+#include "base/private_fd.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -27,13 +29,13 @@ static int control(struct os_poller *poller, int action, int fd, unsigned readin
 
 static int open_descriptors(struct os_poller *poller)
 {
-    poller->epoll = epoll_create1(EPOLL_CLOEXEC);
+    poller->epoll = PRIVATE_FD(epoll_create1(EPOLL_CLOEXEC));
     if (poller->epoll < 0)
         return -errno;
-    poller->alarm = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+    poller->alarm = PRIVATE_FD(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC));
     if (poller->alarm < 0)
         return -errno;
-    poller->wake = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    poller->wake = PRIVATE_FD(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
     if (poller->wake < 0)
         return -errno;
     int error = os_poller_add(poller, poller->alarm, OS_READABLE, &poller->alarm);
@@ -135,6 +137,5 @@ int os_set_nonblocking(int fd)
 
 void os_close(int fd)
 {
-    if (fd >= 0)
-        close(fd);
+    private_fd_close(fd);
 }

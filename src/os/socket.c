@@ -1,5 +1,7 @@
 #include "os/socket.h"
 
+#include "base/private_fd.h"
+
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
@@ -15,7 +17,7 @@ static int keep_if(bool succeeded, int fd)
 
     if (succeeded)
         return fd;
-    close(fd);
+    private_fd_close(fd);
     return -error;
 }
 
@@ -27,7 +29,7 @@ static bool set_option(int fd, int level, int name, int value)
 int os_tcp_listen(union ip_address *address)
 {
     socklen_t size = sizeof(*address);
-    int fd = socket(address->any.sa_family, SOCK_STREAM | SOCKET_FLAGS, 0);
+    int fd = PRIVATE_FD(socket(address->any.sa_family, SOCK_STREAM | SOCKET_FLAGS, 0));
 
     if (fd < 0)
         return -errno;
@@ -44,14 +46,14 @@ int os_tcp_listen(union ip_address *address)
 int os_tcp_accept(int listener, union ip_address *remote)
 {
     socklen_t size = sizeof(*remote);
-    int fd = accept4(listener, &remote->any, &size, SOCKET_FLAGS);
+    int fd = PRIVATE_FD(accept4(listener, &remote->any, &size, SOCKET_FLAGS));
 
     return fd < 0 ? -errno : fd;
 }
 
 int os_tcp_connect(const union ip_address *address)
 {
-    int fd = socket(address->any.sa_family, SOCK_STREAM | SOCKET_FLAGS, 0);
+    int fd = PRIVATE_FD(socket(address->any.sa_family, SOCK_STREAM | SOCKET_FLAGS, 0));
 
     if (fd < 0)
         return -errno;
@@ -105,7 +107,7 @@ int os_local_listen(const char *name)
 {
     struct sockaddr_un address;
     socklen_t size = local_address(name, &address);
-    int fd = socket(AF_UNIX, SOCK_STREAM | SOCKET_FLAGS, 0);
+    int fd = PRIVATE_FD(socket(AF_UNIX, SOCK_STREAM | SOCKET_FLAGS, 0));
 
     if (fd < 0)
         return -errno;
@@ -115,7 +117,7 @@ int os_local_listen(const char *name)
 
 int os_local_accept(int listener, pid_t *remote)
 {
-    int fd = accept4(listener, NULL, NULL, SOCKET_FLAGS);
+    int fd = PRIVATE_FD(accept4(listener, NULL, NULL, SOCKET_FLAGS));
 
     return fd < 0 ? -errno : keep_if(is_same_user(fd, remote), fd);
 }
@@ -124,7 +126,7 @@ int os_local_connect(const char *name, pid_t *remote)
 {
     struct sockaddr_un address;
     socklen_t size = local_address(name, &address);
-    int fd = socket(AF_UNIX, SOCK_STREAM | SOCKET_FLAGS, 0);
+    int fd = PRIVATE_FD(socket(AF_UNIX, SOCK_STREAM | SOCKET_FLAGS, 0));
 
     if (fd < 0)
         return -errno;
@@ -203,5 +205,5 @@ void os_socket_close(int fd)
     for (int i = 0; i < 1024 && recv(fd, unread, sizeof(unread), 0) > 0; i++)
         continue;
     shutdown(fd, SHUT_RDWR);
-    close(fd);
+    private_fd_close(fd);
 }

@@ -46,7 +46,7 @@ ssize_t os_receive_fds(int fd, void *bytes, size_t size, int fds[OS_MAX_PASSED_F
 ssize_t os_send(int fd, const struct iovec *parts, size_t count);
 /* Zero at the end of the stream. */
 ssize_t os_receive(int fd, const struct iovec *parts, size_t count);
-/* Shuts down before closing, since a forked child may hold the socket too. */
+/* Shuts down before closing, since a child that is about to exec holds the socket too. */
 void os_socket_close(int fd);
 
 #endif

@@ -87,7 +87,7 @@ static qs_status start(qs_worker *worker, qs_event_kind kind, qs_peer owner, con
     if (status == QS_OK)
         status = peer_find(worker, owner, &peer);
     if (status == QS_OK)
-        status = peer_admit(peer);
+        status = peer_admit(peer, options);
     if (status == QS_OK)
         status = op_new(worker, kind, options, &op);
     if (status != QS_OK)

@@ -77,7 +77,7 @@ qs_status qs_grant(qs_worker *worker, qs_peer peer, const qs_range *ranges, size
     if (status == QS_OK && peer.id != QS_ANY_PEER.id)
         status = peer_find(worker, peer, &holder);
     if (status == QS_OK && holder)
-        status = peer_admit(holder);
+        status = peer_admit(holder, options);
     if (status == QS_OK)
         status = op_new(worker, QS_EVENT_GRANT, options, &op);
     if (status != QS_OK)

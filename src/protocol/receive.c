@@ -8,7 +8,8 @@ static qs_status find_source(qs_worker *worker, qs_peer handle, struct peer **pe
     if (handle.id == QS_ANY_PEER.id)
         return QS_OK;
     qs_status status = peer_find(worker, handle, peer);
-    return status == QS_OK && UNLIKELY((*peer)->closer.op) ? peer_admit(*peer) : status;
+    return status == QS_OK && UNLIKELY((*peer)->closer.op) ? peer_admit(*peer, &op_defaults)
+                                                           : status;
 }
 
 static HOT_PATH NOINLINE qs_status start(qs_worker *worker, qs_event_kind kind, qs_peer source,
@@ -30,7 +31,7 @@ static HOT_PATH NOINLINE qs_status start(qs_worker *worker, qs_event_kind kind, 
         matcher_find_message(&worker->matcher, peer, op->space, tag, options->tag_ignore);
     status = op_set_ranges(op, ranges, count);
     if (LIKELY(status == QS_OK) && peer && !message)
-        status = peer_admit(peer);
+        status = peer_admit(peer, options);
     if (UNLIKELY(status != QS_OK))
         return op_abandon(op, status);
     op_commit(op, peer, handle);
@@ -162,7 +163,7 @@ static void take_queued(struct op *whole, struct peer *peer, uint64_t tag, uint6
 static void wait_for_more(struct op *whole, uint64_t tag, uint64_t tag_ignore)
 {
     struct peer *from = whole->peer;
-    qs_status status = from && from->state != PEER_UP ? peer_admit(from) : QS_OK;
+    qs_status status = from && from->state != PEER_UP ? peer_admit(from, &op_defaults) : QS_OK;
 
     if (status == QS_OK)
         matcher_post(&whole->worker->matcher, whole, tag, tag_ignore);
@@ -190,7 +191,7 @@ qs_status qs_recv_many(qs_worker *worker, qs_peer peer, uint64_t tag, void *dest
     status = op_set_ranges(whole, &(qs_range){destination, size}, 1);
     if (status == QS_OK && from &&
         !matcher_find_message(&worker->matcher, from, whole->space, tag, options->tag_ignore))
-        status = peer_admit(from);
+        status = peer_admit(from, options);
     if (status != QS_OK)
         return op_abandon(whole, status);
     whole->flags |= OP_MANY;

@@ -125,7 +125,7 @@ NOINLINE qs_status send_ranges(qs_worker *worker, qs_peer peer, uint64_t tag,
         status = peer_find(worker, peer, &to);
     /* A graceful close waits for the operations that urgent news would help to end. */
     if (status == QS_OK && !((options->flags & QS_URGENT) && to->closer.op && to->state == PEER_UP))
-        status = peer_admit(to);
+        status = peer_admit(to, options);
     if (status == QS_OK)
         status = op_new(worker, QS_EVENT_SEND, options, &op);
     if (status != QS_OK)

@@ -148,7 +148,7 @@ static COLD qs_status explain_injection(qs_worker *worker, qs_peer peer, const v
     qs_status status = source || size == 0 ? peer_find(worker, peer, &to) : fail_null("a buffer");
 
     if (status == QS_OK)
-        status = peer_admit(to);
+        status = peer_admit(to, &op_defaults);
     if (status != QS_OK)
         return status;
     return FAIL(QS_AGAIN, "the message is too long to go at once, or the peer has no lane or room "

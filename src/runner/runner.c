@@ -37,6 +37,8 @@ struct qs_runner {
     bool is_stuck;
     bool is_closed;
     bool frees_itself;
+    qs_status outcome; /* Of the worker's close. */
+    char outcome_text[QS_TEXT_BYTES];
 };
 
 /* An event with its own copy of the detail, which the next poll would end. */
@@ -140,10 +142,10 @@ static bool try_closing(qs_runner *runner)
         return false;
     while (!list_empty(&runner->waiters))
         gate_wait(&runner->gate);
-    if (qs_worker_close(runner->worker) == QS_OK)
-        return true;
-    runner->saw_stuck = true;
-    return false;
+    runner->outcome = qs_worker_close(runner->worker);
+    (void)snprintf(runner->outcome_text, sizeof(runner->outcome_text), "%s", qs_last_error());
+    runner->saw_stuck |= runner->outcome == QS_STUCK;
+    return runner->outcome != QS_STUCK;
 }
 
 static void close_worker(qs_runner *runner)
@@ -354,7 +356,9 @@ static qs_status close_entered(qs_runner *runner)
         gate_wait(&runner->gate);
     runner->closers--;
     gate_announce(&runner->gate);
-    return runner->is_closed ? QS_OK : fail_with(QS_STUCK);
+    if (!runner->is_closed)
+        return fail_with(QS_STUCK);
+    return runner->outcome == QS_OK ? QS_OK : FAIL(runner->outcome, "%s", runner->outcome_text);
 }
 
 qs_status qs_runner_close(qs_runner *runner)
@@ -372,7 +376,7 @@ void qs_runner_free(qs_runner *runner)
     if (!runner)
         return;
     gate_enter(&runner->gate);
-    bool is_closed = close_entered(runner) == QS_OK && own_runner != runner;
+    bool is_closed = close_entered(runner) != QS_STUCK && own_runner != runner;
     runner->frees_itself = !is_closed;
     if (own_runner == runner) {
         gate_leave(&runner->gate);

@@ -116,6 +116,21 @@ struct request {
     bool write;
 };
 
+/*
+ * How far a channel got before it stopped. A NIC carries out requests in order, packet by packet,
+ * and numbers the packets. So the target's count says exactly which bytes of a write have landed.
+ * Counts start at zero with the channel, and wrap at PACKET_NUMBERS.
+ */
+#define PACKET_NUMBERS (UINT32_C(1) << 24)
+#define PACKETS_UNKNOWN UINT32_MAX
+
+struct packet_counts {
+    uint32_t packet_bytes; /* In each packet of a write but its last. */
+    uint32_t acknowledged; /* The other side has certainly carried out this many of ours, */
+    uint32_t posted;       /* and at most this many. */
+    uint32_t carried_out;  /* Of the other side's, here; or PACKETS_UNKNOWN. */
+};
+
 enum post_result {
     POST_DONE,
     POST_PENDING,    /* The local memory is in use until on_posted() or on_quiet(). */
@@ -201,6 +216,10 @@ struct transport {
                              qs_status *reason);
     /* Starts the requests posted since the last call. */
     void (*commit)(struct channel *channel);
+    /* With direct writes: the number of the first packet of the request that is posted next. */
+    uint32_t (*next_packet)(const struct channel *channel);
+    /* With direct writes: the final counts of a channel that is quiet. */
+    struct packet_counts (*count_packets)(const struct channel *channel);
 
     void (*attach)(struct host *host, struct region *region);
     /* No operation uses the region any more. */
