@@ -39,6 +39,7 @@ struct cm_offer {
     struct rdma_conn_param parameters; /* Its private data is below, padded. */
     uint8_t private_data[CM_MAX_PRIVATE_BYTES];
     struct nic_queue_pair *queue_pair;
+    enum ibv_mtu mtu; /* The sender's port's. */
     int reject_reason;
 };
 

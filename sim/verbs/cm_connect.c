@@ -7,6 +7,7 @@
 #define REPEAT_EVERY_NS UINT64_C(4875000000)
 #define MAX_REPEATS 15
 #define MAX_KERNEL_DELAY_NS 50000
+#define LAST_SEQUENCE 0xffffffU
 
 enum reject_reason {
     REJECT_TIMEOUT = 4,
@@ -196,19 +197,54 @@ static struct nic_queue_pair *queue_pair_of(const struct cm_id *id, const char *
     return queue_pair;
 }
 
-/* The connecting side's retry count holds for both. Each side sets the other's RNR count. */
-static bool ready_queue_pair(const struct cm_id *id, const struct cm_id *connecting)
+/*
+ * The connecting side's MTU and retry count hold for both. Each side sets the other's RNR count.
+ * Returns the mask of the attributes that the state needs.
+ */
+static int describe_state(const struct cm_id *id, struct ibv_qp_attr *attributes)
 {
-    struct nic_queue_pair *queue_pair = id->offer.queue_pair;
+    if (attributes->qp_state == IBV_QPS_INIT)
+        return IBV_QP_STATE;
     const struct cm_offer *theirs = &id->remote->offer;
+    const struct cm_offer *request = id->state == CM_REPLY_RECEIVED ? &id->offer : theirs;
 
-    if (queue_pair->state != IBV_QPS_INIT)
-        return false;
-    nic_queue_pair_connect(queue_pair,
-                           (struct nic_connection){theirs->queue_pair, id->ack_timeout,
-                                                   connecting->offer.parameters.retry_count,
-                                                   theirs->parameters.rnr_retry_count});
-    return true;
+    if (attributes->qp_state == IBV_QPS_RTR) {
+        attributes->path_mtu = request->mtu;
+        attributes->dest_qp_num = theirs->queue_pair->verbs.qp_num;
+        /* Close to where the numbers wrap, so that most connections pass it. */
+        attributes->rq_psn = LAST_SEQUENCE - id->number * 37 % 256;
+        return IBV_QP_STATE | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
+    }
+    attributes->timeout = id->ack_timeout;
+    attributes->retry_cnt = request->parameters.retry_count;
+    attributes->rnr_retry = theirs->parameters.rnr_retry_count;
+    return IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
+}
+
+int rdma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *qp_attr, int *qp_attr_mask)
+{
+    struct cm_id *asking = NIC_OF(id, cm_id);
+
+    nic_enter(&asking->object, __func__);
+    if (!asking->device || asking->device->removed)
+        return cm_result(asking->device ? ENODEV : EINVAL);
+    if (qp_attr->qp_state != IBV_QPS_INIT && asking->state != CM_REQUEST_RECEIVED &&
+        asking->state != CM_REPLY_RECEIVED)
+        return cm_result(EINVAL);
+    *qp_attr_mask = describe_state(asking, qp_attr);
+    return 0;
+}
+
+/* What librdmacm does for a queue pair that is in the id. */
+static bool ready_queue_pair(const struct cm_id *id)
+{
+    struct ibv_qp_attr receiving = {.qp_state = IBV_QPS_RTR};
+    struct ibv_qp_attr sending = {.qp_state = IBV_QPS_RTS};
+
+    describe_state(id, &receiving);
+    describe_state(id, &sending);
+    return nic_queue_pair_advance(id->offer.queue_pair, &receiving) == 0 &&
+           nic_queue_pair_advance(id->offer.queue_pair, &sending) == 0;
 }
 
 /* Private data arrives padded to all the room that its message has. */
@@ -225,9 +261,11 @@ static bool set_private_data(struct cm_offer *offer, const void *bytes, uint8_t 
 static bool set_offer(struct cm_id *id, const struct rdma_conn_param *parameters, uint8_t room,
                       const char *call)
 {
-    id->offer.queue_pair = queue_pair_of(id, call);
-    if (!parameters || !id->offer.queue_pair)
-        sim_fail("%s is modelled only with parameters, and a queue pair in the id", call);
+    if (!parameters)
+        sim_fail("%s is modelled only with parameters", call);
+    id->offer.queue_pair =
+        id->verbs.qp ? queue_pair_of(id, call) : nic_queue_pair_numbered(parameters->qp_num);
+    id->offer.mtu = nic_host_mtu(id->host);
     id->offer.parameters = *parameters;
     return max_u64(parameters->initiator_depth, parameters->responder_resources) <= NIC_MAX_READS &&
            set_private_data(&id->offer, parameters->private_data, parameters->private_data_len,
@@ -255,9 +293,20 @@ int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
     if (!cm_enter(accepting, CM_REQUEST_RECEIVED, __func__) || NIC_STEP_FAILS("rdma_accept"))
         return -1;
     if (!set_offer(accepting, conn_param, CM_MAX_PRIVATE_BYTES, __func__) ||
-        !ready_queue_pair(accepting, accepting->remote))
+        (id->qp && !ready_queue_pair(accepting)))
         return cm_result(EINVAL);
     send_until_answered(accepting, CM_REPLY, CM_REPLY_SENT);
+    return 0;
+}
+
+int rdma_establish(struct rdma_cm_id *id)
+{
+    struct cm_id *connecting = NIC_OF(id, cm_id);
+
+    if (!cm_enter(connecting, CM_REPLY_RECEIVED, __func__) || NIC_STEP_FAILS("rdma_establish"))
+        return -1;
+    connecting->state = CM_ESTABLISHED;
+    send_message(connecting, CM_READY);
     return 0;
 }
 
@@ -309,7 +358,7 @@ void cm_hang_up(struct cm_id *id)
 
 static void finish_connecting(struct cm_id *id, struct rdma_cm_event *event)
 {
-    if (id->state == CM_REPLY_RECEIVED && ready_queue_pair(id, id)) {
+    if (id->state == CM_REPLY_RECEIVED && ready_queue_pair(id)) {
         id->state = CM_ESTABLISHED;
         send_message(id, CM_READY);
         event->event = RDMA_CM_EVENT_ESTABLISHED;

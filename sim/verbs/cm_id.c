@@ -302,7 +302,7 @@ int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_
     nic_object_check(&NIC_OF(id, cm_id)->object, __func__);
     if (id->qp || !pd || pd->context != id->verbs)
         return cm_result(EINVAL);
-    if (!nic_enter_context(pd->context, __func__) || NIC_STEP_FAILS("rdma_create_qp"))
+    if (!nic_enter_context(pd->context, __func__))
         return -1;
     id->qp = nic_queue_pair_create(pd, qp_init_attr);
     return id->qp ? 0 : -1;

@@ -196,7 +196,8 @@ int ibv_query_port(struct ibv_context *context, uint8_t port_num,
     if (port_num != 1)
         return EINVAL;
     port->state = IBV_PORT_ACTIVE;
-    port->max_mtu = port->active_mtu = IBV_MTU_1024;
+    port->max_mtu = IBV_MTU_4096;
+    port->active_mtu = nic_host_mtu(NIC_OF(context, nic_context)->device->host);
     port->gid_tbl_len = 1;
     port->link_layer = IBV_LINK_LAYER_ETHERNET;
     return 0;

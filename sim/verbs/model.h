@@ -99,6 +99,7 @@ struct nic_message {
     uint64_t remote_address;
     uint32_t remote_key;
     uint32_t size;
+    uint32_t packet_bytes;
     uint32_t rotation; /* Which part of the bytes the first packet has. */
     __be32 immediate;
 };
@@ -170,6 +171,8 @@ struct nic_inbox {
 /* What connecting settles. */
 struct nic_connection {
     struct nic_queue_pair *peer;
+    enum ibv_mtu mtu;
+    uint32_t first_sequence; /* What ibv_query_qp() calls the first packet to arrive. */
     uint8_t ack_timeout;
     uint8_t retries;
     uint8_t not_ready_retries;
@@ -210,6 +213,7 @@ struct nic_queue_pair {
     uint64_t receives_posted;
     uint64_t receives_completed;
     uint64_t expected_sequence;
+    uint64_t landed_sequence; /* One more than that, if a packet landed as it was stopping. */
     bool gap_reported;
     struct nic_inbox requests;
 };
@@ -226,14 +230,25 @@ static inline bool nic_is_soft(const struct nic_device *device)
     return device->profile == SIM_RXE_WINDOWS;
 }
 
+static inline uint32_t nic_mtu_bytes(enum ibv_mtu mtu)
+{
+    return UINT32_C(128) << mtu;
+}
+
 /* nic.c */
-extern uint32_t nic_packet_bytes;
 extern struct sim_nic_abuses nic_abuses;
 /* Zeroed memory that lasts until sim_nics_close(). */
 void *nic_keep(size_t size);
 /* A number for the trace that nothing else in the world has. */
 uint32_t nic_next_number(void);
+/* Gives it such a number, by which it is found even after it is destroyed. */
+uint32_t nic_number_queue_pair(struct nic_queue_pair *queue_pair);
+struct nic_queue_pair *nic_queue_pair_numbered(uint32_t number);
 unsigned nic_current_host(void);
+enum sim_counting nic_host_counting(unsigned host);
+enum ibv_mtu nic_host_mtu(unsigned host);
+/* Whether both ports, and the path between them, carry a packet with this much data. */
+bool nic_packet_fits(unsigned from_host, unsigned to_host, uint32_t size);
 bool nic_host_has_driver(unsigned host);
 /* NULL if there is none just now. */
 struct nic_device *nic_device_at(unsigned host, unsigned link);
@@ -276,7 +291,6 @@ int nic_arm(struct ibv_cq *queue, int solicited_only);
 
 /* queue_pair.c */
 struct ibv_qp *nic_queue_pair_create(struct ibv_pd *domain, struct ibv_qp_init_attr *attributes);
-void nic_queue_pair_connect(struct nic_queue_pair *queue_pair, struct nic_connection connection);
 /* Asks the driver for the error state. */
 void nic_queue_pair_stop(struct nic_queue_pair *queue_pair);
 /* The NIC enters the error state itself. */
@@ -288,6 +302,10 @@ void nic_flush_soon(struct nic_queue_pair *queue_pair);
 void nic_complete_work(struct nic_queue_pair *queue_pair, enum ibv_wc_status status);
 void nic_complete_receive(struct nic_queue_pair *queue_pair, enum ibv_wc_status status,
                           const struct nic_message *message);
+
+/* qp_state.c */
+/* Takes one step from RESET towards RTS. Returns 0 or an errno value. */
+int nic_queue_pair_advance(struct nic_queue_pair *queue_pair, const struct ibv_qp_attr *attributes);
 
 /* post.c */
 int nic_post_send(struct ibv_qp *verbs, struct ibv_send_wr *request, struct ibv_send_wr **refused);

@@ -8,15 +8,19 @@ struct kept {
 
 struct nic_host {
     enum sim_profile profile;
+    enum sim_counting counting;
+    enum ibv_mtu mtu;
+    uint32_t path_bytes;
     const char *refused_step;
     struct nic_device *devices[SIM_LINKS];
 };
 
-uint32_t nic_packet_bytes;
 struct sim_nic_abuses nic_abuses;
 static struct nic_host hosts[SIM_MAX_HOSTS];
 static struct kept *all_kept;
 static uint32_t last_number;
+static struct nic_queue_pair **numbered;
+static uint32_t numbered_capacity;
 
 void *nic_keep(size_t size)
 {
@@ -32,13 +36,35 @@ uint32_t nic_next_number(void)
     return ++last_number;
 }
 
+uint32_t nic_number_queue_pair(struct nic_queue_pair *queue_pair)
+{
+    uint32_t number = nic_next_number();
+
+    if (number >= numbered_capacity) {
+        struct nic_queue_pair **grown = nic_keep(sizeof(void *) * 2 * number);
+        copy_bytes(grown, numbered, sizeof(void *) * numbered_capacity);
+        numbered = grown;
+        numbered_capacity = 2 * number;
+    }
+    numbered[number] = queue_pair;
+    return number;
+}
+
+struct nic_queue_pair *nic_queue_pair_numbered(uint32_t number)
+{
+    if (number >= numbered_capacity || !numbered[number])
+        sim_fail("no queue pair has the number %u", number);
+    return numbered[number];
+}
+
 void sim_nics_open(uint32_t packet_bytes)
 {
     assert(packet_bytes > 0);
     memset(hosts, 0, sizeof(hosts));
-    nic_packet_bytes = packet_bytes;
+    for (unsigned host = 0; host < SIM_MAX_HOSTS; host++)
+        sim_nics_set_mtu(host, packet_bytes);
     nic_abuses = (struct sim_nic_abuses){0};
-    last_number = 0;
+    last_number = numbered_capacity = 0;
     nic_cm_open();
 }
 
@@ -122,6 +148,41 @@ void sim_nic_set_driver(unsigned host, unsigned link, enum sim_driver_fault faul
             nic_queue_pair_stop(queue_pair);
         nic_flush_soon(queue_pair);
     }
+}
+
+void sim_nics_set_counting(unsigned host, enum sim_counting counting)
+{
+    hosts[host].counting = counting;
+}
+
+enum sim_counting nic_host_counting(unsigned host)
+{
+    return hosts[host].counting;
+}
+
+void sim_nics_set_mtu(unsigned host, uint32_t packet_bytes)
+{
+    hosts[host].mtu = IBV_MTU_256;
+    while (hosts[host].mtu < IBV_MTU_4096 && nic_mtu_bytes(hosts[host].mtu) < packet_bytes)
+        hosts[host].mtu++;
+}
+
+enum ibv_mtu nic_host_mtu(unsigned host)
+{
+    return hosts[host].mtu;
+}
+
+void sim_nics_narrow_paths_to(unsigned host, uint32_t packet_bytes)
+{
+    hosts[host].path_bytes = packet_bytes;
+}
+
+bool nic_packet_fits(unsigned from_host, unsigned to_host, uint32_t size)
+{
+    const struct nic_host *to = &hosts[to_host];
+
+    return size <= nic_mtu_bytes(hosts[from_host].mtu) && size <= nic_mtu_bytes(to->mtu) &&
+           (to->path_bytes == 0 || size <= to->path_bytes);
 }
 
 void sim_nic_delay_responses(unsigned host, unsigned link, uint64_t delay_ns)

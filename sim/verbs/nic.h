@@ -6,13 +6,16 @@
 
 enum sim_profile {
     SIM_NO_DEVICE,
-    SIM_SOUND_WINDOWS, /* As mlx5: no fence before a local invalidate, bytes placed in any order. */
+    SIM_SOUND_WINDOWS, /* As mlx5: no fence before a local invalidate, READs placed in any order. */
     SIM_RXE_WINDOWS,   /* As Soft-RoCE: bounds unchecked, and a second invalidate is fatal. */
     SIM_NO_WINDOWS,    /* Claims type 2 windows, and cannot allocate one. */
     SIM_PROFILES
 };
 
-/* After sim_open(): gives each host no device. The packet size sets how finely bytes move. */
+/*
+ * After sim_open(): gives each host no device. The packet size sets how finely bytes move. It is
+ * rounded to one that verbs have, from 256 to 4,096, and is every port's MTU.
+ */
 void sim_nics_open(uint32_t packet_bytes);
 /* After sim_close(). */
 void sim_nics_close(void);
@@ -30,6 +33,20 @@ enum sim_driver_fault {
 };
 
 void sim_nic_set_driver(unsigned host, unsigned link, enum sim_driver_fault fault);
+
+/* What ibv_query_qp() says of the packets that a queue pair has carried out. */
+enum sim_counting {
+    SIM_COUNTS_PACKETS,
+    SIM_COUNTS_NOTHING,      /* As irdma: it gives the sequence number that was set at the start. */
+    SIM_COUNTS_UNTIL_STOPPED /* The call fails in the error state. */
+};
+
+void sim_nics_set_counting(unsigned host, enum sim_counting counting);
+
+/* The most bytes of data in a packet that the host's ports send or take, from 256 to 4,096. */
+void sim_nics_set_mtu(unsigned host, uint32_t packet_bytes);
+/* Packets with more data are lost on their way to the host, though no port shows it. 0 for none. */
+void sim_nics_narrow_paths_to(unsigned host, uint32_t packet_bytes);
 
 /* Acknowledgements and READ data take this much longer to reach the device's queue pairs. */
 void sim_nic_delay_responses(unsigned host, unsigned link, uint64_t delay_ns);

@@ -29,10 +29,14 @@ static void describe_transfer(const struct nic_queue_pair *queue_pair, struct ni
 
     if (request->num_sge > 0)
         work->local = request->sg_list[0];
-    uint64_t packets = work->local.length ? (work->local.length - 1) / nic_packet_bytes + 1 : 1;
+    message->packet_bytes = nic_mtu_bytes(queue_pair->connection.mtu);
+    uint64_t packets =
+        work->local.length ? (work->local.length - 1) / message->packet_bytes + 1 : 1;
     message->size = work->local.length;
     message->end_sequence += packets;
-    if (packets > 1 && queue_pair->device->profile == SIM_SOUND_WINDOWS)
+    /* What a stopped queue pair has counted of a WRITE is always its start. */
+    if (packets > 1 && queue_pair->device->profile == SIM_SOUND_WINDOWS &&
+        request->opcode != IBV_WR_RDMA_WRITE)
         message->rotation = (uint32_t)sim_random_below(packets);
     if (request->opcode == IBV_WR_SEND_WITH_IMM) {
         message->immediate = request->imm_data;
@@ -48,7 +52,7 @@ static void describe_transfer(const struct nic_queue_pair *queue_pair, struct ni
 
 static bool is_valid(const struct nic_queue_pair *queue_pair, const struct ibv_send_wr *request)
 {
-    if (queue_pair->state == IBV_QPS_INIT || !opcode_name(request->opcode) ||
+    if (queue_pair->state < IBV_QPS_RTS || !opcode_name(request->opcode) ||
         (unsigned)request->num_sge > queue_pair->limits.max_send_sge ||
         request->send_flags & ~(unsigned)(IBV_SEND_SIGNALED | IBV_SEND_INLINE))
         return false;
@@ -110,7 +114,8 @@ static int add_receive(struct nic_queue_pair *queue_pair, const struct ibv_recv_
 {
     uint32_t depth = queue_pair->limits.max_recv_wr;
 
-    if ((unsigned)request->num_sge > queue_pair->limits.max_recv_sge)
+    if (queue_pair->state == IBV_QPS_RESET ||
+        (unsigned)request->num_sge > queue_pair->limits.max_recv_sge)
         return EINVAL;
     if (queue_pair->receives_posted - queue_pair->receives_completed == depth)
         return refuse_as_full(queue_pair);

@@ -58,16 +58,16 @@ struct ibv_qp *nic_queue_pair_create(struct ibv_pd *domain, struct ibv_qp_init_a
         errno = EINVAL;
         return NULL;
     }
-    nic_object_check(&NIC_OF(domain, nic_domain)->object, "rdma_create_qp");
-    nic_object_check(&NIC_OF(attributes->send_cq, nic_completion_queue)->object, "rdma_create_qp");
-    nic_object_check(&NIC_OF(attributes->recv_cq, nic_completion_queue)->object, "rdma_create_qp");
+    nic_object_check(&NIC_OF(domain, nic_domain)->object, "ibv_create_qp");
+    nic_object_check(&NIC_OF(attributes->send_cq, nic_completion_queue)->object, "ibv_create_qp");
+    nic_object_check(&NIC_OF(attributes->recv_cq, nic_completion_queue)->object, "ibv_create_qp");
     struct nic_queue_pair *queue_pair = nic_keep(sizeof(*queue_pair));
     queue_pair->verbs = (struct ibv_qp){.context = domain->context,
                                         .qp_context = attributes->qp_context,
                                         .pd = domain,
                                         .send_cq = attributes->send_cq,
                                         .recv_cq = attributes->recv_cq,
-                                        .qp_num = nic_next_number(),
+                                        .qp_num = nic_number_queue_pair(queue_pair),
                                         .qp_type = IBV_QPT_RC};
     queue_pair->device = context->device;
     queue_pair->limits = attributes->cap;
@@ -94,14 +94,6 @@ int ibv_destroy_qp(struct ibv_qp *qp)
         return EBUSY;
     }
     return nic_object_destroy(&queue_pair->object);
-}
-
-void nic_queue_pair_connect(struct nic_queue_pair *queue_pair, struct nic_connection connection)
-{
-    sim_trace("qp %u: on device %u.%u, connected to qp %u", queue_pair->verbs.qp_num,
-              queue_pair->device->host, queue_pair->device->link, connection.peer->verbs.qp_num);
-    queue_pair->connection = connection;
-    queue_pair->state = IBV_QPS_RTS;
 }
 
 /* A failed completion has nothing but its id, its status and its queue pair's number. */
@@ -194,31 +186,4 @@ void nic_queue_pair_stop(struct nic_queue_pair *queue_pair)
         sim_count("fault: a stuck driver lets a queue pair run");
     else
         nic_queue_pair_fail(queue_pair);
-}
-
-/* rdma_cm makes every other change of state. */
-int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
-{
-    struct nic_queue_pair *queue_pair = NIC_OF(qp, nic_queue_pair);
-
-    nic_enter(&queue_pair->object, __func__);
-    if (attr_mask != IBV_QP_STATE || attr->qp_state != IBV_QPS_ERR)
-        sim_fail("ibv_modify_qp is modelled only for the error state");
-    if (queue_pair->device->removed)
-        return EIO;
-    nic_queue_pair_stop(queue_pair);
-    sim_preempt();
-    return 0;
-}
-
-int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
-                 struct ibv_qp_init_attr *init_attr)
-{
-    struct nic_queue_pair *queue_pair = NIC_OF(qp, nic_queue_pair);
-
-    (void)attr_mask;
-    nic_enter(&queue_pair->object, __func__);
-    *attr = (struct ibv_qp_attr){.qp_state = queue_pair->state, .cap = queue_pair->limits};
-    *init_attr = (struct ibv_qp_init_attr){.cap = queue_pair->limits, .qp_type = IBV_QPT_RC};
-    return queue_pair->device->removed ? EIO : 0;
 }

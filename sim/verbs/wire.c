@@ -18,7 +18,8 @@ uint32_t nic_packet_offset(const struct nic_packet *packet)
     const struct nic_message *message = &packet->message;
     uint64_t index = packet->sequence - message->first_sequence + message->rotation;
 
-    return (uint32_t)(index % (message->end_sequence - message->first_sequence)) * nic_packet_bytes;
+    return (uint32_t)(index % (message->end_sequence - message->first_sequence)) *
+           message->packet_bytes;
 }
 
 static struct nic_packet *first_packet(const struct nic_inbox *inbox)
@@ -30,6 +31,8 @@ void nic_inbox_settle(struct nic_inbox *inbox)
 {
     const struct nic_packet *packet = first_packet(inbox);
 
+    if (inbox->placing && packet->kind == PACKET_REQUEST)
+        inbox->queue_pair->landed_sequence = packet->sequence + 1;
     if (!inbox->placing || !inbox->target.bytes)
         return;
     memcpy(inbox->target.bytes + nic_packet_offset(packet), packet->bytes, packet->size);
@@ -114,7 +117,15 @@ void nic_transmit(const struct nic_queue_pair *from, const struct nic_packet *he
     if (path->cut || !to->object.alive || to->device->removed)
         return;
     uint32_t offset = bytes ? nic_packet_offset(header) : 0;
-    uint32_t size = bytes ? (uint32_t)min_u64(header->message.size - offset, nic_packet_bytes) : 0;
+    uint32_t size =
+        bytes ? (uint32_t)min_u64(header->message.size - offset, header->message.packet_bytes) : 0;
+
+    if (!nic_packet_fits(from->device->host, to->device->host, size)) {
+        sim_count("fault: a packet is too large for its path");
+        return;
+    }
+    if (to->connection.peer && to->connection.mtu != from->connection.mtu)
+        sim_fail("the two ends of a connection have different MTUs");
     struct nic_packet *packet = sim_alloc(sizeof(*packet) + size);
     struct nic_inbox *inbox = is_request ? &to->requests : &to->responses;
 

@@ -51,10 +51,11 @@ SCENARIO(a_plain_address_falls_back_to_tcp_whichever_step_fails)
                                           "ibv_create_comp_channel",
                                           "ibv_reg_mr",
                                           "ibv_create_cq",
-                                          "rdma_create_qp"};
-    static const char *const on_client[] = {"rdma_resolve_addr", "address resolution",
+                                          "ibv_create_qp",
+                                          "ibv_modify_qp"};
+    static const char *const on_client[] = {"rdma_resolve_addr",  "address resolution",
                                             "rdma_resolve_route", "route resolution",
-                                            "rdma_connect"};
+                                            "rdma_connect",       "rdma_establish"};
 
     for (size_t i = 0; i < 2 * COUNT_OF(on_both); i++)
         expect_fallback_from(on_both[i / 2], i % 2);

@@ -1,5 +1,4 @@
 /* Setting up a connection, from either end. */
-#include "os/memory.h"
 #include "transport/verbs/verbs.h"
 #include "wire/frame.h"
 
@@ -7,16 +6,22 @@
 #include <stdlib.h>
 
 #define RESOLVE_TIMEOUT_MS 2000
-#define WANTED_INLINE_BYTES 128
 /* Seven means "for ever" on some devices. */
 #define RETRIES 6
 #define ACK_TIMEOUT_UNIT_NS UINT64_C(4096)
 
-/* Private data: the wire's magic number, then the number of receive buffers. */
+/* The private data of a connection request, and of its answer. */
 struct greeting {
     uint8_t magic[8];
-    uint8_t depth[8];
+    uint8_t depth[8]; /* The number of receive buffers. */
+    uint8_t mtu[8];   /* An enum ibv_mtu: the most that the sender takes, or 0 for any. */
 };
+
+static void lower_mtu(struct verbs_channel *verbs, uint64_t mtu)
+{
+    if (mtu >= IBV_MTU_256 && mtu < verbs->mtu)
+        verbs->mtu = (enum ibv_mtu)mtu;
+}
 
 static bool read_greeting(struct verbs_channel *verbs, const struct rdma_cm_event *event)
 {
@@ -24,53 +29,9 @@ static bool read_greeting(struct verbs_channel *verbs, const struct rdma_cm_even
     uint64_t depth = wire_load(greeting->depth);
 
     verbs->credits = (uint32_t)depth - VERBS_SPARE_RECEIVES;
+    lower_mtu(verbs, wire_load(greeting->mtu));
     return wire_load(greeting->magic) == WIRE_MAGIC && depth >= VERBS_MIN_DEPTH &&
            depth <= VERBS_MAX_DEPTH;
-}
-
-/* Each of the next steps returns 0 or an errno value, and leaves what it made for the teardown. */
-
-static int create_queue_pair(struct verbs_channel *verbs, uint32_t inline_bytes)
-{
-    struct ibv_qp_init_attr attributes = {
-        .send_cq = verbs->completions,
-        .recv_cq = verbs->completions,
-        .cap = {.max_send_wr = VERBS_SEND_DEPTH,
-                .max_recv_wr = verbs->depth,
-                .max_send_sge = verbs->device->checks_reads ? 2 : 1,
-                .max_recv_sge = 1,
-                .max_inline_data = inline_bytes},
-        .qp_type = IBV_QPT_RC,
-    };
-
-    if (rdma_create_qp(verbs->id, verbs->device->domain, &attributes) != 0)
-        return errno;
-    verbs->queue_pair = verbs->id->qp;
-    verbs->inline_bytes = (uint32_t)min_u64(attributes.cap.max_inline_data, VERBS_BUFFER_BYTES);
-    return 0;
-}
-
-static int create_queues(struct verbs_channel *verbs)
-{
-    struct verbs_device *device = verbs->device;
-
-    verbs->buffers = os_map_private(verbs_buffers_size(verbs));
-    if (!verbs->buffers)
-        return ENOMEM;
-    verbs->buffers_key = ibv_reg_mr(device->domain, verbs->buffers, verbs_buffers_size(verbs),
-                                    IBV_ACCESS_LOCAL_WRITE);
-    if (!verbs->buffers_key)
-        return errno;
-    verbs->completions = ibv_create_cq(device->context, (int)(VERBS_SEND_DEPTH + verbs->depth),
-                                       verbs, device->completions, 0);
-    if (!verbs->completions)
-        return errno;
-    int error = create_queue_pair(verbs, WANTED_INLINE_BYTES);
-    if (error == EINVAL)
-        error = create_queue_pair(verbs, 0);
-    for (uint32_t index = 0; index < verbs->depth && !error; index++)
-        error = verbs_post_receives(verbs, &index, 1);
-    return error;
 }
 
 /* The NIC gives up, and so the lane is lost, after about the lane timeout. */
@@ -84,15 +45,10 @@ static void set_ack_timeout(struct verbs_channel *verbs)
                     sizeof(exponent));
 }
 
-/* Connects, or accepts the request. */
-static qs_status open_connection(struct verbs_channel *verbs, const struct rdma_conn_param *request)
+/* Sends the connection request, or accepts @p request. Returns 0 or an errno value. */
+static int send_greeting(struct verbs_channel *verbs, const struct rdma_conn_param *request)
 {
-    char text[ENDPOINT_TEXT_BYTES];
     struct greeting greeting;
-    qs_status status = verbs_device_get(verbs->driver, verbs->id, &verbs->device);
-
-    if (status != QS_OK)
-        return status;
     struct rdma_conn_param parameters = {
         .private_data = &greeting,
         .private_data_len = sizeof(greeting),
@@ -100,15 +56,36 @@ static qs_status open_connection(struct verbs_channel *verbs, const struct rdma_
         .initiator_depth = verbs->device->reads_issued,
         .retry_count = RETRIES,
         .rnr_retry_count = RETRIES,
+        .qp_num = verbs->queue_pair->qp_num,
     };
+
     if (request && request->initiator_depth < parameters.initiator_depth)
         parameters.initiator_depth = request->initiator_depth;
+    int error = request ? verbs_queues_start(verbs, &parameters) : 0;
+    if (error)
+        return error;
     wire_store(greeting.magic, WIRE_MAGIC);
     wire_store(greeting.depth, verbs->depth);
+    wire_store(greeting.mtu, verbs->mtu);
+    return (request ? rdma_accept : rdma_connect)(verbs->id, &parameters) == 0 ? 0 : errno;
+}
+
+static qs_status open_connection(struct verbs_channel *verbs, const struct rdma_conn_param *request)
+{
+    char text[ENDPOINT_TEXT_BYTES];
+    struct ibv_port_attr port;
+    qs_status status = verbs_device_get(verbs->driver, verbs->id, &verbs->device);
+
+    if (status != QS_OK)
+        return status;
     set_ack_timeout(verbs);
-    int error = create_queues(verbs);
-    if (!error && (request ? rdma_accept : rdma_connect)(verbs->id, &parameters) != 0)
-        error = errno;
+    int error = ibv_query_port(verbs->device->context, verbs->id->port_num, &port);
+    if (!error) {
+        lower_mtu(verbs, port.active_mtu);
+        error = verbs_queues_create(verbs);
+    }
+    if (!error)
+        error = send_greeting(verbs, request);
     if (error)
         return fail_errno(error, "set up a queue pair for %s",
                           endpoint_format(&verbs->channel.remote, text));
@@ -123,6 +100,25 @@ static qs_status connect_failure(const struct endpoint *endpoint, int error)
     return fail_errno(error, "connect to %s", endpoint_format(endpoint, text));
 }
 
+/* The listener has accepted. On iWARP the kernel has readied the queue pair already. */
+static qs_status take_answer(struct verbs_channel *verbs, const struct rdma_cm_event *event)
+{
+    const struct endpoint *remote = &verbs->channel.remote;
+
+    if (!read_greeting(verbs, event))
+        return FAIL(QS_INCOMPATIBLE, "rdma://%s is not Quiesce; check the port", remote->name);
+    if (event->event == RDMA_CM_EVENT_CONNECT_RESPONSE) {
+        int error = verbs_queues_start(verbs, NULL);
+        if (!error && rdma_establish(verbs->id) != 0)
+            error = errno;
+        if (error)
+            return connect_failure(remote, error);
+    }
+    verbs_step(verbs, VERBS_STEP_FORWARD);
+    on_connected(&verbs->channel);
+    return QS_OK;
+}
+
 static qs_status take_step(struct verbs_channel *verbs, const struct rdma_cm_event *event)
 {
     const struct endpoint *remote = &verbs->channel.remote;
@@ -133,14 +129,9 @@ static qs_status take_step(struct verbs_channel *verbs, const struct rdma_cm_eve
                                                                  : QS_OK;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
         return open_connection(verbs, NULL);
+    case RDMA_CM_EVENT_CONNECT_RESPONSE:
     case RDMA_CM_EVENT_ESTABLISHED:
-        if (verbs->state != VERBS_CONNECTING)
-            return QS_OK;
-        if (!read_greeting(verbs, event))
-            return FAIL(QS_INCOMPATIBLE, "rdma://%s is not Quiesce; check the port", remote->name);
-        verbs_step(verbs, VERBS_STEP_FORWARD);
-        on_connected(&verbs->channel);
-        return QS_OK;
+        return verbs->state == VERBS_CONNECTING ? take_answer(verbs, event) : QS_OK;
     case RDMA_CM_EVENT_ADDR_ERROR:
         return connect_failure(remote, event->status == -ENODEV ? ENODEV : EHOSTUNREACH);
     case RDMA_CM_EVENT_REJECTED:
@@ -184,6 +175,10 @@ static struct verbs_channel *new_channel(struct verbs_driver *driver, const stru
     verbs->driver = driver;
     verbs->cm_owner.event = channel_event;
     verbs->depth = driver->host->options.queue_depth;
+    verbs->mtu = IBV_MTU_4096;
+    verbs->packets = (struct verbs_packets){.first_dropped = PACKETS_UNKNOWN,
+                                            .first_sequence = PACKETS_UNKNOWN,
+                                            .carried_out = PACKETS_UNKNOWN};
     list_init(&verbs->exposures);
     list_init(&verbs->waiting_exposures);
     list_init(&verbs->windows);

@@ -6,7 +6,8 @@
 
 /* Accepting a connection takes several system calls, so a poll handles only a few. */
 #define EVENTS_PER_POLL 4
-#define PRIVATE_DATA_BYTES 16
+/* All that a connection request can carry. */
+#define PRIVATE_DATA_BYTES 56
 
 qs_status verbs_fail_no_device(void)
 {
@@ -137,6 +138,8 @@ const struct transport verbs_transport = {
     .conceal = verbs_conceal,
     .post = verbs_post,
     .commit = verbs_commit,
+    .next_packet = verbs_next_packet,
+    .count_packets = verbs_count_packets,
     .attach = verbs_attach,
     .detach = verbs_detach,
 };

@@ -199,7 +199,8 @@ static bool bind_windows(struct verbs_exposure *exposure)
             list_append(&verbs->waiting_exposures, &exposure->waiting);
             return false;
         }
-        struct ibv_send_wr *bind = verbs_prepare(verbs, IBV_WR_BIND_MW, (struct work){WORK_PLAIN});
+        struct ibv_send_wr *bind =
+            verbs_prepare(verbs, IBV_WR_BIND_MW, 0, (struct work){WORK_PLAIN});
         /* The request names the window by its last key, which the library leaves to us to record.
          */
         span->window->handle->rkey = span->window->key;
@@ -240,20 +241,31 @@ static void registered(struct os_job *job)
         on_exposed(owner, result == EXPOSE_DONE);
 }
 
+/* Without a count of packets, a direct write whose lane is lost could only fail or land twice. */
+static unsigned direct_access(struct verbs_channel *verbs, unsigned granted)
+{
+    bool writes = granted & QS_ACCESS_WRITE && verbs_device_counts_packets(verbs);
+
+    return (granted & QS_ACCESS_READ ? IBV_ACCESS_REMOTE_READ : 0) |
+           (writes ? IBV_ACCESS_REMOTE_WRITE : 0);
+}
+
 enum expose_result verbs_expose(struct channel *channel, struct exposure *exposure)
 {
     struct verbs_channel *verbs = verbs_of(channel);
     struct span spans[MAX_SPANS];
-    uint32_t count = plan_spans(exposure, spans);
+    unsigned access = direct_access(verbs, exposure->access);
+    uint32_t count = access ? plan_spans(exposure, spans) : 0;
     struct verbs_exposure *opened =
         count ? recycler_take(&channel->host->recycler, exposure_size(count)) : NULL;
 
     if (!opened)
         return EXPOSE_UNAVAILABLE;
-    *opened = (struct verbs_exposure){
-        .channel = verbs, .device = verbs->device, .owner = exposure, .count = count};
-    opened->access = (exposure->access & QS_ACCESS_READ ? IBV_ACCESS_REMOTE_READ : 0) |
-                     (exposure->access & QS_ACCESS_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0);
+    *opened = (struct verbs_exposure){.channel = verbs,
+                                      .device = verbs->device,
+                                      .owner = exposure,
+                                      .access = access,
+                                      .count = count};
     memcpy(opened->spans, spans, count * sizeof(spans[0]));
     verbs->device->references++;
     list_append(&verbs->exposures, &opened->link);
@@ -268,12 +280,14 @@ enum expose_result verbs_expose(struct channel *channel, struct exposure *exposu
 
 uint64_t verbs_key(const struct exposure *exposure, const struct segment *segment)
 {
-    const struct span *span = ((const struct verbs_exposure *)exposure->state)->spans;
+    const struct verbs_exposure *opened = exposure->state;
+    const struct span *span = opened->spans;
 
     while (!span_fits((uintptr_t)segment->address - (uintptr_t)span->address, segment->size,
                       span->size))
         span++;
-    return span->window ? span->window->key : span->own_key->rkey;
+    return (span->window ? span->window->key : span->own_key->rkey) |
+           (opened->access & IBV_ACCESS_REMOTE_WRITE ? 0 : VERBS_KEY_NO_WRITES);
 }
 
 static void finish_concealing(struct verbs_exposure *exposure)
@@ -314,7 +328,7 @@ static bool unbind(struct verbs_exposure *exposure)
             return false;
         }
         struct work work = {.kind = WORK_INVALIDATE, .exposure = exposure};
-        verbs_prepare(verbs, IBV_WR_LOCAL_INV, work)->invalidate_rkey = window->key;
+        verbs_prepare(verbs, IBV_WR_LOCAL_INV, 0, work)->invalidate_rkey = window->key;
         exposure->invalidations++;
     }
     if (exposure->invalidations > 0)

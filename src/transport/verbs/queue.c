@@ -24,20 +24,21 @@ bool verbs_has_room(const struct verbs_channel *verbs, unsigned reserve)
 
 static void post_chain(struct verbs_channel *verbs)
 {
-    struct ibv_send_wr *refused = NULL;
+    struct ibv_send_wr *refused = verbs->chain;
     uint32_t count = verbs->chained;
 
     verbs->chained = 0;
     verbs->chain[count - 1].next = NULL;
     if (LIKELY(ibv_post_send(verbs->queue_pair, verbs->chain, &refused) == 0))
         return;
+    verbs_packets_drop(verbs, refused->wr_id);
     /* The caller is in the middle of something, so the next poll reports it. */
     verbs->post_failed = true;
     on_signal(&verbs->channel);
 }
 
 struct ibv_send_wr *verbs_prepare(struct verbs_channel *verbs, enum ibv_wr_opcode opcode,
-                                  struct work work)
+                                  uint32_t packets, struct work work)
 {
     if (verbs->chained == VERBS_CHAIN)
         verbs_commit(&verbs->channel);
@@ -48,6 +49,8 @@ struct ibv_send_wr *verbs_prepare(struct verbs_channel *verbs, enum ibv_wr_opcod
                                     .sg_list = verbs->chain_parts[verbs->chained],
                                     .opcode = opcode};
     verbs->chained++;
+    verbs->packets.first_of[verbs->prepared % VERBS_WORK_RING] = verbs->packets.next;
+    verbs->packets.next += packets;
     verbs->works[verbs->prepared++ % VERBS_WORK_RING] = work;
     /* A buffer weighs enough that half of them are never waiting for a signal. */
     verbs->unsignalled += work.kind == WORK_BUFFER ? 2 * SIGNAL_EVERY / VERBS_SEND_BUFFERS : 1;
@@ -71,16 +74,18 @@ void verbs_commit(struct channel *channel)
         verbs->awaited = false;
     }
     /* After a refusal, later work must not overtake what was dropped. */
-    if (UNLIKELY(verbs->post_failed) && verbs->state != VERBS_FLUSHING)
+    if (UNLIKELY(verbs->post_failed) && verbs->state != VERBS_FLUSHING) {
+        verbs_packets_drop(verbs, verbs->chain->wr_id);
         verbs->chained = 0;
-    else
+    } else {
         post_chain(verbs);
+    }
 }
 
 /* A write of no bytes needs no key and takes no receive. */
 void verbs_post_marker(struct verbs_channel *verbs)
 {
-    verbs_prepare(verbs, IBV_WR_RDMA_WRITE, (struct work){WORK_PLAIN});
+    verbs_prepare(verbs, IBV_WR_RDMA_WRITE, 1, (struct work){WORK_PLAIN});
     verbs->awaited = true;
     verbs_commit(&verbs->channel);
 }
@@ -103,6 +108,13 @@ int verbs_post_receives(struct verbs_channel *verbs, const uint32_t *indexes, un
                                            i + 1 < count ? &requests[i + 1] : NULL, &parts[i], 1};
     }
     return ibv_post_recv(verbs->queue_pair, requests, &refused);
+}
+
+void verbs_post_receive_marker(struct verbs_channel *verbs)
+{
+    struct ibv_recv_wr *refused = NULL;
+
+    ibv_post_recv(verbs->queue_pair, &(struct ibv_recv_wr){RECEIVE_ID | verbs->depth}, &refused);
 }
 
 static void finish_request(struct verbs_channel *verbs, const struct work *work)
@@ -152,10 +164,17 @@ static bool blames_request(enum ibv_wc_status status)
            status == IBV_WC_LOC_ACCESS_ERR || status == IBV_WC_LOC_LEN_ERR;
 }
 
+static void note_flush(struct verbs_channel *verbs, const struct ibv_wc *completion)
+{
+    if (completion->wr_id & RECEIVE_ID && completion->status == IBV_WC_WR_FLUSH_ERR)
+        verbs->receives_flushed = true;
+}
+
 static COLD void take_failure(struct verbs_channel *verbs, const struct ibv_wc *completion)
 {
     const struct work *work = &verbs->works[completion->wr_id % VERBS_WORK_RING];
 
+    note_flush(verbs, completion);
     if (!(completion->wr_id & RECEIVE_ID) && work->kind == WORK_REQUEST &&
         blames_request(completion->status))
         on_posted(&verbs->channel, work->token, QS_BROKEN);
@@ -202,6 +221,7 @@ static void take_completions(struct verbs_channel *verbs, const struct ibv_wc *c
         bool is_receive = completion->wr_id & RECEIVE_ID;
 
         if (UNLIKELY(verbs->state > VERBS_OPEN)) {
+            note_flush(verbs, completion);
             if (!is_receive)
                 verbs->retired = max_u64(verbs->retired, completion->wr_id + 1);
         } else if (UNLIKELY(completion->status != IBV_WC_SUCCESS)) {
@@ -233,6 +253,14 @@ bool verbs_poll(struct channel *channel)
     else
         verbs_settle(verbs);
     return true;
+}
+
+void verbs_drain(struct verbs_channel *verbs)
+{
+    struct ibv_wc completion;
+
+    while (!verbs->receives_flushed && ibv_poll_cq(verbs->completions, 1, &completion) == 1)
+        note_flush(verbs, &completion);
 }
 
 void verbs_arm(struct channel *channel, bool armed)

@@ -11,10 +11,11 @@
 #define RESERVE_FROM_DATA 2
 #define RESERVE_FROM_REQUESTS 10
 
-static struct ibv_send_wr *prepare_send(struct verbs_channel *verbs, enum work_kind kind)
+static struct ibv_send_wr *prepare_send(struct verbs_channel *verbs, enum work_kind kind,
+                                        uint32_t packets)
 {
     struct ibv_send_wr *request =
-        verbs_prepare(verbs, IBV_WR_SEND_WITH_IMM, (struct work){(uint8_t)kind});
+        verbs_prepare(verbs, IBV_WR_SEND_WITH_IMM, packets, (struct work){(uint8_t)kind});
 
     request->imm_data = htobe32(verbs->owed);
     verbs->owed = 0;
@@ -33,7 +34,8 @@ static void send_buffered(struct verbs_channel *verbs, struct parts_reader *read
     uint8_t *buffer = verbs->buffers + index * VERBS_BUFFER_BYTES;
 
     parts_read(reader, buffer, size);
-    set_part(prepare_send(verbs, WORK_BUFFER), buffer, size, verbs->buffers_key->lkey);
+    set_part(prepare_send(verbs, WORK_BUFFER, verbs_packets_for(verbs, size)), buffer, size,
+             verbs->buffers_key->lkey);
 }
 
 static bool can_send(const struct verbs_channel *verbs)
@@ -69,7 +71,7 @@ HOT_PATH size_t verbs_write(struct channel *channel, const struct iovec *parts, 
 
     if (UNLIKELY(count != 1 || size == 0 || size > verbs->inline_bytes || !can_send(verbs)))
         return write_buffered(verbs, parts, count);
-    struct ibv_send_wr *request = prepare_send(verbs, WORK_PLAIN);
+    struct ibv_send_wr *request = prepare_send(verbs, WORK_PLAIN, 1);
     request->send_flags |= IBV_SEND_INLINE;
     set_part(request, parts->iov_base, size, 0);
     verbs->credits--;
@@ -82,7 +84,7 @@ void verbs_return_credit(struct verbs_channel *verbs)
 {
     if (2 * verbs->owed < verbs->depth - VERBS_SPARE_RECEIVES || !verbs_has_room(verbs, 0))
         return;
-    prepare_send(verbs, WORK_PLAIN);
+    prepare_send(verbs, WORK_PLAIN, 1);
     verbs_commit(&verbs->channel);
 }
 
@@ -128,7 +130,8 @@ static void prepare_access(struct verbs_channel *verbs, const struct request *re
                            uint32_t local_key, struct work work)
 {
     struct ibv_send_wr *posted =
-        verbs_prepare(verbs, request->write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ, work);
+        verbs_prepare(verbs, request->write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
+                      verbs_packets_for(verbs, request->size), work);
 
     set_part(posted, request->local, request->size, local_key);
     posted->wr.rdma.remote_addr = request->remote;
@@ -146,6 +149,8 @@ enum post_result verbs_post(struct channel *channel, const struct request *reque
     enum post_result result = POST_FULL;
 
     *reason = QS_OK;
+    if (request->write && request->key & VERBS_KEY_NO_WRITES)
+        return POST_UNAVAILABLE;
     if (verbs_has_room(verbs, RESERVE_FROM_REQUESTS))
         result = key ? POST_PENDING : take_stage(verbs, request, &work);
     verbs->wants_room |= result == POST_FULL;

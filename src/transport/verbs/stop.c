@@ -1,7 +1,8 @@
 /*
  * A channel's life, and above all its end. The error state alone does not stop a NIC that is in the
  * middle of a packet, so a channel is quiet only once its queue pair is destroyed and its remote
- * keys are gone. The order is: error state, flush, windows, queue pair, registrations.
+ * keys are gone. The order is: error state, flush, count of packets, windows, queue pair,
+ * registrations.
  */
 #include "os/clock.h"
 #include "os/memory.h"
@@ -49,16 +50,30 @@ static void start_flushing(struct verbs_channel *verbs)
 {
     struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_ERR};
 
+    verbs_post_receive_marker(verbs);
     ibv_modify_qp(verbs->queue_pair, &attributes, IBV_QP_STATE);
     rdma_disconnect(verbs->id);
     await_marker(verbs);
 }
 
+/*
+ * Whether the last of the other side's packets has landed. The flush of a receive shows that. If it
+ * is late, deregistering waits for such a packet too, though freeing a window does not.
+ */
+static bool has_stopped_receiving(struct verbs_channel *verbs)
+{
+    verbs_drain(verbs);
+    return verbs->receives_flushed ||
+           (!verbs->device->windows && verbs_exposures_deregister(verbs));
+}
+
 static void destroy(struct os_job *job)
 {
     struct verbs_channel *verbs = CONTAINER_OF(job, struct verbs_channel, job);
-    bool windows_gone = verbs_exposures_free_windows(verbs);
 
+    if (verbs->queue_pair)
+        verbs_packets_finish(verbs, has_stopped_receiving(verbs));
+    bool windows_gone = verbs_exposures_free_windows(verbs);
     if (verbs->queue_pair && verbs_is_gone(ibv_destroy_qp(verbs->queue_pair)))
         verbs->queue_pair = NULL;
     verbs->destroyed = !verbs->queue_pair && windows_gone && verbs_exposures_deregister(verbs);
@@ -85,7 +100,8 @@ void verbs_settle(struct verbs_channel *verbs)
     if (verbs->state == VERBS_DESTROYING) {
         if (verbs->deregistering == 0)
             host_offload_urgently(verbs->channel.host, &verbs->job, destroy, destroy_returned);
-    } else if (verbs->retired == verbs->prepared) {
+    } else if (verbs->retired == verbs->prepared &&
+               (verbs->state == VERBS_LINGERING || verbs->receives_flushed)) {
         verbs_step(verbs, VERBS_STEP_FORWARD);
     }
 }
@@ -114,7 +130,6 @@ void verbs_step(struct verbs_channel *verbs, enum verbs_step step)
         start_flushing(verbs);
         break;
     case VERBS_DESTROYING:
-        verbs->id->qp = NULL; /* Or rdma_cm would touch it under the helper thread. */
         verbs_settle(verbs);
         break;
     case VERBS_QUIET:
@@ -129,7 +144,10 @@ void verbs_stop(struct channel *channel, bool linger)
 {
     struct verbs_channel *verbs = verbs_of(channel);
 
+    verbs_packets_stop(verbs);
     /* Work that is only prepared never starts. */
+    if (verbs->chained > 0)
+        verbs_packets_drop(verbs, verbs->chain->wr_id);
     verbs->prepared -= verbs->chained;
     verbs->chained = 0;
     verbs_exposures_disown(verbs);

@@ -21,6 +21,8 @@
 #define VERBS_TAIL_BYTES 8
 /* Receives kept for messages that only return credit. Two is the most that can be under way. */
 #define VERBS_SPARE_RECEIVES 2
+/* Receives posted only when stopping, so that there is always one to flush. */
+#define VERBS_MARKER_RECEIVES 1
 #define VERBS_MIN_DEPTH 4
 #define VERBS_MAX_DEPTH 1024
 
@@ -55,7 +57,8 @@ struct verbs_device {
     uint8_t reads_issued;
     uint8_t reads_served;
     bool windows;
-    bool checks_reads; /* See tail.c. */
+    bool checks_reads;   /* See tail.c. */
+    bool counts_packets; /* It has been seen to. See packets.c. */
 };
 
 /* Registered memory through which a channel copies for local memory that is not. */
@@ -75,7 +78,7 @@ enum verbs_state {
     VERBS_CONNECTING,
     VERBS_OPEN,
     VERBS_LINGERING,  /* Stopped; its last sends may finish. */
-    VERBS_FLUSHING,   /* In the error state, waiting for the marker. */
+    VERBS_FLUSHING,   /* In the error state, waiting for both queues to flush. */
     VERBS_DESTROYING, /* A helper thread has the queue pair. */
     VERBS_QUIET,
     VERBS_STATES
@@ -103,6 +106,16 @@ struct work {
     };
 };
 
+/* A channel's counts of packets, as struct packet_counts describes them. */
+struct verbs_packets {
+    uint32_t next;                      /* The number of the next packet to be sent. */
+    uint32_t first_of[VERBS_WORK_RING]; /* That of each work's first packet. */
+    uint32_t first_dropped; /* That of the first work that was never posted, or PACKETS_UNKNOWN. */
+    uint32_t acknowledged;
+    uint32_t first_sequence; /* What the NIC expected at the start, or PACKETS_UNKNOWN. */
+    uint32_t carried_out;
+};
+
 struct verbs_channel {
     struct channel channel;
     enum verbs_state state;
@@ -116,6 +129,7 @@ struct verbs_channel {
     struct ibv_mr *buffers_key;
     uint32_t depth;
     uint32_t inline_bytes;
+    enum ibv_mtu mtu; /* The same at both ends, once they are connected. */
 
     uint32_t credits; /* Receives that the peer has ready for data. */
     uint32_t owed;    /* Receives posted again here that the peer has not heard of. */
@@ -130,6 +144,8 @@ struct verbs_channel {
     uint32_t chained;
     bool awaited; /* The chain has work whose end someone waits for. */
     bool post_failed;
+    bool receives_flushed; /* So no more of the other side's packets can land. */
+    struct verbs_packets packets;
     struct work works[VERBS_WORK_RING];
     struct ibv_send_wr chain[VERBS_CHAIN];
     struct ibv_sge chain_parts[VERBS_CHAIN][2];
@@ -155,6 +171,17 @@ static inline size_t verbs_buffers_size(const struct verbs_channel *verbs)
 {
     return (size_t)(verbs->depth + VERBS_SEND_BUFFERS) * VERBS_BUFFER_BYTES +
            (size_t)VERBS_WORK_RING * VERBS_TAIL_BYTES;
+}
+
+static inline uint32_t verbs_mtu_bytes(enum ibv_mtu mtu)
+{
+    return UINT32_C(128) << mtu;
+}
+
+/* How many sequence numbers a SEND, WRITE or READ takes. */
+static inline uint32_t verbs_packets_for(const struct verbs_channel *verbs, size_t size)
+{
+    return size == 0 ? 1 : (uint32_t)(size - 1) / verbs_mtu_bytes(verbs->mtu) + 1;
 }
 
 /* driver.c */
@@ -188,6 +215,25 @@ qs_status verbs_connect(struct host *host, const struct endpoint *endpoint,
                         struct channel **channel);
 void verbs_accept(struct verbs_driver *driver, const struct rdma_cm_event *request);
 
+/* queue_pair.c: each returns 0 or an errno value. */
+int verbs_queues_create(struct verbs_channel *verbs);
+/* Readies the queue pair, perhaps lowering its MTU. Only the accepting side passes its limits. */
+int verbs_queues_start(struct verbs_channel *verbs, const struct rdma_conn_param *limits);
+
+/* packets.c */
+/* Call when the queue pair is ready, before the other side may send. */
+void verbs_packets_start(struct verbs_channel *verbs);
+/* Whether the device can say how much of a write landed. The channel must have had a message. */
+bool verbs_device_counts_packets(struct verbs_channel *verbs);
+/* The work with this number was prepared, and neither it nor any after it will be posted. */
+void verbs_packets_drop(struct verbs_channel *verbs, uint64_t work);
+/* Call as the channel stops, while `retired` still counts only work that succeeded. */
+void verbs_packets_stop(struct verbs_channel *verbs);
+/* Reads the final count, on a helper thread. It is unknown if packets might still land. */
+void verbs_packets_finish(struct verbs_channel *verbs, bool has_stopped);
+uint32_t verbs_next_packet(const struct channel *channel);
+struct packet_counts verbs_count_packets(const struct channel *channel);
+
 /* listen.c */
 qs_status verbs_listen(struct host *host, struct endpoint *endpoint, struct listener **listener);
 void verbs_unlisten(struct listener *listener);
@@ -200,11 +246,15 @@ qs_status verbs_check(void);
 bool verbs_has_room(const struct verbs_channel *verbs, unsigned reserve);
 /* Adds work to the chain, for the caller to fill in before anything else happens to the channel. */
 struct ibv_send_wr *verbs_prepare(struct verbs_channel *verbs, enum ibv_wr_opcode opcode,
-                                  struct work work);
+                                  uint32_t packets, struct work work);
 void verbs_commit(struct channel *channel);
 /* Posts work that moves nothing and completes after all before it. */
 void verbs_post_marker(struct verbs_channel *verbs);
 int verbs_post_receives(struct verbs_channel *verbs, const uint32_t *indexes, unsigned count);
+/* Posts a receive that has no buffer, and is there only to be flushed. */
+void verbs_post_receive_marker(struct verbs_channel *verbs);
+/* Takes what is left in the completion queue, on a helper thread. */
+void verbs_drain(struct verbs_channel *verbs);
 bool verbs_poll(struct channel *channel);
 void verbs_arm(struct channel *channel, bool armed);
 void verbs_lose(struct verbs_channel *verbs, qs_status status, const char *why);
@@ -225,6 +275,9 @@ void verbs_tail_add(struct verbs_channel *verbs, struct ibv_send_wr *read, char 
 bool verbs_tail_take(struct verbs_channel *verbs, uint64_t number, void *to);
 
 /* expose.c */
+/* Set in a key, above the device's 32 bits, if writes must go through the stream. */
+#define VERBS_KEY_NO_WRITES (UINT64_C(1) << 32)
+
 enum expose_result verbs_expose(struct channel *channel, struct exposure *exposure);
 uint64_t verbs_key(const struct exposure *exposure, const struct segment *segment);
 bool verbs_conceal(struct channel *channel, struct exposure *exposure, qs_status reason);
