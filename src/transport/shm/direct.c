@@ -163,9 +163,13 @@ enum post_result shm_post(struct channel *channel, const struct request *request
     *reason = check_guard(shm, request->key);
     if (*reason != QS_OK)
         return POST_REFUSED;
+    bool was_unreadable = shm->process_is_unreadable;
     int error = copy_from_peer(shm, request);
     atomic_thread_fence(memory_order_acquire);
     *reason = check_guard(shm, request->key);
+    /* What it copied may be the memory's next contents, or another process's. */
+    if (UNLIKELY(*reason != QS_OK || (error && !was_unreadable)))
+        memset(request->local, 0, request->size);
     if (*reason != QS_OK)
         return POST_REFUSED;
     if (error == -ESRCH) {
