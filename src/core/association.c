@@ -245,6 +245,7 @@ uint32_t association_count_unconfirmed(const struct peer *peer)
 
 void association_clear(struct peer *peer)
 {
+    protocol_association_ends(peer);
     timer_clear(&peer->worker->host.timers, &peer->ack_timer);
     spool_clear(&peer->association.log, &peer->worker->host.recycler);
     peer->association = (struct association){0};

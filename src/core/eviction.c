@@ -89,7 +89,7 @@ static bool can_rest(const struct peer *peer, uint64_t received_there)
     const struct association *association = &peer->association;
 
     if (peer->closer.op || association->messages_end > received_there ||
-        association->orphaned_writes > 0 || association->unfenced_lanes > 0)
+        !list_empty(&peer->strays))
         return false;
     briefs_expand(peer->worker);
     LIST_FOR_EACH (op, &peer->outgoing_ops, struct op, in_peer) {

@@ -22,6 +22,13 @@ static void draw_nonce(struct lane *lane, uint64_t nonce[2])
     nonce[1] = secrets_random(&lane->worker->secrets);
 }
 
+static void give_name(struct lane *lane)
+{
+    struct lane_name name = lane_name(lane, false);
+
+    map_add(&lane->worker->lanes_by_name, &lane->by_name, name.words[0], name.words[1]);
+}
+
 static bool proof_holds(const struct lane *lane, const struct frame *frame)
 {
     uint64_t proof[2];
@@ -39,7 +46,7 @@ static uint8_t *send_proved(struct lane *lane, struct frame *frame)
 static qs_status fail_key(const struct lane *lane, unsigned their_flags)
 {
     char text[ENDPOINT_TEXT_BYTES];
-    const char *problem = "has a different key (spaces and blank lines in a key file count)";
+    const char *problem = "has a different key";
 
     if (keyed_flag(lane) != (their_flags & FRAME_KEYED))
         problem = keyed_flag(lane) ? "has no key and this side has one"
@@ -87,6 +94,7 @@ static void take_hello(struct lane *lane, const struct frame *frame)
         memcpy(lane->nonces.dialer, frame->hello.nonce, sizeof(lane->nonces.dialer));
         draw_nonce(lane, lane->nonces.acceptor);
         memcpy(challenge.challenge.nonce, lane->nonces.acceptor, sizeof(lane->nonces.acceptor));
+        give_name(lane);
         lane->expected = FRAME_JOIN;
         lane_send(lane, &challenge);
     }
@@ -305,6 +313,7 @@ static void take_challenge(struct lane *lane, const struct frame *challenge)
                                   .clock_ns = os_now_ns()}};
 
     memcpy(lane->nonces.acceptor, challenge->challenge.nonce, sizeof(lane->nonces.acceptor));
+    give_name(lane);
     secrets_mask(&lane->worker->secrets, &lane->nonces, join.join.secret);
     secrets_prove_secret(&lane->worker->secrets, &lane->nonces, peer->previous_secret,
                          join.join.previous_proof);

@@ -19,6 +19,8 @@ void protocol_serve(struct peer *peer);
 /* Something that parked transfers wait for may have changed. */
 void protocol_unpark(struct peer *peer);
 
+void protocol_association_ends(struct peer *peer);
+
 enum drop_scope {
     DROP_OFFERS,
     DROP_UNCLAIMED, /* And claimed offers. */

@@ -1,28 +1,11 @@
 /* What a lane receives: cutting the stream into frames, and taking each sequenced one once. */
 #include "core/hooks.h"
 
-static void take_fence(struct peer *peer, uint64_t lane_id)
-{
-    LIST_FOR_EACH (lane, &peer->lanes, struct lane, link) {
-        if (lane->id != lane_id || lane->retired)
-            continue;
-        lane->owes_fenced = true;
-        lane_fail(lane, FAIL(QS_UNREACHABLE, "the peer lost a lane; check the network"));
-        return;
-    }
-    association_send(peer, &(struct frame){.type = FRAME_FENCED, .lane = lane_id});
-}
-
 static NOINLINE void take_association_frame(struct lane *lane, const struct frame *frame)
 {
     struct peer *peer = lane->peer;
 
-    if (frame->type == FRAME_FENCE) {
-        take_fence(peer, frame->lane);
-    } else if (frame->type == FRAME_FENCED && peer->association.unfenced_lanes > 0) {
-        peer->association.unfenced_lanes--;
-        protocol_unpark(peer);
-    } else if (frame->type == FRAME_FORFEIT && credit_take(peer, frame->forfeit)) {
+    if (frame->type == FRAME_FORFEIT && credit_take(peer, frame->forfeit)) {
         credit_refresh(peer, CREDIT_IDLE);
     } else if (frame->type == FRAME_EVICT && peer->dials) {
         eviction_take_request(lane, frame->position);
@@ -47,7 +30,7 @@ static void take_sequenced(struct lane *lane, struct frame *frame, const uint8_t
         return;
     }
     association->received = lane->position;
-    if (LIKELY(frame->type <= FRAME_FINISH && frame->type != FRAME_VOID))
+    if (LIKELY(frame->type <= FRAME_FENCED && frame->type != FRAME_VOID))
         protocol_input(lane, frame, payload);
     else
         take_association_frame(lane, frame);

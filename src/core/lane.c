@@ -94,6 +94,7 @@ qs_status lane_dial(struct peer *peer, struct place *place, const struct endpoin
         return status;
     }
     lane_init(lane, channel, within_ns);
+    lane->dialled = true;
     lane->peer = peer;
     lane->place = place;
     lane->id = ++peer->lanes_dialled;
@@ -249,11 +250,11 @@ void lane_reap(struct lane *lane)
     if (is_linked(&lane->hot))
         lane_cool(lane);
     if (peer) {
-        if (lane->owes_fenced && !lane->retired)
-            association_send(peer, &(struct frame){.type = FRAME_FENCED, .lane = lane->id});
         list_remove(&lane->link);
         peer_mark_dirty(peer);
     }
+    if (map_holds(&lane->by_name))
+        map_remove(&worker->lanes_by_name, &lane->by_name);
     spool_clear(&lane->control, &worker->host.recycler);
     lane_drop_partial(lane);
     lane->transport->release(lane->channel);

@@ -35,6 +35,7 @@ struct bulk_out {
 
 /* The same for the one coming in. With no hold, the payload is dropped. */
 struct bulk_in {
+    uint32_t size;
     uint32_t left;
     bool is_write;
     qs_status status;
@@ -59,6 +60,11 @@ struct lane_traffic {
     uint32_t view_keys;
     uint32_t views_asked;
     struct bulk_out out;
+    struct strays *strays;   /* NULL until this side first writes over the lane. */
+    uint64_t writes_started; /* WRITE frames. */
+    struct receipt receipt;  /* For the peer's writes. */
+    bool owes_receipt;
+    struct list fence_askers; /* Peers that wait to hear that the lane is quiet. */
 };
 
 struct lane {
@@ -74,7 +80,7 @@ struct lane {
     bool bulk_is_next;
     bool resumed; /* The peer has said where in its log this lane starts. */
     bool retired; /* Its association has ended. */
-    bool owes_fenced;
+    bool dialled; /* This side opened it. */
     bool heard;  /* Since the last check. */
     bool used;   /* The same, for work that this side started. */
     bool worked; /* Since the hot lanes were last cooled. */
@@ -98,7 +104,15 @@ struct lane {
     uint64_t used_ns;
     struct timer timer;
     struct nonces nonces;
+    struct map_entry by_name; /* Once both nonces are known. */
 };
+
+/* The name of this end of the lane, or of the other. */
+static inline struct lane_name lane_name(const struct lane *lane, bool of_other_end)
+{
+    return (struct lane_name){
+        {lane->nonces.dialer[0], lane->nonces.acceptor[0] ^ (lane->dialled != of_other_end)}};
+}
 
 /* lane.c */
 /* Starts a lane for a place. The handshake must end within the time. */

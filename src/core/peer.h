@@ -60,8 +60,7 @@ struct association {
     uint64_t remote_worker;
     uint64_t joined_ns; /* On the side that listens: when it began, by the other side's clock. */
     struct clock_lead clock;
-    uint32_t unfenced_lanes;  /* Dead here with writes on them, and perhaps not yet dead there. */
-    uint32_t orphaned_writes; /* Slices of ended writes that may still land. */
+    uint64_t strays_seen; /* The worker's count of changes to them, when this side last asked. */
 };
 
 struct log_walk {
@@ -114,6 +113,8 @@ struct peer {
     struct list moving;   /* Transfers with slices to issue. */
     struct list parked;   /* The same, waiting for keys or for old writes to be fenced. */
     struct list messages; /* Unmatched or claimed. */
+    struct list strays;   /* Of this association's lanes. */
+    struct map_entry held_writer;
 
     struct list lanes; /* All of them, until they are quiet. */
     struct place places[QS_MAX_LANES];

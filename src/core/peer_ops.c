@@ -175,8 +175,7 @@ static void serve_graceful_close(struct peer *peer, struct op *op)
 
     if (other && other == peer->connector)
         other = LIST_NEXT(&peer->other_ops, other, struct op, in_peer);
-    if (other || !list_empty(&peer->outgoing_ops) || association->orphaned_writes > 0 ||
-        association->unfenced_lanes > 0)
+    if (other || !list_empty(&peer->outgoing_ops) || !list_empty(&peer->strays))
         return;
     if (association->acknowledged < association->log.end)
         association_ask_for_ack(peer);

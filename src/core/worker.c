@@ -33,6 +33,7 @@ static void init_state(qs_worker *worker)
     table_init(&worker->peers, HANDLE_PEER, sizeof(struct peer), salt);
     map_init(&worker->associations, secrets_random(&worker->secrets));
     map_init(&worker->names, worker->associations.seed);
+    map_init(&worker->lanes_by_name, worker->associations.seed);
     map_init(&worker->evictions, secrets_random(&worker->secrets));
     memory_init(worker, salt);
     protocol_open(worker, salt);
@@ -72,6 +73,7 @@ static void free_worker(qs_worker *worker)
     map_destroy(&worker->associations);
     map_destroy(&worker->evictions);
     map_destroy(&worker->names);
+    map_destroy(&worker->lanes_by_name);
     table_destroy(&worker->regions);
     table_destroy(&worker->peers);
     table_destroy(&worker->ops);

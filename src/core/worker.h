@@ -43,6 +43,15 @@ struct matcher {
     struct list messages[QS_SPACES];
 };
 
+/* The protocol's record of writes that may still land, though nobody waits for them. */
+struct stray_index {
+    struct map by_owner;     /* By the id of the worker whose memory they go to. */
+    struct map held_writers; /* Peers whose writes wait for those, by the same. */
+    struct list ownerless;   /* Those whose association has ended, oldest first. */
+    uint32_t ownerless_count;
+    uint64_t changes; /* Counts the times that one became worth asking about. */
+};
+
 /* When the clock and the poller are next consulted. Both cost too much to ask in every poll. */
 struct pacing {
     uint32_t polls_to_tick;
@@ -84,6 +93,7 @@ struct qs_worker {
 
     struct table messages;
     struct table slices;
+    struct stray_index strays;
     struct table regions;
     struct region_index region_index;
     struct pool pool;
@@ -97,6 +107,7 @@ struct qs_worker {
     uint32_t stranger_count;
     char name[QS_MAX_NAME_BYTES + 1];
     struct map names;
+    struct map lanes_by_name;
     struct map associations;     /* That the other side started. */
     uint32_t unasked_count;      /* Peers that connected unasked and are not kept, */
     struct list evictable_peers; /* longest idle first. */

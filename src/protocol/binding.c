@@ -60,6 +60,8 @@ static void publish(struct binding *binding)
     const struct exposure *exposure = &binding->exposure;
 
     set_state(binding, BINDING_PUBLISHED);
+    if (lane->transport->direct_writes && (exposure->access & QS_ACCESS_WRITE))
+        lane->traffic.owes_receipt = true;
     for (uint32_t first = 0; first < exposure->count; first += WIRE_KEYS_PER_FRAME) {
         uint32_t count = (uint32_t)min_u64(exposure->count - first, WIRE_KEYS_PER_FRAME);
         struct frame frame = {.type = FRAME_KEYS,

@@ -40,6 +40,7 @@ static void start_write(struct lane *lane, struct bulk_job *job)
     struct slice *slice = CONTAINER_OF(job, struct slice, job);
 
     slice->started = true;
+    slice->number = lane->traffic.writes_started++;
     slice->hold.op->effect = QS_EFFECT_UNKNOWN;
     start_frame(lane,
                 &(struct frame){.type = FRAME_WRITE,
@@ -151,17 +152,19 @@ static void finish_input(struct lane *lane)
 
     if (in->hold.op)
         hold_drop(&in->hold);
-    if (in->is_write)
-        lane_send(lane, &(struct frame){
-                            .type = FRAME_WRITE_REPLY, .status = in->status, .slice = in->slice});
-    else
+    if (!in->is_write) {
         slice_end(slice_find(lane, in->slice, false), in->status);
+        return;
+    }
+    receipt_count(lane, in->status);
+    lane_send(lane,
+              &(struct frame){.type = FRAME_WRITE_REPLY, .status = in->status, .slice = in->slice});
 }
 
 static void start_input(struct lane *lane, const struct frame *frame, qs_status status,
                         struct op *op, uint64_t offset)
 {
-    lane->in = (struct bulk_in){.left = frame->payload_size,
+    lane->in = (struct bulk_in){.size = frame->payload_size, .left = frame->payload_size,
                                 .is_write = frame->type == FRAME_WRITE,
                                 .status = status,
                                 .slice = frame->slice,
@@ -189,6 +192,7 @@ void take_write(struct lane *lane, const struct frame *frame)
         grant_check(lane->peer, &(struct target){frame->access.token, frame->access.offset},
                     frame->payload_size, QS_ACCESS_WRITE, &op);
 
+    lane->traffic.owes_receipt = true;
     start_input(lane, frame, status, op, frame->access.offset);
 }
 

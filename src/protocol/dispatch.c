@@ -6,11 +6,13 @@ void protocol_open(qs_worker *worker, uint32_t salt)
     table_init(&worker->messages, HANDLE_MESSAGE, sizeof(struct message), salt);
     table_init(&worker->slices, HANDLE_SLICE, sizeof(struct slice), salt);
     matcher_open(&worker->matcher, secrets_random(&worker->secrets));
+    strays_open(&worker->strays, secrets_random(&worker->secrets));
 }
 
 void protocol_close(qs_worker *worker)
 {
     matcher_close(&worker->matcher);
+    strays_close(&worker->strays);
     table_destroy(&worker->slices);
     table_destroy(&worker->messages);
 }
@@ -45,6 +47,11 @@ void protocol_serve(struct peer *peer)
         transfers_issue(peer);
 }
 
+void protocol_association_ends(struct peer *peer)
+{
+    strays_disown(peer);
+}
+
 void protocol_lane_open(struct lane *lane)
 {
     struct lane_traffic *traffic = &lane->traffic;
@@ -54,12 +61,14 @@ void protocol_lane_open(struct lane *lane)
     list_init(&traffic->binding_list);
     list_init(&traffic->view_list);
     list_init(&traffic->out.jobs);
+    list_init(&traffic->fence_askers);
     map_init(&traffic->bindings, seed);
     map_init(&traffic->views, seed);
 }
 
 void protocol_lane_quiet(struct lane *lane)
 {
+    receipt_send(lane);
     bulk_drop_all(lane);
     slices_take_back(lane);
     bindings_drop_all(lane);
@@ -78,6 +87,12 @@ static NOINLINE void take_other(struct lane *lane, const struct frame *frame,
         break;
     case FRAME_FINISH:
         take_finish(lane->peer, frame);
+        break;
+    case FRAME_FENCE:
+        take_fence(lane->peer, frame->fence.lane);
+        break;
+    case FRAME_FENCED:
+        take_fenced(lane->peer, frame);
         break;
     case FRAME_ASK_KEYS:
         take_ask_keys(lane, &frame->token);

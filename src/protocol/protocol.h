@@ -79,14 +79,16 @@ struct bulk_job {
 struct slice {
     struct slot slot;
     struct link link;
-    struct hold hold; /* A slice with none is an orphan: its operation has ended. */
+    struct hold hold; /* It has none once its operation has ended. */
     struct lane *lane;
     struct view *view; /* Set if it is direct. */
     uint64_t offset;   /* In its operation's memory. */
     uint32_t size;
     bool is_write;
     bool started;
-    bool blocks_writes;
+    bool is_orphan;  /* A write that has started, and whose operation has ended. */
+    bool was_direct; /* For one that waits for its dead lane's receipt. */
+    uint64_t number; /* A write's on its lane: of its WRITE frame, or of its first packet. */
     struct bulk_job job;
 };
 
@@ -181,6 +183,34 @@ struct slice *slice_find(const struct lane *lane, uint64_t token, bool is_write)
 void slice_end(struct slice *slice, qs_status status);
 void slices_drop_retries(struct op *op);
 void slices_take_back(struct lane *lane);
+/* This much of a slice had landed before its lane died. The rest goes to another. */
+void slice_resume(struct slice *slice, uint32_t landed);
+
+/* strays.c */
+void strays_open(struct stray_index *index, uint64_t seed);
+void strays_close(struct stray_index *index);
+/* Before a write is issued on the lane. Returns false if out of memory. */
+bool strays_prepare(struct lane *lane);
+/* Whether the peer's writes must wait. If so, it is unparked when that may have changed. */
+bool strays_hold_back(struct peer *peer);
+void strays_add_orphan(struct lane *lane);
+void strays_remove_orphan(struct lane *lane);
+/* The lane has died with a write on it. */
+void strays_note_unanswered(struct lane *lane);
+/* Takes such a write's slice, if its operation goes on. */
+void strays_await_receipt(struct lane *lane, struct slice *slice);
+/* The lane is quiet, and has no slices left. */
+void strays_leave_lane(struct lane *lane);
+/* The peer's association is ending. */
+void strays_disown(struct peer *peer);
+void take_fenced(struct peer *peer, const struct frame *frame);
+
+/* receipt.c */
+/* A WRITE frame has arrived whole, and has landed or been refused. */
+void receipt_count(struct lane *lane, qs_status status);
+/* The lane is quiet. */
+void receipt_send(struct lane *lane);
+void take_fence(struct peer *peer, struct lane_name name);
 
 /* bulk.c */
 void take_read(struct lane *lane, const struct frame *frame);

@@ -31,9 +31,10 @@ static void leave_lane(struct slice *slice)
     lane->traffic.slice_bytes -= slice->size;
     if (slice->view)
         view_slice_ended(lane, slice->view);
-    if (slice->blocks_writes && !lane->retired && --lane->peer->association.orphaned_writes == 0)
-        protocol_unpark(lane->peer);
+    if (slice->is_orphan)
+        strays_remove_orphan(lane);
     slice->lane = NULL;
+    slice->view = NULL;
     peer_mark_dirty(lane->peer);
 }
 
@@ -44,17 +45,19 @@ static void leave_lane(struct slice *slice)
 static void stop(struct hold *hold)
 {
     struct slice *slice = CONTAINER_OF(hold, struct slice, hold);
-    struct lane *lane = slice->lane;
+    qs_worker *worker = hold->op->worker;
 
     if (slice->view)
         return;
     hold_drop(hold);
-    if (!slice->started) {
+    if (!slice->lane) { /* It waited for a receipt. */
+        slice_free(worker, slice);
+    } else if (!slice->started) {
         leave_lane(slice);
-        slice_free(lane->worker, slice);
-    } else if (slice->is_write && !lane->retired) {
-        slice->blocks_writes = true;
-        lane->peer->association.orphaned_writes++;
+        slice_free(worker, slice);
+    } else if (slice->is_write) {
+        slice->is_orphan = true;
+        strays_add_orphan(slice->lane);
     }
 }
 
@@ -125,34 +128,45 @@ void slices_drop_retries(struct op *op)
         slice_free(op->worker, slice);
 }
 
-/* A write that died here can still land there, until the peer says that its end is quiet too. */
-static void fence_old_writes(struct lane *lane)
+void slice_resume(struct slice *slice, uint32_t landed)
 {
-    LIST_FOR_EACH (slice, &lane->traffic.slices, struct slice, link) {
-        if (slice->is_write && slice->started) {
-            lane->peer->association.unfenced_lanes++;
-            association_send(lane->peer, &(struct frame){.type = FRAME_FENCE, .lane = lane->id});
-            return;
-        }
+    struct op *op = slice->hold.op;
+
+    hold_drop(&slice->hold);
+    slice->offset += landed;
+    slice->size -= landed;
+    if (slice->size == 0) {
+        slice_free(op->worker, slice);
+    } else {
+        list_move_to_end(&op->moving.retries, &slice->link);
+        if (!is_linked(&op->notice.link))
+            list_prepend(&op->peer->moving, &op->notice.link);
     }
+    if (landed > 0)
+        transfer_advance(op, landed);
 }
 
 void slices_take_back(struct lane *lane)
 {
-    if (!lane->retired)
-        fence_old_writes(lane);
     LIST_DRAIN (slice, &lane->traffic.slices, struct slice, link) {
         struct op *op = slice->hold.op;
+        bool goes_on = op && op->state == OP_RUNNING;
+        bool may_have_landed = slice->is_write && slice->started;
 
+        if (may_have_landed)
+            strays_note_unanswered(lane);
+        slice->was_direct = slice->view != NULL;
         leave_lane(slice);
-        if (op)
-            hold_drop(&slice->hold);
-        if (!op || op->state != OP_RUNNING) {
+        slice->hold.lane = NULL;
+        if (goes_on && may_have_landed) {
+            strays_await_receipt(lane, slice);
+        } else if (goes_on) {
+            slice_resume(slice, 0);
+        } else {
+            if (op)
+                hold_drop(&slice->hold);
             slice_free(lane->worker, slice);
-            continue;
         }
-        list_append(&op->moving.retries, &slice->link);
-        if (!is_linked(&op->notice.link))
-            list_prepend(&op->peer->moving, &op->notice.link);
     }
+    strays_leave_lane(lane);
 }

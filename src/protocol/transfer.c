@@ -195,6 +195,9 @@ static void issue_direct(struct op *op, const struct cut *cut, struct slice *sli
     struct lane *lane = cut->lane;
     struct request request;
     qs_status reason = make_request(cut, slice, &request);
+
+    if (slice->is_write)
+        slice->number = lane->transport->next_packet(lane->channel);
     enum post_result result =
         reason == QS_OK ? lane->transport->post(lane->channel, &request, &reason) : POST_REFUSED;
     uint32_t size = slice->size;
@@ -227,10 +230,9 @@ static void issue_direct(struct op *op, const struct cut *cut, struct slice *sli
 
 static enum verdict issue_one(struct op *op)
 {
-    const struct association *association = &op->peer->association;
+    bool is_write = op->notice.kind == QS_EVENT_WRITE;
 
-    if (op->notice.kind == QS_EVENT_WRITE &&
-        (association->unfenced_lanes > 0 || association->orphaned_writes > 0))
+    if (is_write && strays_hold_back(op->peer))
         return PARKED;
     struct cut cut = next_cut(op);
     enum verdict verdict = choose_lane(op, &cut);
@@ -240,8 +242,9 @@ static enum verdict issue_one(struct op *op)
         op_end(op, cut.view->refusal);
         return ISSUED;
     }
+    uint32_t size = (uint32_t)min_u64(cut.size, lane_slice_bytes(cut.lane));
     struct slice *slice =
-        slice_new(op, cut.offset, (uint32_t)min_u64(cut.size, lane_slice_bytes(cut.lane)));
+        !is_write || strays_prepare(cut.lane) ? slice_new(op, cut.offset, size) : NULL;
     if (!slice)
         op_end(op, QS_NO_RESOURCES);
     else if (cut.view && cut.view->state == VIEW_DIRECT)

@@ -7,7 +7,7 @@ const struct frame_shape frame_shapes[FRAME_TYPES] = {
     [FRAME_HELLO] = {4, GREETING_PAYLOAD_BYTES},
     [FRAME_REJECT] = {3, GREETING_PAYLOAD_BYTES},
     [FRAME_CHALLENGE] = {2, 0},
-    [FRAME_JOIN] = {14, QS_MAX_NAME_BYTES},
+    [FRAME_JOIN] = {15, QS_MAX_NAME_BYTES},
     [FRAME_WELCOME] = {7, 0},
     [FRAME_MESSAGE] = {1, WIRE_MAX_EAGER_BYTES},
     [FRAME_DATA_MESSAGE] = {2, WIRE_MAX_EAGER_BYTES},
@@ -15,8 +15,8 @@ const struct frame_shape frame_shapes[FRAME_TYPES] = {
     [FRAME_VOID] = {0, WIRE_MAX_EAGER_BYTES + 16},
     [FRAME_WITHDRAW] = {1, 0},
     [FRAME_FINISH] = {1, 0},
-    [FRAME_FENCE] = {1, 0},
-    [FRAME_FENCED] = {1, 0},
+    [FRAME_FENCE] = {2, 0},
+    [FRAME_FENCED] = {9, 0},
     [FRAME_EVICT] = {1, 0},
     [FRAME_STAY] = {0, 0},
     [FRAME_FORFEIT] = {2, 0},
@@ -32,6 +32,7 @@ const struct frame_shape frame_shapes[FRAME_TYPES] = {
     [FRAME_READ_REPLY] = {1, WIRE_MAX_SLICE_BYTES},
     [FRAME_WRITE] = {5, WIRE_MAX_SLICE_BYTES},
     [FRAME_WRITE_REPLY] = {1, 0},
+    [FRAME_PONG] = {0, 0},
 };
 
 uint8_t *frame_encode(const struct frame *frame, uint8_t *bytes)

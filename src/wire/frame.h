@@ -9,12 +9,12 @@
 #include "base/bytes.h"
 #include "base/error.h"
 
-#define WIRE_VERSION 1
+#define WIRE_VERSION 2
 #define WIRE_MAGIC UINT64_C(0x0a65637365697551) /* "Quiesce\n" */
 
 #define FRAME_HEADER_BYTES 8
 #define FRAME_SPACE_SHIFT 24
-#define FRAME_MAX_FIELDS 14
+#define FRAME_MAX_FIELDS 15
 #define FRAME_MAX_HEAD_BYTES (FRAME_HEADER_BYTES + 8 * FRAME_MAX_FIELDS)
 #define WIRE_MAX_EAGER_BYTES 65000
 #define WIRE_MAX_SLICE_BYTES (1024 * 1024)
@@ -60,6 +60,7 @@ enum frame_type {
     FRAME_READ_REPLY,
     FRAME_WRITE,
     FRAME_WRITE_REPLY,
+    FRAME_PONG,
     FRAME_TYPES
 };
 
@@ -74,6 +75,10 @@ enum frame_flags {
     FRAME_URGENT = 1 << 7       /* OFFER: one of the few that may go when there is no credit. */
 };
 
+/* These reuse a bit that means nothing else in the handshake. */
+#define FRAME_SCOUT FRAME_ACK_NOW  /* HELLO: the sender only wants to know that this side polls. */
+#define FRAME_DIRECT FRAME_ACK_NOW /* WELCOME: both ends see the same path, so no proxy is on it. */
+
 /* Messages with these flags take no credit. */
 #define FRAME_CREDITLESS (FRAME_IF_EXPECTED | FRAME_URGENT)
 
@@ -87,6 +92,20 @@ struct token {
 struct credit {
     uint64_t count;
     uint64_t bytes;
+};
+
+/* Names one end of one lane to the worker that has it. Only the lane's two ends know it. */
+struct lane_name {
+    uint64_t words[2];
+};
+
+/* What a lane that is now quiet had put in its owner's memory. */
+struct receipt {
+    uint64_t writes;     /* WRITE frames that had arrived whole. */
+    uint64_t part_bytes; /* What had landed of the next one. */
+    /* Which of the latest WRITE frames were refused: a bit for each, by its number on the lane. */
+    uint64_t refused[WIRE_MAX_SLICES / 64];
+    uint64_t packets; /* For direct writes: see struct packet_counts. */
 };
 
 struct frame {
@@ -105,12 +124,12 @@ struct frame {
             uint64_t proof[2], association, secret[2], previous, previous_proof[2];
             uint64_t worker, lane, place;
             struct credit limit;
-            uint64_t clock_ns;
+            uint64_t clock_ns, path;
         } join;
         struct { uint64_t proof[2], worker, epoch; struct credit limit; uint64_t clock_ns; } welcome;
         struct { uint64_t tag, data, size, handle; } message; /* And OFFER. */
         uint64_t handle;       /* WITHDRAW, FINISH, REVOKED. */
-        uint64_t lane;         /* FENCE, FENCED. */
+        struct { struct lane_name lane; struct receipt receipt; } fence; /* And FENCED. */
         uint64_t position;     /* RESUME, BYE, EVICT. */
         uint64_t slice;        /* READ_REPLY, WRITE_REPLY. */
         struct credit forfeit;
