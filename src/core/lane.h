@@ -55,7 +55,7 @@ struct lane_traffic {
     uint32_t binding_count;
     uint32_t keys_owed;    /* Of bindings that are still being exposed. */
     struct map views;      /* The peer's memory that this side has keys to, by token. */
-    struct list view_list; /* Least recently used first. */
+    struct list view_list; /* The next to be swept or trimmed first. */
     uint32_t view_count;
     uint32_t view_keys;
     uint32_t views_asked;

@@ -4,8 +4,6 @@
  */
 #include "protocol/protocol.h"
 
-/* Keys that nobody asked for get only part of the room, and only where there is one range. */
-#define MAX_PUSHED_BINDINGS (CHANNEL_MAX_EXPOSURES / 4)
 #define LONG_KEYS_BACKLOG_BYTES (2 * MIB)
 
 enum binding_state {
@@ -22,6 +20,7 @@ struct binding {
     struct exposure exposure;
     struct token token;
     enum binding_state state;
+    bool is_wanted_again; /* Its holder let go, and asked again before the keys were dead. */
 };
 
 static struct binding *find(const struct lane *lane, uint64_t handle)
@@ -117,7 +116,14 @@ void take_revoked(struct lane *lane, uint64_t handle)
 
 void on_concealed(struct exposure *exposure)
 {
-    drop(CONTAINER_OF(exposure, struct binding, exposure));
+    struct binding *binding = CONTAINER_OF(exposure, struct binding, exposure);
+    struct lane *lane = binding->hold.lane;
+    const struct token token = binding->token;
+    bool is_wanted_again = binding->is_wanted_again;
+
+    drop(binding);
+    if (is_wanted_again && lane->state == LANE_READY)
+        take_ask_keys(lane, &token);
 }
 
 void on_exposed(struct exposure *exposure, bool available)
@@ -154,6 +160,7 @@ static void bind_keys(struct lane *lane, struct op *op, const struct token *toke
         on_exposed(&binding->exposure, result == EXPOSE_DONE);
 }
 
+/* Keys that nobody asked for go only where there is one range, and where they push out none. */
 void bindings_push(struct op *op, const struct token *token)
 {
     struct peer *peer = op->peer;
@@ -163,7 +170,7 @@ void bindings_push(struct op *op, const struct token *token)
         return;
     LIST_FOR_EACH (lane, &peer->lanes, struct lane, link) {
         if (lane->state != LANE_READY || !lane->transport->expose ||
-            lane->traffic.binding_count >= MAX_PUSHED_BINDINGS ||
+            lane->traffic.binding_count >= MAX_VIEWS ||
             !(lane->transport->direct_writes || (grant_access(op) & QS_ACCESS_READ)))
             continue;
         /* An offer of one slice has no use for a second lane. */
@@ -182,7 +189,6 @@ void take_ask_keys(struct lane *lane, const struct token *token)
     struct binding *binding = find(lane, token->handle);
 
     if (status != QS_OK || !lane->transport->expose ||
-        (binding && binding->state == BINDING_CONCEALING) ||
         (op->segment_count > 1 &&
          spool_unsent(&lane->control) + (uint64_t)lane->traffic.keys_owed * WIRE_KEY_BYTES >
              LONG_KEYS_BACKLOG_BYTES))
@@ -191,6 +197,8 @@ void take_ask_keys(struct lane *lane, const struct token *token)
         bind_keys(lane, op, token);
     else if (binding->state == BINDING_PUBLISHED)
         publish(binding);
+    else if (binding->state == BINDING_CONCEALING)
+        binding->is_wanted_again = true;
 }
 
 void bindings_drop_all(struct lane *lane)

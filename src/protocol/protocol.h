@@ -9,6 +9,9 @@
 /* The same: it is an urgent offer that went without credit. */
 #define OP_OVERDRAWN (UINT32_C(1) << 30)
 
+/* The most grants and offers to which a lane's holder keeps keys. The rest of the room is slack. */
+#define MAX_VIEWS (CHANNEL_MAX_EXPOSURES - 1024)
+
 /* A message that came before its receive. It is whole here, or only offered. */
 struct message {
     struct slot slot;

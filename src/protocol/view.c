@@ -3,8 +3,10 @@
  */
 #include "protocol/protocol.h"
 
-#define MAX_VIEWS (CHANNEL_MAX_EXPOSURES / 2)
-#define MAX_VIEW_KEYS (2 * QS_MAX_RANGES)
+/* Beyond this many views, those with no live keys are dropped, a few for each one that is added. */
+#define SPARE_VIEWS 512
+#define SWEPT_AT_ONCE 3
+#define MAX_VIEW_KEYS (4 * QS_MAX_RANGES)
 #define MAX_VIEWS_ASKED 64
 
 static struct view *lookup(const struct lane *lane, const struct token *token)
@@ -48,6 +50,37 @@ void view_drop(struct lane *lane, struct view *view)
     recycler_give(&lane->worker->host.recycler, view, sizeof(*view));
 }
 
+static void let_go(struct lane *lane, uint64_t handle)
+{
+    lane_send(lane, &(struct frame){.type = FRAME_REVOKED, .handle = handle});
+}
+
+static bool is_idle(const struct view *view)
+{
+    return view->slices == 0 && view->state != VIEW_ASKED && view->state != VIEW_FILLING;
+}
+
+static bool has_live_keys(const struct lane *lane, const struct view *view)
+{
+    return view->state == VIEW_DIRECT &&
+           !(lane->transport->key_is_dead &&
+             lane->transport->key_is_dead(lane->channel, view->ranges->key));
+}
+
+/* So the views of grants that have ended never much outnumber the rest. */
+static void sweep(struct lane *lane)
+{
+    for (int i = 0; i < SWEPT_AT_ONCE && lane->traffic.view_count > SPARE_VIEWS; i++) {
+        struct view *view = LIST_FIRST(&lane->traffic.view_list, struct view, link);
+
+        if (is_idle(view) && !has_live_keys(lane, view))
+            view_drop(lane, view);
+        else
+            list_move_to_end(&lane->traffic.view_list, &view->link);
+    }
+}
+
+/* The owner is told, so that it has room for the keys that are wanted now. */
 static void trim(struct lane *lane, const struct view *spared)
 {
     const struct lane_traffic *traffic = &lane->traffic;
@@ -55,8 +88,11 @@ static void trim(struct lane *lane, const struct view *spared)
     LIST_FOR_EACH (view, &traffic->view_list, struct view, link) {
         if (traffic->view_count <= MAX_VIEWS && traffic->view_keys <= MAX_VIEW_KEYS)
             return;
-        if (view != spared && view->slices == 0 && view->state != VIEW_ASKED)
-            view_drop(lane, view);
+        if (view == spared || view->slices > 0 || view->state == VIEW_ASKED)
+            continue;
+        if (view->count > 0)
+            let_go(lane, view->token.handle);
+        view_drop(lane, view);
     }
 }
 
@@ -69,6 +105,7 @@ static struct view *add(struct lane *lane, const struct token *token)
         lane_fail(lane, fail_with(QS_NO_RESOURCES));
         return NULL;
     }
+    sweep(lane);
     *view = (struct view){.token = *token, .state = VIEW_ASKED};
     map_add(&lane->traffic.views, &view->entry, token->handle, token->secret[0] ^ token->secret[1]);
     list_append(&lane->traffic.view_list, &view->link);
@@ -157,11 +194,6 @@ void take_keys(struct lane *lane, const struct frame *frame, const uint8_t *payl
         lane_violation(lane, "malformed keys");
     else if (view->filled == view->count)
         set_state(lane, view, VIEW_DIRECT);
-}
-
-static void let_go(struct lane *lane, uint64_t handle)
-{
-    lane_send(lane, &(struct frame){.type = FRAME_REVOKED, .handle = handle});
 }
 
 void take_revoke(struct lane *lane, const struct frame *frame)

@@ -17,7 +17,7 @@
 
 #define TRANSPORT_KINDS (QS_TRANSPORT_TCP + 1)
 #define CHANNEL_MAX_PARTS 32
-#define CHANNEL_MAX_EXPOSURES 1024
+#define CHANNEL_MAX_EXPOSURES 65536
 #define CHANNEL_MAX_KEPT_BYTES (32 * KIB + 512)
 /* What one poll may pin on the worker's thread. The rest is left to the helpers. */
 #define PIN_BUDGET_BYTES (4 * MIB)
@@ -212,6 +212,8 @@ struct transport {
     uint64_t (*key)(const struct exposure *exposure, const struct segment *segment);
     /* Returns true if the memory is out of reach now; otherwise on_concealed() follows. */
     bool (*conceal)(struct channel *channel, struct exposure *exposure, qs_status reason);
+    /* For a holder that is not told of a concealment: whether a key of the other side's is dead. */
+    bool (*key_is_dead)(const struct channel *channel, uint64_t key);
     enum post_result (*post)(struct channel *channel, const struct request *request,
                              qs_status *reason);
     /* Starts the requests posted since the last call. */

@@ -279,5 +279,6 @@ const struct transport shm_transport = {
     .expose = shm_expose,
     .key = shm_key,
     .conceal = shm_conceal,
+    .key_is_dead = shm_key_is_dead,
     .post = shm_post,
 };

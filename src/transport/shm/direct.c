@@ -11,6 +11,7 @@
 #include "transport/shm/shm.h"
 
 #include <errno.h>
+#include <stdlib.h>
 
 #define LOW_BITS 16
 #define LOW_MASK ((UINT64_C(1) << LOW_BITS) - 1)
@@ -18,6 +19,8 @@
 #define POOLS_KEPT_MAPPED 16
 #define IDLE_CHECK_NS (500 * QS_MS)
 #define MAX_POOL_BYTES (UINT64_C(1) << 44)
+
+_Static_assert(CHANNEL_MAX_EXPOSURES == LOW_MASK + 1, "any low bits of a key name a guard");
 
 /* A peer learns where memory lies only once it is admitted and has a use for that. */
 static bool introduce(struct shm_channel *shm)
@@ -49,6 +52,7 @@ void shm_leave_memory(struct shm_channel *shm)
     timer_clear(&shm->channel.host->timers, &shm->idle_timer);
     shm->channel.host->mapped_pools -= shm->peer_pool != NULL;
     os_unmap(shm->peer_pool, shm->peer_memory.pool_size);
+    free(shm->free_guards);
 }
 
 static void check_idle(struct timer *timer)
@@ -63,20 +67,33 @@ static void check_idle(struct timer *timer)
     shm->pool_was_read = false;
 }
 
+/* Adds a guard that has never been used to the free ones. */
+static bool add_guard(struct shm_channel *shm)
+{
+    uint32_t used = shm->guards_used;
+
+    if (used == CHANNEL_MAX_EXPOSURES)
+        return false;
+    if ((used & (used - 1)) == 0) {
+        uint16_t *grown = realloc(shm->free_guards, max_u64(2 * used, 1) * sizeof(*grown));
+        if (!grown)
+            return false;
+        shm->free_guards = grown;
+    }
+    shm->free_guards[shm->free_guard_count++] = (uint16_t)shm->guards_used++;
+    return true;
+}
+
 enum expose_result shm_expose(struct channel *channel, struct exposure *exposure)
 {
     struct shm_channel *shm = shm_of(channel);
-    size_t word = 0;
 
-    while (word < COUNT_OF(shm->guards_in_use) && shm->guards_in_use[word] == UINT64_MAX)
-        word++;
-    if (word == COUNT_OF(shm->guards_in_use) || !introduce(shm))
+    if ((shm->free_guard_count == 0 && !add_guard(shm)) || !introduce(shm))
         return EXPOSE_UNAVAILABLE;
-    unsigned bit = (unsigned)__builtin_ctzll(~shm->guards_in_use[word]);
+    uint16_t index = shm->free_guards[--shm->free_guard_count];
     uint64_t generation = ++shm->generation << LOW_BITS;
-    shm->guards_in_use[word] |= UINT64_C(1) << bit;
-    exposure->key = generation | (word * 64 + bit);
-    atomic_store_explicit(&shm->mine->guards[word * 64 + bit], generation, memory_order_release);
+    exposure->key = generation | index;
+    atomic_store_explicit(&shm->mine->guards[index], generation, memory_order_release);
     return EXPOSE_DONE;
 }
 
@@ -95,26 +112,29 @@ bool shm_conceal(struct channel *channel, struct exposure *exposure, qs_status r
                           (exposure->key & ~LOW_MASK) | (uint64_t)-reason, memory_order_relaxed);
     /* No later store to the memory may be seen before the guard's. */
     atomic_thread_fence(memory_order_seq_cst);
-    shm->guards_in_use[index / 64] &= ~(UINT64_C(1) << index % 64);
+    shm->free_guards[shm->free_guard_count++] = (uint16_t)index;
     return true;
 }
 
 void shm_conceal_all(struct shm_channel *shm)
 {
-    for (size_t index = 0; index < CHANNEL_MAX_EXPOSURES; index++) {
-        if (shm->guards_in_use[index / 64] >> index % 64 & 1)
-            atomic_store_explicit(&shm->mine->guards[index], 0, memory_order_relaxed);
-    }
+    for (size_t index = 0; index < shm->guards_used; index++)
+        atomic_store_explicit(&shm->mine->guards[index], 0, memory_order_relaxed);
     atomic_thread_fence(memory_order_seq_cst);
 }
 
 static qs_status check_guard(const struct shm_channel *shm, uint64_t key)
 {
     uint64_t guard = atomic_load_explicit(
-        &shm->theirs->guards[(key & LOW_MASK) % CHANNEL_MAX_EXPOSURES], memory_order_acquire);
+        &shm->theirs->guards[key & LOW_MASK], memory_order_acquire);
     uint64_t reason = guard ^ (key & ~LOW_MASK);
 
     return reason <= -STATUS_LOWEST ? (qs_status) - (int)reason : QS_AGAIN;
+}
+
+bool shm_key_is_dead(const struct channel *channel, uint64_t key)
+{
+    return check_guard(CONTAINER_OF(channel, struct shm_channel, channel), key) != QS_OK;
 }
 
 static void *remote_pointer(uint64_t address)

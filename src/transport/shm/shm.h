@@ -76,7 +76,9 @@ struct shm_channel {
     /* Direct access, as the owner. */
     bool introduced;
     uint64_t generation;
-    uint64_t guards_in_use[CHANNEL_MAX_EXPOSURES / 64];
+    uint32_t guards_used; /* Those from here on have never been, so their pages are untouched. */
+    uint32_t free_guard_count;
+    uint16_t *free_guards; /* It has room for all that have been used. */
     /* Direct access, as the reader. */
     struct shm_notice peer_memory;
     char *peer_pool;
@@ -114,6 +116,7 @@ bool shm_conceal(struct channel *channel, struct exposure *exposure, qs_status r
 void shm_conceal_all(struct shm_channel *shm);
 void shm_meet_memory(struct shm_channel *shm, const struct shm_notice *notice, int pool_fd);
 void shm_leave_memory(struct shm_channel *shm);
+bool shm_key_is_dead(const struct channel *channel, uint64_t key);
 enum post_result shm_post(struct channel *channel, const struct request *request,
                           qs_status *reason);
 
