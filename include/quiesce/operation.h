@@ -43,8 +43,9 @@ enum qs_op_flags {
     /** Send, call: do not wait for company, even if it is not the first send since a poll. */
     QS_NOW = 1 << 11,
     /**
-     * Any operation: if its peer is refusing (see qs_peer_info), fail as QS_UNREACHABLE rather than
-     * wait for the peer to come back. One that starts then has the peer tried once more first.
+     * Any operation on a peer: if that is refusing (see qs_peer_info), fail as QS_UNREACHABLE
+     * rather than wait for the peer to come back. One that starts then has the peer tried once more
+     * first.
      */
     QS_FAIL_FAST = 1 << 12,
     /**

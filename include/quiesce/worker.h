@@ -102,7 +102,8 @@ QS_API qs_status qs_worker_open(const qs_worker_options *options, qs_worker **wo
  * completions follow as usual. Use it before qs_worker_close() to see them all.
  *
  * A peer that has yet to get sends that succeeded is closed once it has them, or after `linger_ns`.
- * The worker keeps its ports for as long as such a peer may need to connect again.
+ * A graceful close of it goes on meanwhile, and the worker keeps its ports if such a peer may need
+ * them to connect again.
  */
 QS_API void qs_worker_stop(qs_worker *worker);
 
@@ -151,6 +152,8 @@ typedef struct qs_worker_stats {
     uint64_t unexpected_count;
     uint64_t unexpected_bytes;
     uint64_t pool_used_bytes;
+    /** Peers that a stopped worker is still delivering to. qs_worker_close() waits for them. */
+    uint64_t lingering_peers;
 } qs_worker_stats;
 
 /** Reads the worker's counters. */

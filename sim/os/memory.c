@@ -132,6 +132,11 @@ void os_release_pages(void *address, size_t size)
         memset(address, 0, size);
 }
 
+bool os_process_is_running(pid_t process)
+{
+    return sim_process_lives(process);
+}
+
 /* Returns how much it copied before the process died. */
 static size_t copy_in_pieces(pid_t process, char *to, const char *from, size_t size)
 {
@@ -143,6 +148,7 @@ static size_t copy_in_pieces(pid_t process, char *to, const char *from, size_t s
         sim_copy_unchecked(to + done, from + done, piece);
         done += piece;
         sim_preempt();
+        sim_process_is_copied(process);
     }
     return done;
 }

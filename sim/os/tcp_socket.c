@@ -200,6 +200,21 @@ bool os_tcp_is_silent(int fd, uint64_t timeout_ns)
     return silent;
 }
 
+bool os_tcp_has_delivered(int fd)
+{
+    sim_preempt();
+    return fd >= 0 && end_of(fd)->acknowledged >= end_of(fd)->written;
+}
+
+int os_tcp_ends(int fd, union ip_address ends[2])
+{
+    if (fd < 0)
+        return -EBADF;
+    ends[0] = end_of(fd)->address;
+    ends[1] = end_of(fd)->other->address;
+    return 0;
+}
+
 unsigned sim_reset_connections(struct sim_process *process)
 {
     unsigned count = 0;

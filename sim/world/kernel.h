@@ -60,6 +60,8 @@ void sim_processes_close(void);
 struct sim_process *sim_caller(void);
 pid_t sim_process_id(const struct sim_process *process);
 bool sim_process_lives(pid_t id);
+/* Gives the process a turn within the caller's copy of its memory. */
+void sim_process_is_copied(pid_t id);
 
 /* heap.c */
 

@@ -6,10 +6,12 @@
 static struct list processes = {{&processes.ends, &processes.ends}};
 static unsigned started;
 static struct sim_process *current;
+static void (*act_while_copied)(struct sim_process *owner);
 
 void sim_processes_open(void)
 {
     started = 0;
+    act_while_copied = NULL;
     current = NULL;
 }
 
@@ -89,6 +91,25 @@ bool sim_process_lives(pid_t id)
             return !process->dead;
     }
     return false;
+}
+
+void sim_while_copied(void (*act)(struct sim_process *owner))
+{
+    act_while_copied = act;
+}
+
+void sim_process_is_copied(pid_t id)
+{
+    struct sim_process *reader = sim_caller();
+
+    reader->calls_under_way++;
+    sim_enter(NULL);
+    LIST_FOR_EACH (owner, &processes, struct sim_process, link) {
+        if (act_while_copied && sim_process_id(owner) == id && owner->calls_under_way == 0)
+            act_while_copied(owner);
+    }
+    sim_enter(reader);
+    reader->calls_under_way--;
 }
 
 void sim_process_freeze(struct sim_process *process, bool frozen)

@@ -79,6 +79,11 @@ size_t sim_process_heap_bytes(const struct sim_process *process);
  * returns when it next wants calling, or UINT64_MAX. NULL for nothing.
  */
 void sim_while_blocked(uint64_t (*others)(struct sim_process *blocked));
+/*
+ * This is called, with no current process, in the middle of a copy out of another process, so that
+ * the owner can act then. NULL for nothing.
+ */
+void sim_while_copied(void (*act)(struct sim_process *owner));
 
 /*
  * malloc(), calloc(), realloc() and free() are wrapped at link time. Within a process they are

@@ -57,7 +57,9 @@ static const struct errno_meaning {
     {EAFNOSUPPORT, QS_NO_ADDRESS, "use an address family that this machine has"},
     {EACCES, QS_NO_ADDRESS, "use a port above 1023, or check the permissions"},
     {ENODEV, QS_NO_DEVICE, "use the address of an RDMA device (see quiesce info), or tcp://"},
-    {ECONNREFUSED, QS_UNREACHABLE, "check the address and that the other side is listening"},
+    {ECONNREFUSED, QS_PEER_CLOSED, "check the address and that the other side is listening"},
+    {ECONNRESET, QS_PEER_CLOSED, "check the other side and the network"},
+    {EPIPE, QS_PEER_CLOSED, "check the other side and the network"},
     {0, QS_UNREACHABLE, "check the other side and the network"},
 };
 

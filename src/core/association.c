@@ -211,16 +211,16 @@ bool association_walk(const struct peer *peer, struct log_walk *walk)
     return true;
 }
 
-static bool needs_no_confirmation(const struct frame *frame)
+static bool needs_no_confirmation(const struct frame *frame, unsigned spaces)
 {
     return (frame->type == FRAME_MESSAGE || frame->type == FRAME_DATA_MESSAGE) &&
-           !(frame->flags & FRAME_CONFIRM);
+           !(frame->flags & FRAME_CONFIRM) && frame->space < spaces;
 }
 
 /*
  * Sends that were logged before an injected message have not succeeded, and speak for themselves.
  */
-static uint32_t count_unsent_before_injected(const struct peer *peer)
+static uint32_t count_unsent_before_injected(const struct peer *peer, unsigned spaces)
 {
     uint32_t count = 0;
     struct frame frame;
@@ -228,19 +228,21 @@ static uint32_t count_unsent_before_injected(const struct peer *peer)
     LIST_FOR_EACH (op, &peer->unsent, struct op, notice.link)
         count += op->logged.end <= peer->association.injected &&
                  op->logged.end > peer->association.written && op->logged.frame &&
-                 frame_decode_header(op->logged.frame, &frame) && needs_no_confirmation(&frame);
+                 frame_decode_header(op->logged.frame, &frame) &&
+                 needs_no_confirmation(&frame, spaces);
     return count;
 }
 
-uint32_t association_count_unconfirmed(const struct peer *peer)
+uint32_t association_count_unconfirmed(const struct peer *peer, unsigned spaces)
 {
     const struct association *association = &peer->association;
     uint32_t count = 0;
 
     for (struct log_walk walk = {0}; association_walk(peer, &walk);)
-        count += needs_no_confirmation(&walk.frame) && walk.end > association->acknowledged &&
+        count += needs_no_confirmation(&walk.frame, spaces) &&
+                 walk.end > association->acknowledged &&
                  walk.end <= max_u64(association->written, association->injected);
-    return count - count_unsent_before_injected(peer);
+    return count - count_unsent_before_injected(peer, spaces);
 }
 
 void association_clear(struct peer *peer)

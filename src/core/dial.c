@@ -43,6 +43,7 @@ struct dial {
     qs_transport trying;
     qs_transport settled; /* What last worked. */
     qs_status hopeless;   /* A failure that trying again is unlikely to cure. */
+    bool was_refused;     /* In the last round. */
     struct note *passed_over[QS_TRANSPORT_TCP];
     struct note *choice;
 };
@@ -86,7 +87,20 @@ void dials_start(struct peer *peer)
          place++) {
         place->dial->failed_rounds = place->dial->timeouts = 0;
         place->dial->settled = QS_TRANSPORT_NONE;
+        place->dial->was_refused = false;
         set_timer(place->dial, 0, start_round);
+    }
+    peer->worker->pacing.polls_to_tick = 1;
+}
+
+void dials_hurry(struct peer *peer)
+{
+    for (size_t i = 0; i < QS_MAX_LANES && peer->places[i].dial; i++) {
+        struct dial *dial = peer->places[i].dial;
+
+        dial->was_refused = false;
+        if (timer_is_set(&dial->timer))
+            set_timer(dial, 0, start_round);
     }
     peer->worker->pacing.polls_to_tick = 1;
 }
@@ -129,21 +143,37 @@ static bool all_are_hopeless(const struct peer *peer)
     return true;
 }
 
+static bool all_were_refused(const struct peer *peer)
+{
+    for (size_t i = 0; i < QS_MAX_LANES && peer->places[i].dial; i++) {
+        if (!peer->places[i].dial->was_refused)
+            return false;
+    }
+    return true;
+}
+
 /* Every candidate has failed, the last for the cause in qs_last_error(). */
 static void end_round(struct dial *dial, qs_status status)
 {
     struct peer *peer = dial->peer;
-    uint64_t longest_ns = peer->worker->host.options.lane_timeout_ns / 4;
-    uint64_t pause_ns = min_u64(FIRST_PAUSE_NS << min_u64(dial->failed_rounds++, 30), longest_ns);
     bool lasting = status == QS_NO_ADDRESS || status == QS_NO_DEVICE || status == QS_NO_RESOURCES;
+    uint64_t timeout_ns = peer->worker->host.options.lane_timeout_ns;
+    /* A try that finds no usable device can cost a queue pair, and needs an operator to mend it. */
+    uint64_t longest_ns = status == QS_NO_DEVICE ? 2 * timeout_ns : timeout_ns / 4;
+    uint64_t pause_ns = min_u64(FIRST_PAUSE_NS << min_u64(dial->failed_rounds++, 30), longest_ns);
 
     note_replace(&peer->last_failure, note_new(qs_last_error()));
     dial->hopeless = lasting ? status : QS_OK;
-    if (peer->connector && all_are_hopeless(peer))
+    dial->was_refused = status == QS_PEER_CLOSED;
+    if (peer->connector && all_are_hopeless(peer)) {
         peer_end(peer, status);
-    else
-        set_timer(dial, pause_ns / 2 + secrets_random(&peer->worker->secrets) % pause_ns,
-                  start_round);
+        return;
+    }
+    set_timer(dial, pause_ns / 2 + secrets_random(&peer->worker->secrets) % pause_ns, start_round);
+    if (!dial->was_refused)
+        peer->is_refusing = false;
+    else if (all_were_refused(peer))
+        refusal_found(peer);
 }
 
 /* Returns false if the candidate does not apply to this address. */
@@ -213,8 +243,8 @@ static void looked_up(struct os_job *job)
 
     if (dial) {
         dial->lookup = NULL;
-        /* Yesterday's answer is better than none. */
-        if (lookup->count > 0) {
+        /* An association knows its worker wherever it finds it, so there an old answer is safe. */
+        if (lookup->count > 0 || dial->peer->state != PEER_UP) {
             memcpy(dial->ips, lookup->ips, sizeof(dial->ips));
             dial->ip_count = lookup->count;
         }
@@ -230,7 +260,9 @@ static void start_round(struct timer *timer)
 
     dial->candidate = 0;
     forget_passed_over(dial);
-    if (dial->numeric || (dial->ip_count > 0 && dial->failed_rounds < 2)) {
+    /* A new association goes where the name leads now: another may have its old address. */
+    if (dial->numeric ||
+        (dial->peer->state == PEER_UP && dial->ip_count > 0 && dial->failed_rounds < 2)) {
         try_candidates(dial, QS_UNREACHABLE);
         return;
     }
@@ -282,6 +314,7 @@ void dial_succeeded(struct dial *dial)
 
     dial->failed_rounds = dial->timeouts = 0;
     dial->hopeless = QS_OK;
+    dial->was_refused = false;
     dial->settled = dial->trying;
     note_replace(&dial->choice, NULL);
     if (dial->address.transport == QS_TRANSPORT_NONE && dial->trying != QS_TRANSPORT_SHM) {

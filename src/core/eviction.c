@@ -2,6 +2,9 @@
  * Making room for a newcomer. The listening side sends EVICT, with how much it has received. If the
  * other has sent no more than that and has nothing under way, it says goodbye and rests, and
  * nothing is lost on either side. Otherwise it answers STAY.
+ *
+ * A peer that has departed stays until the application has taken its messages and its event. It has
+ * no lane and cannot send more, so it gives up its place.
  */
 #include "core/hooks.h"
 #include "os/clock.h"
@@ -15,6 +18,30 @@ void eviction_note_use(struct peer *peer)
         list_move_to_end(&peer->worker->evictable_peers, &peer->evictable);
 }
 
+/* Each still has the few messages that any peer may, so the limit on those bounds their number. */
+static uint32_t most_departed(const qs_worker *worker)
+{
+    return worker->host.options.unexpected_count / CREDIT_FLOOR_COUNT;
+}
+
+void eviction_set_departed(struct peer *peer, bool has_departed)
+{
+    qs_worker *worker = peer->worker;
+
+    /* With that flag a newcomer evicts what is left of a peer instead. */
+    if (has_departed == peer->has_departed || (worker->host.options.flags & QS_EVICT_UNMATCHED))
+        return;
+    peer->has_departed = has_departed;
+    if (has_departed) {
+        eviction_call_off(peer);
+        list_remove(&peer->evictable);
+        worker->departed_count++;
+    } else {
+        list_append(&worker->evictable_peers, &peer->evictable);
+        worker->departed_count--;
+    }
+}
+
 static bool is_pinned(const struct peer *peer)
 {
     const qs_worker *worker = peer->worker;
@@ -24,8 +51,11 @@ static bool is_pinned(const struct peer *peer)
         return true;
     if (peer->closer.op || peer_has_ops(peer))
         return true;
-    return (worker->host.options.flags & QS_EVICT_UNMATCHED) ? protocol_has_claims(peer)
-                                                             : !list_empty(&peer->messages);
+    if (worker->host.options.flags & QS_EVICT_UNMATCHED)
+        return protocol_has_claims(peer);
+    /* One that seems to be gone departs sooner by an eviction, and its messages stay. */
+    return !list_empty(&peer->messages) &&
+           !(peer->is_refusing && worker->departed_count < most_departed(worker));
 }
 
 void eviction_call_off(struct peer *peer)
@@ -66,11 +96,12 @@ static void evict(struct peer *peer, uint64_t newcomer)
               went_unanswered);
 }
 
-void eviction_make_room(qs_worker *worker, uint64_t newcomer)
+static void make_room(qs_worker *worker, uint64_t newcomer)
 {
     if (map_first(&worker->evictions, newcomer, 0))
         return;
-    for (uint64_t i = min_u64(worker->unasked_count, CANDIDATES_AT_ONCE); i > 0; i--) {
+    for (uint64_t i = min_u64(worker->unasked_count - worker->departed_count, CANDIDATES_AT_ONCE);
+         i > 0; i--) {
         struct peer *peer = LIST_FIRST(&worker->evictable_peers, struct peer, evictable);
 
         eviction_note_use(peer);
@@ -83,13 +114,28 @@ void eviction_make_room(qs_worker *worker, uint64_t newcomer)
     }
 }
 
+qs_status eviction_find_room(qs_worker *worker, uint64_t newcomer, const struct peer *returning)
+{
+    uint32_t others = worker->unasked_count - (returning != NULL);
+    uint32_t departed = worker->departed_count - (returning != NULL);
+
+    if (others - min_u64(departed, most_departed(worker)) < worker->host.options.max_peers)
+        return QS_OK;
+    make_room(worker, newcomer);
+    if (departed > most_departed(worker))
+        return FAIL(QS_AGAIN,
+                    "%u peers have gone and left messages or events; take those, or raise "
+                    "unexpected_count",
+                    departed);
+    return FAIL(QS_AGAIN, "there are %u peers already; raise max_peers", others - departed);
+}
+
 /* Offers that the other side holds are part of what it has chosen to drop. */
 static bool can_rest(const struct peer *peer, uint64_t received_there)
 {
     const struct association *association = &peer->association;
 
-    if (peer->closer.op || association->messages_end > received_there ||
-        !list_empty(&peer->strays))
+    if (peer->closer.op || association->messages_end > received_there || !list_empty(&peer->strays))
         return false;
     briefs_expand(peer->worker);
     LIST_FOR_EACH (op, &peer->outgoing_ops, struct op, in_peer) {

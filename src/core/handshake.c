@@ -29,6 +29,11 @@ static void give_name(struct lane *lane)
     map_add(&lane->worker->lanes_by_name, &lane->by_name, name.words[0], name.words[1]);
 }
 
+static uint64_t path_of(const struct lane *lane)
+{
+    return lane->transport->path ? lane->transport->path(lane->channel) : 0;
+}
+
 static bool proof_holds(const struct lane *lane, const struct frame *frame)
 {
     uint64_t proof[2];
@@ -66,17 +71,22 @@ static qs_status fail_version(const struct lane *lane, uint64_t their_version)
 
 /* The side that listens. */
 
-static void reject(struct lane *lane, qs_status status)
+static void send_reject(struct lane *lane, qs_status status)
 {
-    char why[QS_TEXT_BYTES];
-
-    memcpy(why, qs_last_error(), sizeof(why));
     lane_send(lane, &(struct frame){.type = FRAME_REJECT,
                                     .flags = keyed_flag(lane),
                                     .status = status,
                                     .reject = {WIRE_MAGIC, WIRE_VERSION, lane->worker->id}});
     lane_flush(lane);
     lane->expected = FRAME_REJECT;
+}
+
+static void reject(struct lane *lane, qs_status status)
+{
+    char why[QS_TEXT_BYTES];
+
+    memcpy(why, qs_last_error(), sizeof(why));
+    send_reject(lane, status);
     lane_fail(lane, FAIL(status, "%s", why));
 }
 
@@ -88,6 +98,9 @@ static void take_hello(struct lane *lane, const struct frame *frame)
         lane_violation(lane, "a wrong greeting");
     } else if (frame->hello.version != WIRE_VERSION) {
         reject(lane, fail_version(lane, frame->hello.version));
+    } else if (frame->flags & FRAME_SCOUT) {
+        send_reject(lane, QS_OK);
+        lane_stop(lane, true);
     } else if ((frame->flags & FRAME_KEYED) != keyed_flag(lane)) {
         reject(lane, fail_key(lane, frame->flags));
     } else {
@@ -182,12 +195,13 @@ static qs_status make_peer(qs_worker *worker, const struct frame *join, const ch
     bool is_another = *name && join->join.worker != worker->id;
 
     *peer = is_another ? name_holder(worker, name) : NULL;
+    if (!*peer || (*peer)->has_departed) {
+        qs_status status = eviction_find_room(worker, join->join.association, *peer);
+        if (status != QS_OK)
+            return status;
+    }
     if (*peer)
         return take_over(*peer, join);
-    if (worker->unasked_count >= worker->host.options.max_peers) {
-        eviction_make_room(worker, join->join.association);
-        return FAIL(QS_AGAIN, "there are %u peers already; raise max_peers", worker->unasked_count);
-    }
     *peer = peer_new(worker, false, PEER_CONNECTING);
     if (*peer && (!*name || name_give(*peer, name, is_another)))
         return QS_OK;
@@ -201,7 +215,8 @@ static qs_status add_peer(struct lane *lane, const struct frame *join, const cha
 {
     qs_worker *worker = lane->worker;
     struct peer *peer = NULL;
-    qs_status status = end_previous(lane, join, name);
+    qs_status status = worker->op_limit > 0 ? end_previous(lane, join, name)
+                                            : FAIL(QS_AGAIN, "this worker is closing");
 
     if (status == QS_OK)
         status = make_peer(worker, join, name, &peer);
@@ -272,7 +287,9 @@ static void take_join(struct lane *lane, const struct frame *join, const uint8_t
     place->last_lane_id = lane->id = join->join.lane;
     credit_raise_limit(peer, join->join.limit);
     peer_note_clock(peer, join->join.clock_ns);
+    lane->is_direct = join->join.path == path_of(lane);
     send_proved(lane, &(struct frame){.type = FRAME_WELCOME,
+                                      .flags = lane->is_direct ? FRAME_DIRECT : 0,
                                       .welcome = {.worker = lane->worker->id,
                                                   .epoch = peer->association.epoch,
                                                   .limit = peer->association.granted,
@@ -287,8 +304,9 @@ static void take_join(struct lane *lane, const struct frame *join, const uint8_t
 
 void handshake_start(struct lane *lane)
 {
-    struct frame hello = {
-        .type = FRAME_HELLO, .flags = keyed_flag(lane), .hello = {WIRE_MAGIC, WIRE_VERSION}};
+    struct frame hello = {.type = FRAME_HELLO,
+                          .flags = keyed_flag(lane) | (lane->suspect ? FRAME_SCOUT : 0),
+                          .hello = {WIRE_MAGIC, WIRE_VERSION}};
 
     draw_nonce(lane, lane->nonces.dialer);
     memcpy(hello.hello.nonce, lane->nonces.dialer, sizeof(hello.hello.nonce));
@@ -310,7 +328,8 @@ static void take_challenge(struct lane *lane, const struct frame *challenge)
                                   .lane = lane->id,
                                   .place = (uint64_t)(lane->place - peer->places),
                                   .limit = association->granted,
-                                  .clock_ns = os_now_ns()}};
+                                  .clock_ns = os_now_ns(),
+                                  .path = path_of(lane)}};
 
     memcpy(lane->nonces.acceptor, challenge->challenge.nonce, sizeof(lane->nonces.acceptor));
     give_name(lane);
@@ -384,6 +403,7 @@ static void take_welcome(struct lane *lane, const struct frame *welcome)
         take_unknown_association(lane, welcome->welcome.worker);
         return;
     }
+    lane->is_direct = welcome->flags & FRAME_DIRECT;
     credit_raise_limit(peer, welcome->welcome.limit);
     peer_note_clock(peer, welcome->welcome.clock_ns);
     lane_join(lane, peer, lane->place);
@@ -415,7 +435,9 @@ static void take_reject(struct lane *lane, const struct frame *frame)
 
 NOINLINE void handshake_input(struct lane *lane, const struct frame *frame, const uint8_t *payload)
 {
-    if (frame->type == FRAME_REJECT && lane->peer)
+    if (lane->suspect)
+        scout_take_answer(lane);
+    else if (frame->type == FRAME_REJECT && lane->peer)
         take_reject(lane, frame);
     else if (frame->type != lane->expected)
         lane_violation(lane, "a handshake out of turn");

@@ -85,6 +85,9 @@ static NOINLINE void take_lane_frame(struct lane *lane, struct frame *frame, con
         take_goodbye(lane, frame);
         break;
     case FRAME_PING:
+        lane_take_ping(lane);
+        break;
+    case FRAME_PONG:
         break;
     default:
         if (frame_is_handshake(frame->type))
@@ -147,6 +150,8 @@ static bool start_partial(struct lane *lane)
         return false;
     }
     memcpy(lane->partial, lane->partial_header, FRAME_HEADER_BYTES);
+    if (UNLIKELY(!lane->used))
+        lane_watch(lane);
     return true;
 }
 
@@ -223,7 +228,7 @@ HOT_PATH bool on_input(struct channel *channel, const uint8_t *bytes, size_t siz
 
     uint32_t waiting_before = receives_waiting(lane->worker);
 
-    lane->heard = true;
+    lane->heard += (int64_t)size;
     if (LIKELY(lane->place))
         lane->place->bytes_received += size;
     size_t used = take_expected(lane, bytes, size);

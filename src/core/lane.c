@@ -79,8 +79,8 @@ static void lane_init(struct lane *lane, struct channel *channel, uint64_t withi
     lane_warm(lane);
 }
 
-qs_status lane_dial(struct peer *peer, struct place *place, const struct endpoint *endpoint,
-                    uint64_t within_ns)
+static qs_status open_lane(qs_worker *worker, const struct endpoint *endpoint, uint64_t within_ns,
+                           struct lane **opened)
 {
     struct channel *channel = NULL;
     struct lane *lane = calloc(1, sizeof(*lane));
@@ -88,19 +88,37 @@ qs_status lane_dial(struct peer *peer, struct place *place, const struct endpoin
     if (!lane)
         return fail_with(QS_NO_RESOURCES);
     qs_status status =
-        transport_of(endpoint->transport)->connect(&peer->worker->host, endpoint, &channel);
+        transport_of(endpoint->transport)->connect(&worker->host, endpoint, &channel);
     if (status != QS_OK) {
         free(lane);
         return status;
     }
     lane_init(lane, channel, within_ns);
     lane->dialled = true;
+    *opened = lane;
+    return QS_OK;
+}
+
+qs_status lane_dial(struct peer *peer, struct place *place, const struct endpoint *endpoint,
+                    uint64_t within_ns)
+{
+    struct lane *lane = NULL;
+    qs_status status = open_lane(peer->worker, endpoint, within_ns, &lane);
+
+    if (status != QS_OK)
+        return status;
     lane->peer = peer;
     lane->place = place;
     lane->id = ++peer->lanes_dialled;
     place->lane = lane;
     list_append(&peer->lanes, &lane->link);
     return QS_OK;
+}
+
+void lane_dial_scout(struct lane *suspect, uint64_t within_ns)
+{
+    if (open_lane(suspect->worker, &suspect->channel->remote, within_ns, &suspect->scout) == QS_OK)
+        suspect->scout->suspect = suspect;
 }
 
 void on_connected(struct channel *channel)
@@ -166,7 +184,12 @@ void lane_stop(struct lane *lane, bool linger)
         return;
     if (worker->hot_socket == lane)
         worker->hot_socket = NULL;
-    if (lane->peer) {
+    if (lane->scout)
+        lane_stop(lane->scout, false);
+    if (lane->suspect) {
+        lane->suspect->scout = NULL;
+        lane->suspect = NULL;
+    } else if (lane->peer) {
         if (lane == lane->peer->primary && lane->transport->read_kept && !lane->retired)
             lane_recover_kept(lane);
         lane->place->lane = NULL;
@@ -189,6 +212,10 @@ COLD void lane_fail(struct lane *lane, qs_status status)
 
     if (lane->state >= LANE_DRAINING)
         return;
+    if (lane->suspect) {
+        lane_stop(lane, false);
+        return;
+    }
     if (!peer) {
         worker->stats.refused_lanes++;
         host_log(&worker->host, status == QS_BUSY ? QS_LOG_INFO : QS_LOG_WARNING,
@@ -200,6 +227,7 @@ COLD void lane_fail(struct lane *lane, qs_status status)
     if (was_ready) {
         worker->stats.lane_failures++;
         lane->place->failures++;
+        peer->association.has_hung_up = status == QS_PEER_CLOSED && lane->is_direct;
         host_log(&worker->host, QS_LOG_WARNING, "%s", qs_last_error());
         note_replace(&peer->last_failure, note_new(qs_last_error()));
     }
@@ -228,6 +256,14 @@ void on_lost(struct channel *channel, qs_status status)
     if (status == QS_BROKEN && lane->state == LANE_READY)
         peer_doom(lane->peer, status);
     lane_fail(lane, status);
+}
+
+void on_died(struct channel *channel)
+{
+    const struct lane *lane = channel->owner;
+
+    if (lane->state == LANE_READY)
+        lane->peer->association.has_died = true;
 }
 
 void on_quiet(struct channel *channel)

@@ -71,20 +71,21 @@ struct lane {
     struct channel *channel;
     const struct transport *transport;
     qs_worker *worker;
-    struct peer *peer; /* NULL for a stranger. */
+    struct peer *peer; /* NULL for a stranger or a scout. */
     struct place *place;
     uint8_t state;
     uint8_t expected;   /* The next frame of the handshake. */
     uint8_t unfinished; /* The source that is in the middle of a frame. */
     bool blocked;       /* The channel has no room. */
     bool bulk_is_next;
-    bool resumed; /* The peer has said where in its log this lane starts. */
-    bool retired; /* Its association has ended. */
-    bool dialled; /* This side opened it. */
-    bool heard;  /* Since the last check. */
-    bool used;   /* The same, for work that this side started. */
-    bool worked; /* Since the hot lanes were last cooled. */
+    bool resumed;   /* The peer has said where in its log this lane starts. */
+    bool retired;   /* Its association has ended. */
+    bool dialled;   /* This side opened it. */
+    bool is_direct; /* No proxy stands between its two ends. */
+    bool used;      /* Since the last check, for work that this side started. */
+    bool worked;    /* Since the hot lanes were last cooled. */
     uint32_t unfinished_bytes;
+    int64_t heard;          /* Above zero if anything but a PING has come since the last check. */
     uint64_t position;      /* In the peer's log, of the next sequenced frame. */
     uint64_t flushed_round; /* The poll after which it last sent something at once. */
     struct link hot;
@@ -102,6 +103,10 @@ struct lane {
     struct link link; /* In the peer's lanes, or the worker's strangers. */
     uint64_t id;
     uint64_t used_ns;
+    uint64_t silent_since_ns; /* Zero if the last check found that the peer had answered. */
+    uint32_t scouts_answered; /* Since then. */
+    struct lane *scout;       /* See liveness.c. */
+    struct lane *suspect;     /* Set in a scout. */
     struct timer timer;
     struct nonces nonces;
     struct map_entry by_name; /* Once both nonces are known. */
@@ -118,6 +123,8 @@ static inline struct lane_name lane_name(const struct lane *lane, bool of_other_
 /* Starts a lane for a place. The handshake must end within the time. */
 qs_status lane_dial(struct peer *peer, struct place *place, const struct endpoint *endpoint,
                     uint64_t within_ns);
+/* Starts a scout for the lane, if that can be done. */
+void lane_dial_scout(struct lane *suspect, uint64_t within_ns);
 /* The handshake has ended well. */
 void lane_join(struct lane *lane, struct peer *peer, struct place *place);
 /* These two are safe anywhere, and more than once: what the lane carried is dealt with later. */
@@ -138,6 +145,9 @@ static inline bool lane_is_open(const struct lane *lane)
 /* liveness.c */
 /* The lane has new work, so its next check must be soon. */
 void lane_watch(struct lane *lane);
+void lane_take_ping(struct lane *lane);
+/* The worker at the other end of a scout has answered it. */
+void scout_take_answer(struct lane *scout);
 
 /* output.c */
 /* Queues a frame and returns where its payload goes; NULL if the lane has stopped, or now does. */

@@ -1,16 +1,33 @@
 /*
- * Noticing a dead path. Only the transport judges: a peer that does not poll is slow, not dead.
- * This decides how often to ask it.
+ * Noticing a dead path. A peer that does not poll is slow, not dead, so silence alone ends no lane.
+ *
+ * The transport judges the path as far as the other end's kernel or NIC, and this decides how often
+ * to ask it. A proxy can go on acknowledging for a host that has vanished. So a lane that stays
+ * silent also gets a scout: a second connection to the same address, which only says hello. A
+ * worker that answers scouts is polling, and would have answered on the lane too if that reached
+ * it.
  */
 #include "core/lane.h"
 
 #define CHECKS_PER_TIMEOUT 8
 #define LONGEST_PAUSE_NS (60 * QS_SECOND)
+/* In lane timeouts: the silence before the first scout, and how long each scout waits. */
+#define SCOUT_AFTER 2
+#define SCOUT_PATIENCE 2
+/* One scout could be answered just as the peer wakes, before the lane is. */
+#define SCOUTS_THAT_CONDEMN 3
 
 static bool has_work(const struct lane *lane)
 {
     return lane->blocked || lane->traffic.slice_count > 0 || lane->traffic.views_asked > 0 ||
-           lane->in.left > 0;
+           lane->in.left > 0 || lane->partial_used > 0;
+}
+
+static bool awaits_ack(const struct lane *lane)
+{
+    const struct peer *peer = lane->peer;
+
+    return lane == peer->primary && peer->association.acknowledged < peer->association.log.end;
 }
 
 static uint64_t shortest_pause_ns(const struct lane *lane)
@@ -21,17 +38,83 @@ static uint64_t shortest_pause_ns(const struct lane *lane)
 /* What only waits for the peer to act gets checks that thin out; an idle lane gets very few. */
 static uint64_t pause_ns(const struct lane *lane)
 {
-    const struct peer *peer = lane->peer;
     uint64_t unused_ns = lane->worker->now_ns - lane->used_ns;
     uint64_t pause = min_u64(lane->worker->host.options.peer_timeout_ns / 3, LONGEST_PAUSE_NS);
 
-    if (has_work(lane))
+    if (lane->scouts_answered > 0)
+        pause = lane->worker->host.options.lane_timeout_ns / 2;
+    else if (has_work(lane))
         pause = 0;
-    else if (lane == peer->primary && peer->association.acknowledged < peer->association.log.end)
+    else if (awaits_ack(lane))
         pause = min_u64(pause, unused_ns / CHECKS_PER_TIMEOUT);
-    else if (peer_has_ops(peer))
+    else if (peer_has_ops(lane->peer))
         pause = min_u64(pause, unused_ns / 4);
     return max_u64(pause, shortest_pause_ns(lane));
+}
+
+/* Output that is stuck will say as much when it leaves. */
+static void send_if_clear(struct lane *lane, enum frame_type type)
+{
+    if (lane->blocked)
+        return;
+    lane_send(lane, &(struct frame){.type = (uint8_t)type});
+    lane_flush(lane);
+}
+
+/* A PING does not show that this side's bytes arrive, so it does not count as an answer. */
+void lane_take_ping(struct lane *lane)
+{
+    bool was_used = lane->used;
+
+    lane->heard -= FRAME_HEADER_BYTES;
+    lane->used = true; /* So that the answer does not count as a use. */
+    send_if_clear(lane, FRAME_PONG);
+    lane->used = was_used;
+}
+
+void scout_take_answer(struct lane *scout)
+{
+    char text[ENDPOINT_TEXT_BYTES];
+    struct lane *lane = scout->suspect;
+
+    lane_stop(scout, false);
+    if (lane->heard <= 0 && ++lane->scouts_answered == SCOUTS_THAT_CONDEMN)
+        lane_fail(lane, FAIL(QS_UNREACHABLE,
+                             "%s answers new connections but not this one; check any proxy on "
+                             "the way",
+                             endpoint_format(&lane->channel->remote, text)));
+}
+
+/* A proxy that keeps both addresses looks direct, so only an idle direct lane goes without. */
+static bool needs_scout(const struct lane *lane)
+{
+    const qs_worker *worker = lane->worker;
+
+    return lane->dialled && lane->transport->path && !lane->scout &&
+           worker->now_ns - lane->silent_since_ns >=
+               SCOUT_AFTER * worker->host.options.lane_timeout_ns &&
+           (!lane->is_direct || has_work(lane) || awaits_ack(lane) || peer_has_ops(lane->peer));
+}
+
+static void check_silent(struct lane *lane)
+{
+    if (lane->silent_since_ns == 0)
+        lane->silent_since_ns = lane->worker->now_ns;
+    if (lane->transport->probe(lane->channel))
+        send_if_clear(lane, FRAME_PING);
+    if (lane->state == LANE_READY && needs_scout(lane))
+        lane_dial_scout(lane, SCOUT_PATIENCE * lane->worker->host.options.lane_timeout_ns);
+}
+
+static void check_answered(struct lane *lane)
+{
+    lane->silent_since_ns = 0;
+    lane->scouts_answered = 0;
+    if (lane->scout)
+        lane_stop(lane->scout, false);
+    /* On a slow link the peer's PING waits behind the long frame that is arriving. */
+    if (lane->transport->path && (lane->in.left > 0 || lane->partial_used > 0))
+        send_if_clear(lane, FRAME_PONG);
 }
 
 static void check(struct timer *timer)
@@ -41,13 +124,11 @@ static void check(struct timer *timer)
     if (lane->used)
         lane->used_ns = lane->worker->now_ns;
     lane->used = true; /* So that the ping does not count as a use. */
-    if (!lane->heard && lane->transport->probe(lane->channel) && !lane->blocked) {
-        lane_send(lane, &(struct frame){.type = FRAME_PING});
-        lane_flush(lane);
-    }
+    (lane->heard > 0 ? check_answered : check_silent)(lane);
     if (lane->state != LANE_READY)
         return;
-    lane->heard = lane->used = false;
+    lane->heard = 0;
+    lane->used = false;
     timer_set(&lane->worker->host.timers, timer, lane->worker->now_ns + pause_ns(lane), check);
 }
 

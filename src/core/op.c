@@ -173,6 +173,8 @@ void op_commit(struct op *op, struct peer *peer, qs_op *handle)
         join_task(op);
     if (peer)
         op_bind_peer(op, peer);
+    if (UNLIKELY(op->flags & QS_FAIL_FAST) && peer)
+        refusal_watch(peer);
     if (handle)
         handle->id = op->slot.handle;
     worker_touch(worker);

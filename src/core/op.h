@@ -104,6 +104,7 @@ struct op {
             qs_finish_function finish;
             void *state;
             uint64_t attachment_size;
+            uint64_t reconnect; /* The peer's count of them, plus one; or 0 if it awaits none. */
             qs_event_kind kind;
         } whole;
         struct {
@@ -130,6 +131,8 @@ static inline bool op_is_about_peer(const struct op *op)
 }
 
 /* op.c */
+/* The flags that every call takes. */
+#define COMMON_FLAGS ((uint32_t)QS_FAIL_FAST)
 extern const qs_op_options op_defaults;
 /* Points *options at a full struct, using `room` if it must, and checks the flags. */
 qs_status op_read_options_slowly(const qs_op_options **options, qs_op_options *room,
@@ -143,8 +146,8 @@ static inline qs_status op_read_options(const qs_worker *worker, const qs_op_opt
     if (!*options)
         *options = &op_defaults;
     else if (UNLIKELY((*options)->struct_size != sizeof(*room) ||
-                      ((*options)->flags & ~allowed_flags)))
-        return op_read_options_slowly(options, room, allowed_flags);
+                      ((*options)->flags & ~(allowed_flags | COMMON_FLAGS))))
+        return op_read_options_slowly(options, room, allowed_flags | COMMON_FLAGS);
     return QS_OK;
 }
 

@@ -48,10 +48,10 @@ struct peer *peer_new(qs_worker *worker, bool dials, enum peer_state state)
                           .up.kind = QS_EVENT_PEER_UP,
                           .down.kind = QS_EVENT_PEER_DOWN,
                           .stuck.kind = QS_EVENT_STUCK};
-    struct list *lists[] = {&peer->outgoing_ops, &peer->other_ops, &peer->unsent,
-                            &peer->unconfirmed,  &peer->waiting,   &peer->moving,
-                            &peer->parked,       &peer->messages,  &peer->lanes,
-                            &peer->tasks,        &peer->passing,   &peer->urgent, &peer->strays};
+    struct list *lists[] = {
+        &peer->outgoing_ops, &peer->other_ops, &peer->unsent,   &peer->unconfirmed, &peer->waiting,
+        &peer->moving,       &peer->parked,    &peer->messages, &peer->lanes,       &peer->tasks,
+        &peer->passing,      &peer->urgent,    &peer->strays};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         list_init(lists[i]);
     worker->unasked_count += !dials;
@@ -79,7 +79,9 @@ void peer_free(struct peer *peer)
     association_clear(peer);
     dials_destroy(peer);
     timer_clear(&worker->host.timers, &peer->timeout);
+    refusal_clear(peer);
     eviction_call_off(peer);
+    eviction_set_departed(peer, false);
     list_remove_if_linked(&peer->evictable);
     list_remove_if_linked(&peer->dirty);
     list_remove_if_linked(&peer->up.link);
@@ -115,6 +117,7 @@ qs_status qs_peer_keep(qs_worker *worker, qs_peer peer, void *user)
     if (found->state == PEER_UP && map_holds(&found->making_room))
         return peer_admit_slowly(found, &op_defaults);
     eviction_call_off(found);
+    eviction_set_departed(found, false);
     list_remove_if_linked(&found->evictable);
     worker->unasked_count -= !found->kept;
     found->kept = true;
@@ -126,6 +129,7 @@ static void timed_out(struct timer *timer)
 {
     struct peer *peer = CONTAINER_OF(timer, struct peer, timeout);
 
+    peer->reconnects++;
     peer_end(peer,
              FAIL(QS_UNREACHABLE, "the peer has been out of reach for %.3g s: %s",
                   (double)peer->worker->host.options.peer_timeout_ns / 1e9,
@@ -141,9 +145,17 @@ static void start_timeout(struct peer *peer)
                   add_saturating(os_now_ns(), host->options.peer_timeout_ns), timed_out);
 }
 
+static void connect_again(struct peer *peer)
+{
+    peer_step(peer, PEER_STEP_NEEDED);
+    peer->refusal = QS_OK;
+    forget_association(peer);
+    start_timeout(peer);
+    dials_start(peer);
+}
+
 COLD qs_status peer_admit_slowly(struct peer *peer, const qs_op_options *options)
 {
-    (void)options;
     if (peer->worker->op_limit == 0)
         return fail_stopped();
     if (peer->closer.op)
@@ -151,15 +163,14 @@ COLD qs_status peer_admit_slowly(struct peer *peer, const qs_op_options *options
     if (peer->state == PEER_UP)
         return FAIL(QS_AGAIN,
                     "that peer is being asked to make room for another; poll, then retry");
-    if (peer->state == PEER_ENDING || !peer->places[0].dial)
+    if (!peer->places[0].dial || (peer->state == PEER_ENDING && !reconnect_admits(peer, options)))
         return FAIL(peer->refusal, "%s",
                     peer->cause_detail ? peer->cause_detail->text : qs_status_text(peer->refusal));
     worker_touch(peer->worker);
-    peer_step(peer, PEER_STEP_NEEDED);
-    peer->refusal = QS_OK;
-    forget_association(peer);
-    start_timeout(peer);
-    dials_start(peer);
+    if (peer->state == PEER_ENDING)
+        peer_mark_dirty(peer);
+    else
+        connect_again(peer);
     return QS_OK;
 }
 
@@ -201,6 +212,8 @@ static void use_as_primary(struct peer *peer, struct lane *lane)
     peer->worker->stats.replayed_bytes += association->written - association->acknowledged;
     spool_seek(&association->log, association->acknowledged);
     association->ack_due = true;
+    peer->reconnects++;
+    refusal_clear(peer);
     timer_clear(&peer->worker->host.timers, &peer->timeout);
     lane_send(lane, &(struct frame){.type = FRAME_RESUME, .position = association->acknowledged});
 }
@@ -217,8 +230,13 @@ void peer_lanes_changed(struct peer *peer)
         if (lane && lane->state == LANE_READY)
             use_as_primary(peer, lane);
     }
-    if (!peer->primary)
-        start_timeout(peer);
+    if (peer->primary)
+        return;
+    start_timeout(peer);
+    if (peer->association.has_died)
+        peer_doom(peer, FAIL(QS_UNREACHABLE, "the peer's process has exited; see its log for why"));
+    else if (!peer->dials)
+        refusal_expect(peer);
 }
 
 /* Before the receives that they are parts of, whose end would take them out from under a loop. */
@@ -233,15 +251,37 @@ static void end_parts(struct peer *peer)
 static void end_ops(struct peer *peer, struct list *ops)
 {
     LIST_FOR_EACH (op, ops, struct op, in_peer) {
+        if (reconnect_awaited_by(op, peer))
+            continue;
         if (op->notice.kind == QS_EVENT_FLUSH && op->state == OP_RUNNING)
             peer->lost_sends = QS_OK; /* This one reports them. */
         op_end_noted(op, peer->cause, peer->cause_detail);
     }
 }
 
+void peer_end_ops(struct peer *peer)
+{
+    struct list tasks;
+
+    if (peer->connector)
+        op_end_noted(peer->connector, peer->cause, peer->cause_detail);
+    /* A task's end takes other operations out of the lists, so tasks go first. */
+    list_take_all(&tasks, &peer->tasks);
+    LIST_DRAIN (task, &tasks, struct op, notice.link) {
+        if (reconnect_awaited_by(task, peer))
+            list_move_to_end(&peer->tasks, &task->notice.link);
+        else
+            op_end_noted(task, peer->cause, peer->cause_detail);
+    }
+    end_parts(peer);
+    end_ops(peer, &peer->outgoing_ops);
+    end_ops(peer, &peer->other_ops);
+}
+
 static void retire_lanes(struct peer *peer, bool said_goodbye)
 {
     timer_clear(&peer->worker->host.timers, &peer->timeout);
+    timer_clear(&peer->worker->host.timers, &peer->refusal_timer);
     dials_stop(peer);
     LIST_FOR_EACH (lane, &peer->lanes, struct lane, link) {
         lane->retired = true;
@@ -254,6 +294,7 @@ void peer_yield(struct peer *peer)
     if (peer->state != PEER_CONNECTING)
         peer_step(peer, PEER_STEP_NEEDED);
     retire_lanes(peer, false);
+    eviction_set_departed(peer, false);
     forget_association(peer);
     for (size_t i = 0; i < QS_MAX_LANES; i++)
         peer->places[i].last_lane_id = 0;
@@ -300,6 +341,18 @@ void peer_evict_remains(struct peer *peer)
     peer_mark_dirty(peer);
 }
 
+static void count_unconfirmed(struct peer *peer)
+{
+    uint32_t count = association_count_unconfirmed(peer, QS_SPACES);
+
+    if (count == 0)
+        return;
+    peer->unconfirmed_count += count;
+    peer->lost_sends = peer->cause;
+    if (!peer->closer.op || !(peer->closer.op->flags & QS_FORCE))
+        peer->unreported_sends += association_count_unconfirmed(peer, QS_USER_SPACES);
+}
+
 NOINLINE void peer_end(struct peer *peer, qs_status cause)
 {
     bool was_up = peer->state == PEER_UP;
@@ -313,19 +366,19 @@ NOINLINE void peer_end(struct peer *peer, qs_status cause)
     peer->doomed = QS_OK;
     peer->watches_ops = true;
     peer->has_rested = false;
+    peer->reconnects += !was_up;
+    /* If the last end is still to be told, one event tells of both, and nothing of the time
+     * between. */
+    if (is_linked(&peer->down.link)) {
+        list_remove(&peer->down.link);
+        list_remove_if_linked(&peer->up.link);
+    }
     retire_lanes(peer, cause == QS_CLOSED || cause == QS_EVICTED);
-    peer->unconfirmed_count = association_count_unconfirmed(peer);
-    if (peer->unconfirmed_count > 0)
-        peer->lost_sends = cause;
-    if (peer->connector)
-        op_end_noted(peer->connector, cause, peer->cause_detail);
-    /* A task's end takes other operations out of the lists, so tasks go first. */
-    LIST_DRAIN (task, &peer->tasks, struct op, notice.link)
-        op_end_noted(task, cause, peer->cause_detail);
-    end_parts(peer);
-    end_ops(peer, &peer->outgoing_ops);
-    end_ops(peer, &peer->other_ops);
-    peer->dropped_count = drop_messages(peer);
+    count_unconfirmed(peer);
+    if (peer->worker->op_limit == 0)
+        linger_end(peer);
+    peer_end_ops(peer);
+    peer->dropped_count += drop_messages(peer);
     if (was_up)
         leave_association(peer);
     else
@@ -342,9 +395,20 @@ COLD void peer_doom(struct peer *peer, qs_status cause)
     peer_mark_dirty(peer);
 }
 
+static bool all_await_reconnect(const struct peer *peer, const struct list *ops)
+{
+    LIST_FOR_EACH (op, ops, struct op, in_peer) {
+        if (!reconnect_awaited_by(op, peer))
+            return false;
+    }
+    return true;
+}
+
 static bool is_quiet(const struct peer *peer)
 {
-    return list_empty(&peer->lanes) && !peer_has_ops(peer);
+    briefs_expand(peer->worker);
+    return list_empty(&peer->lanes) && all_await_reconnect(peer, &peer->outgoing_ops) &&
+           all_await_reconnect(peer, &peer->other_ops);
 }
 
 static void finish_closing(struct peer *peer)
@@ -359,14 +423,26 @@ static void finish_closing(struct peer *peer)
 
 static void serve_ended(struct peer *peer)
 {
+    if (UNLIKELY(peer->worker->op_limit == 0))
+        linger_release_listeners(peer->worker);
     if (!is_quiet(peer))
         return;
-    if (peer->closer.op)
+    if (peer->closer.op) {
         finish_closing(peer);
-    else if (peer->state == PEER_ENDING && !is_linked(&peer->down.link))
+        return;
+    }
+    if (peer->state == PEER_ENDING && !is_linked(&peer->down.link))
         worker_post(peer->worker, &peer->down, false);
-    else if (peer->state == PEER_DOWN && !peer->kept && list_empty(&peer->messages))
+    if (peer_has_ops(peer)) {
+        /* Those that are left cannot wait for a poll that takes the event: none may come. */
+        if (peer->state == PEER_ENDING)
+            peer_step(peer, PEER_STEP_TOLD);
+        connect_again(peer);
+    } else if (peer->state == PEER_DOWN && !peer->kept && list_empty(&peer->messages)) {
         peer_free(peer);
+    } else if (!peer->kept) {
+        eviction_set_departed(peer, true);
+    }
 }
 
 void peer_serve(struct peer *peer)
@@ -381,6 +457,8 @@ void peer_serve(struct peer *peer)
     } else if (peer->state != PEER_CONNECTING) {
         credit_refresh(peer, CREDIT_IDLE);
     }
+    if (UNLIKELY(peer->lingers))
+        linger_serve(peer);
     if (UNLIKELY(peer->watches_ops))
         peer_serve_waiters(peer);
     if (UNLIKELY(peer->state >= PEER_ENDING))
@@ -389,8 +467,9 @@ void peer_serve(struct peer *peer)
 
 void peer_down_delivered(struct peer *peer)
 {
-    peer_step(peer, PEER_STEP_TOLD);
-    peer->unconfirmed_count = peer->dropped_count = 0;
+    if (peer->state == PEER_ENDING) /* It may have gone on to connect again. */
+        peer_step(peer, PEER_STEP_TOLD);
+    peer->unconfirmed_count = peer->unreported_sends = peer->dropped_count = 0;
     /* If messages keep it here, the newcomer needs another to go. */
     eviction_call_off(peer);
     peer_mark_dirty(peer);

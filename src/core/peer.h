@@ -60,6 +60,8 @@ struct association {
     uint64_t remote_worker;
     uint64_t joined_ns; /* On the side that listens: when it began, by the other side's clock. */
     struct clock_lead clock;
+    bool has_hung_up;     /* The peer's own kernel closed the last lane that was lost. */
+    bool has_died;        /* Certainly. What its other lanes hold is still read. */
     uint64_t strays_seen; /* The worker's count of changes to them, when this side last asked. */
 };
 
@@ -134,6 +136,15 @@ struct peer {
     struct map_entry making_room; /* While it is being evicted: by the newcomer's association. */
     struct timer eviction_timer;
     bool has_rested;
+    bool has_departed; /* It is only what is left of a peer that connected unasked. */
+
+    bool is_refusing;
+    bool has_impatient_ops; /* With QS_FAIL_FAST, perhaps. */
+    struct timer refusal_timer;
+    /* Counts the times that tasks with QS_RECONNECT got their lane, or waited in vain. */
+    uint64_t reconnects;
+    bool lingers; /* The worker has stopped, and this still delivers. */
+    struct timer linger_timer;
 
     uint32_t flush_count;
     struct op *connector;
@@ -144,6 +155,7 @@ struct peer {
     struct note *cause_detail;
     struct note *last_failure;
     uint32_t unconfirmed_count;
+    uint32_t unreported_sends; /* The program's own among those. */
     uint32_t dropped_count;
     struct notice up;
     struct notice down;
@@ -167,6 +179,8 @@ void peer_yield(struct peer *peer);
 void peer_end(struct peer *peer, qs_status cause);
 /* The same, at the next safe moment. */
 void peer_doom(struct peer *peer, qs_status cause);
+/* Ends the operations of a peer whose association has ended, but not those that outlast that. */
+void peer_end_ops(struct peer *peer);
 void peer_lanes_changed(struct peer *peer);
 /* Does whatever has become possible. Only a poll calls it. */
 void peer_serve(struct peer *peer);
@@ -215,6 +229,32 @@ void peer_shut(struct peer *peer, qs_status cause);
 /* Sends what is queued and then a goodbye, as far as the lane takes them at once. */
 void peer_say_goodbye(struct peer *peer, qs_status status);
 
+/* reconnect.c */
+/* Looks for news of a peer's lanes before a task with QS_RECONNECT starts. */
+void reconnect_catch_up(qs_worker *worker);
+/* Whether the operation waits for the peer's next lane, whichever association that belongs to. */
+bool reconnect_awaited_by(const struct op *op, const struct peer *peer);
+/* The same, for one that is about to start with these options. */
+bool reconnect_admits(const struct peer *peer, const qs_op_options *options);
+
+/* refusal.c */
+/* The peer has no lane, and is most likely gone. */
+void refusal_found(struct peer *peer);
+/* The last lane of a peer that connects to this side has gone. */
+void refusal_expect(struct peer *peer);
+void refusal_clear(struct peer *peer);
+/* An operation with QS_FAIL_FAST has started. */
+void refusal_watch(struct peer *peer);
+
+/* linger.c */
+/* The worker is stopping. Closes the peer now, or once it has what was sent to it. */
+void linger_start(struct peer *peer);
+void linger_serve(struct peer *peer);
+/* The association has ended, while the worker is stopping. */
+void linger_end(struct peer *peer);
+/* Closes the listeners of a stopped worker, unless a lingering peer may need them. */
+void linger_release_listeners(qs_worker *worker);
+
 /* names.c */
 /* The peer whose turn it is to have an association under the name, or NULL. */
 struct peer *name_holder(const qs_worker *worker, const char *name);
@@ -223,8 +263,13 @@ bool name_give(struct peer *peer, const char *name, bool is_sole);
 void name_withdraw(struct peer *peer);
 
 /* eviction.c */
-/* Starts evicting a peer, unless one is on its way out for this newcomer already. */
-void eviction_make_room(qs_worker *worker, uint64_t newcomer);
+/*
+ * Whether there is a place for a newcomer, which may be a departed peer that returns. If not, it
+ * starts evicting a peer, unless one is on its way out for this newcomer already.
+ */
+qs_status eviction_find_room(qs_worker *worker, uint64_t newcomer, const struct peer *returning);
+/* A peer's association is over and its lanes are quiet, or that is no longer so. */
+void eviction_set_departed(struct peer *peer, bool has_departed);
 void eviction_note_use(struct peer *peer);
 void eviction_take_request(struct lane *lane, uint64_t received_there);
 void eviction_call_off(struct peer *peer);
@@ -249,7 +294,8 @@ void association_ask_for_ack(struct peer *peer);
 void association_serve(struct peer *peer);
 /* Steps to the log's next frame, and returns false after the last. Start with a zeroed walk. */
 bool association_walk(const struct peer *peer, struct log_walk *walk);
-uint32_t association_count_unconfirmed(const struct peer *peer);
+/* Counts messages that were accepted and not acknowledged, in the spaces below the limit. */
+uint32_t association_count_unconfirmed(const struct peer *peer, unsigned spaces);
 void association_clear(struct peer *peer);
 
 /* peer_clock.c: a frame has just come that the peer stamped with this time. */
@@ -282,6 +328,8 @@ static inline bool credit_is_low(const struct association *association)
 /* dial.c */
 qs_status dials_create(struct peer *peer, const struct address *addresses, unsigned count);
 void dials_start(struct peer *peer);
+/* Has each address that waits for its next try make it now. */
+void dials_hurry(struct peer *peer);
 void dials_stop(struct peer *peer);
 void dials_destroy(struct peer *peer);
 void dial_succeeded(struct dial *dial);

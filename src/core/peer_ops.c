@@ -70,6 +70,8 @@ static void become_closer(struct op *op, struct peer *peer)
     list_remove_if_linked(&peer->down.link);
     peer->refusal = QS_STALE;
     peer->watches_ops = true;
+    if (peer->state >= PEER_ENDING)
+        peer_end_ops(peer); /* Those that waited for it to connect again. */
     peer_mark_dirty(peer);
 }
 
@@ -111,6 +113,8 @@ qs_status qs_close(qs_worker *worker, qs_peer peer, const qs_op_options *options
         op_end(op, QS_OK);
         return QS_OK;
     }
+    if (options->flags & QS_FAIL_FAST)
+        refusal_watch(closing);
     LIST_FOR_EACH (other, &closing->other_ops, struct op, in_peer) {
         bool serves_a_task = other->task && other->task->peer == closing;
 

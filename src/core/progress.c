@@ -215,6 +215,12 @@ void worker_progress(qs_worker *worker)
     progress(worker, false);
 }
 
+void worker_progress_thoroughly(qs_worker *worker)
+{
+    expect_work(worker);
+    progress(worker, false);
+}
+
 COLD void worker_disarm(qs_worker *worker)
 {
     expect_work(worker);

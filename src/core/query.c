@@ -33,6 +33,7 @@ qs_status qs_worker_query(const qs_worker *worker, qs_worker_stats *stats)
     full.operations = worker->ops.count - worker->service_count;
     full.peers = worker->peers.count;
     full.unexpected_count = worker->messages.count;
+    full.lingering_peers = worker->linger.peers;
     full.pool_used_bytes = worker->pool.used_bytes;
     return sized_write(stats, &full, sizeof(full), "qs_worker_stats");
 }
@@ -55,6 +56,7 @@ qs_status qs_peer_query(const qs_worker *worker, qs_peer peer, qs_peer_info *inf
     qs_peer_info full = {.state = states[found->state],
                          .transport = found->transport,
                          .user = found->user,
+                         .refusing = found->is_refusing,
                          .messages_sent = found->messages_sent,
                          .messages_received = found->messages_received,
                          .unexpected_count = found->held.count,

@@ -23,8 +23,11 @@ HOT_PATH qs_status qs_task(qs_worker *worker, qs_peer peer, qs_finish_function f
     qs_op_options room;
     struct peer *tied = NULL;
     struct op *op = NULL;
-    qs_status status = op_read_options(worker, &options, &room, QS_UNIQUE | QS_SERVICE);
+    qs_status status =
+        op_read_options(worker, &options, &room, QS_UNIQUE | QS_SERVICE | QS_RECONNECT);
 
+    if (LIKELY(status == QS_OK) && (options->flags & QS_RECONNECT))
+        reconnect_catch_up(worker);
     if (LIKELY(status == QS_OK) && UNLIKELY(options->flags & QS_UNIQUE))
         status = check_unique(worker, finish);
     if (LIKELY(status == QS_OK) && options->deadline_ns != 0 &&
@@ -46,6 +49,8 @@ HOT_PATH qs_status qs_task(qs_worker *worker, qs_peer peer, qs_finish_function f
     op->whole.state = state;
     op->whole.attachment_size = 0;
     op->whole.kind = QS_EVENT_TASK;
+    op->whole.reconnect =
+        tied && UNLIKELY(!tied->primary) && (op->flags & QS_RECONNECT) ? tied->reconnects + 1 : 0;
     worker->service_count += (options->flags & QS_SERVICE) != 0;
     if (tied)
         list_append(&tied->tasks, &op->notice.link);

@@ -137,7 +137,7 @@ static qs_status find_ending(const qs_worker *worker, qs_peer handle, struct pee
         return status;
     if ((*peer)->closer.op)
         return FAIL(QS_STALE, "that peer is closing; stop using its handle");
-    if ((*peer)->state != PEER_ENDING)
+    if ((*peer)->state != PEER_ENDING && !is_linked(&(*peer)->down.link))
         return FAIL(QS_AGAIN, "that peer has no end to report; go on using it");
     return QS_OK;
 }
@@ -154,7 +154,8 @@ static void take_down(struct peer *peer, qs_event *event)
                             .unconfirmed = peer->unconfirmed_count,
                             .dropped = peer->dropped_count};
     /* Delivered later, it would say that the peer is back. */
-    list_remove_if_linked(&peer->up.link);
+    if (peer->state == PEER_ENDING)
+        list_remove_if_linked(&peer->up.link);
     list_remove(&peer->down.link);
     worker_touch(peer->worker);
     peer_down_delivered(peer);

@@ -107,21 +107,37 @@ void qs_worker_stop(qs_worker *worker)
     struct peer *peer = NULL;
     struct op *op = NULL;
 
-    if (!worker)
+    if (!worker || worker->op_limit == 0)
         return;
     worker_touch(worker);
     worker->op_limit = 0;
+    worker->linger.started_ns = os_now_ns();
     briefs_expand(worker);
-
-    listeners_close_after(worker, 0);
-    LIST_DRAIN (lane, &worker->strangers, struct lane, link)
-        lane_stop(lane, false);
     for (uint32_t index = 0; (peer = table_next(&worker->peers, &index));)
-        peer_shut(peer, fail_with(QS_CLOSED));
+        linger_start(peer);
+    linger_release_listeners(worker);
+    /* A close that is still running belongs to a peer that lingers, and ends with it. */
     for (uint32_t index = 0; (op = table_next(&worker->ops, &index));) {
-        if (!(op->flags & QS_SERVICE))
+        if (!(op->flags & QS_SERVICE) && op->notice.kind != QS_EVENT_CLOSE)
             op_end(op, QS_CLOSED);
     }
+}
+
+static void await_lingering_peers(qs_worker *worker)
+{
+    worker_progress(worker);
+    while (worker->linger.peers > 0)
+        worker_sleep(worker, QS_FOREVER);
+}
+
+static qs_status report_losses(const struct lingering *linger)
+{
+    if (linger->lost_sends == 0)
+        return QS_OK;
+    return FAIL(QS_UNCONFIRMED,
+                "the worker is closed, but %llu of its sends may not have arrived: %s",
+                (unsigned long long)linger->lost_sends,
+                linger->loss ? linger->loss->text : "check their peer");
 }
 
 /* Returns false if the lanes and the helpers' jobs have not all ended in time. */
@@ -194,10 +210,15 @@ qs_status qs_worker_close(qs_worker *worker)
     if (!worker || worker->closing)
         return QS_OK;
     qs_worker_stop(worker);
+    await_lingering_peers(worker);
     if (!await_stillness(worker))
         return fail_with(QS_STUCK);
+    struct lingering linger = worker->linger;
+    worker->linger.loss = NULL;
     worker->closing = true;
     if (worker->callback_depth == 0)
         worker_finish_closing(worker);
-    return QS_OK;
+    qs_status status = report_losses(&linger);
+    note_replace(&linger.loss, NULL);
+    return status;
 }

@@ -52,6 +52,15 @@ struct stray_index {
     uint64_t changes; /* Counts the times that one became worth asking about. */
 };
 
+/* Delivering the last sends of a worker that has stopped. */
+struct lingering {
+    uint64_t started_ns;
+    uint32_t peers;          /* That linger. */
+    uint32_t listened_peers; /* Among them, those that would connect to this side again. */
+    uint64_t lost_sends;
+    struct note *loss; /* Why the first of those was lost. */
+};
+
 /* When the clock and the poller are next consulted. Both cost too much to ask in every poll. */
 struct pacing {
     uint32_t polls_to_tick;
@@ -111,6 +120,7 @@ struct qs_worker {
     struct map associations;     /* That the other side started. */
     uint32_t unasked_count;      /* Peers that connected unasked and are not kept, */
     struct list evictable_peers; /* longest idle first. */
+    uint32_t departed_count;     /* Among them, but not in that list. */
     struct map evictions;
     struct credit lent;        /* The part of the budget for unmatched messages that peers have. */
     struct list starved_peers; /* Out of credit only because the budget is short. */
@@ -126,6 +136,7 @@ struct qs_worker {
     uint32_t delivered_count;
     struct watch helpers_watch;
     bool helpers_have_results;
+    struct lingering linger;
     bool closing; /* What is left of a close waits for callbacks to return. */
     uint32_t callback_depth;
     atomic_bool woken;
@@ -172,6 +183,8 @@ void worker_disarm(qs_worker *worker);
 /* Sleeps until there is work or the time comes. Returns false if a signal handler ran. */
 bool worker_sleep(qs_worker *worker, uint64_t until_ns);
 void worker_progress(qs_worker *worker);
+/* A round of work that asks the clock and the poller, however lately they were asked. */
+void worker_progress_thoroughly(qs_worker *worker);
 void worker_flush(qs_worker *worker);
 void worker_read_clock(qs_worker *worker);
 bool worker_arm(qs_worker *worker, uint64_t until_ns);

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -90,6 +91,17 @@ ssize_t os_read_process(pid_t process, const struct iovec *local, const struct i
     ssize_t copied = process_vm_readv(process, local, count, remote, count, 0);
 
     return copied < 0 ? -errno : copied;
+}
+
+/* A process gives up its memory before its descriptors, and its size in pages is then zero. */
+bool os_process_is_running(pid_t process)
+{
+    char path[32];
+    char first_digit = '0';
+
+    (void)snprintf(path, sizeof(path), "/proc/%d/statm", (int)process);
+    ssize_t size = os_read_file(path, &first_digit, 1);
+    return size == -EMFILE || size == -ENFILE || first_digit != '0';
 }
 
 ssize_t os_read_file(const char *path, void *bytes, size_t size)

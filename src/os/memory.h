@@ -28,6 +28,9 @@ void os_release_pages(void *address, size_t size);
 ssize_t os_read_process(pid_t process, const struct iovec *local, const struct iovec *remote,
                         size_t count);
 
+/* False for a process that has begun to exit, and for one that this process cannot see. */
+bool os_process_is_running(pid_t process);
+
 /* Reads at most `size` bytes from the start of a file. */
 ssize_t os_read_file(const char *path, void *bytes, size_t size);
 /* An environment variable. NULL if it is unset, or if the program is setuid. */

@@ -3,7 +3,9 @@
 #include "base/private_fd.h"
 
 #include <errno.h>
+#include <linux/sockios.h>
 #include <netinet/tcp.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -80,6 +82,23 @@ bool os_tcp_is_silent(int fd, uint64_t timeout_ns)
     /* Any answer resets both counts, so a peer that is only slow never gets this far. */
     return (info.tcpi_retransmits >= 2 || info.tcpi_probes >= 2) &&
            (uint64_t)info.tcpi_last_ack_recv * 1000000 >= timeout_ns;
+}
+
+bool os_tcp_has_delivered(int fd)
+{
+    int unacknowledged = 0;
+
+    return ioctl(fd, SIOCOUTQ, &unacknowledged) == 0 && unacknowledged == 0;
+}
+
+int os_tcp_ends(int fd, union ip_address ends[2])
+{
+    socklen_t sizes[2] = {sizeof(ends[0]), sizeof(ends[1])};
+
+    return getsockname(fd, &ends[0].any, &sizes[0]) == 0 &&
+                   getpeername(fd, &ends[1].any, &sizes[1]) == 0
+               ? 0
+               : -errno;
 }
 
 static socklen_t local_address(const char *name, struct sockaddr_un *address)

@@ -32,6 +32,10 @@ int os_tcp_connect(const union ip_address *address);
 int os_socket_error(int fd);
 /* Whether retransmissions or window probes have gone unanswered for this long. */
 bool os_tcp_is_silent(int fd, uint64_t timeout_ns);
+/* Whether the other end's kernel has acknowledged all that was sent. */
+bool os_tcp_has_delivered(int fd);
+/* Stores this end's address and then the other's. */
+int os_tcp_ends(int fd, union ip_address ends[2]);
 
 /* Sockets in the abstract namespace. Both ends give -EPERM for another user's process. */
 int os_local_listen(const char *name);

@@ -82,7 +82,7 @@ static qs_status start(qs_worker *worker, qs_event_kind kind, qs_peer owner, con
     qs_status status =
         op_read_options(worker, &options, &room, kind == QS_EVENT_WRITE ? WRITE_FLAGS : 0);
 
-    if (status == QS_OK && options->flags && !(options->flags & QS_NOTIFY))
+    if (status == QS_OK && (options->flags & WRITE_FLAGS) && !(options->flags & QS_NOTIFY))
         status = FAIL(QS_INVALID, "these flags are about a write's notification; add QS_NOTIFY");
     if (status == QS_OK)
         status = peer_find(worker, owner, &peer);

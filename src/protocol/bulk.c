@@ -164,7 +164,8 @@ static void finish_input(struct lane *lane)
 static void start_input(struct lane *lane, const struct frame *frame, qs_status status,
                         struct op *op, uint64_t offset)
 {
-    lane->in = (struct bulk_in){.size = frame->payload_size, .left = frame->payload_size,
+    lane->in = (struct bulk_in){.size = frame->payload_size,
+                                .left = frame->payload_size,
                                 .is_write = frame->type == FRAME_WRITE,
                                 .status = status,
                                 .slice = frame->slice,
@@ -193,6 +194,8 @@ void take_write(struct lane *lane, const struct frame *frame)
                     frame->payload_size, QS_ACCESS_WRITE, &op);
 
     lane->traffic.owes_receipt = true;
+    if (!lane->used)
+        lane_watch(lane);
     start_input(lane, frame, status, op, frame->access.offset);
 }
 
@@ -233,7 +236,7 @@ void on_sunk(struct channel *channel, size_t size)
 {
     struct lane *lane = channel->owner;
 
-    lane->heard = true;
+    lane->heard += (int64_t)size;
     lane->place->bytes_received += size;
     advance_input(lane, size);
 }

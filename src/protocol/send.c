@@ -76,6 +76,9 @@ static NOINLINE void send_urgent(struct peer *peer)
 
 void send_waiting(struct peer *peer)
 {
+    /* What is not in the log yet belongs to no association, and can wait for the next. */
+    if (UNLIKELY(!peer->primary))
+        return;
     if (UNLIKELY(!list_empty(&peer->urgent)))
         send_urgent(peer);
     LIST_DRAIN (op, &peer->passing, struct op, notice.link) {

@@ -117,7 +117,7 @@ void on_posted(struct channel *channel, uint64_t token, qs_status status)
             op_end(op, status);
         return;
     }
-    lane->heard = true;
+    lane->heard++;
     *(slice->is_write ? &lane->place->bytes_sent : &lane->place->bytes_received) += slice->size;
     slice_end(slice, QS_OK);
 }

@@ -185,8 +185,9 @@ static uint64_t landed_by_stream(const struct receipt *receipt, const struct sli
 /* Writing it again could undo what the owner has stored since, so failing is the lesser harm. */
 static void fail_uncounted(struct op *op)
 {
-    op->detail = note_new("a lane was lost during the write, and the owner's RDMA device cannot say "
-                          "how much had landed; write again if that is safe");
+    op->detail =
+        note_new("a lane was lost during the write, and the owner's RDMA device cannot say "
+                 "how much had landed; write again if that is safe");
     op_end(op, QS_BROKEN);
 }
 

@@ -240,7 +240,7 @@ qs_status qs_call(qs_worker *worker, qs_peer peer, const qs_call_arguments *argu
                   const qs_op_options *options, qs_op *op)
 {
     qs_call_arguments room;
-    qs_op_options unflagged;
+    qs_op_options whole;
     uint32_t flags = options ? options->flags : 0;
     struct request_head head;
     qs_status status = SIZED_VIEW(arguments, room, "qs_call_arguments");
@@ -250,24 +250,24 @@ qs_status qs_call(qs_worker *worker, qs_peer peer, const qs_call_arguments *argu
             arguments->reserved ? fail_reserved("qs_call_arguments") : measure(arguments, &head);
     if (UNLIKELY(status != QS_OK))
         return status;
-    if (UNLIKELY(peer.id == QS_ANY_PEER.id || (flags & ~(uint32_t)QS_NOW)))
-        return FAIL(QS_INVALID,
-                    "a call goes to one peer, and takes no flag but QS_NOW; check its arguments");
-    if (UNLIKELY(flags)) {
-        if (sized_read(&unflagged, sizeof(unflagged), options, "qs_op_options") != QS_OK)
-            return QS_INVALID;
-        unflagged.flags = 0;
-        options = &unflagged;
-    }
+    if (UNLIKELY(peer.id == QS_ANY_PEER.id || (flags & ~(uint32_t)(QS_NOW | QS_FAIL_FAST))))
+        return FAIL(QS_INVALID, "a call goes to one peer, and takes no flags but QS_NOW and "
+                                "QS_FAIL_FAST; check its arguments");
+    if (LIKELY(options && options->struct_size == sizeof(whole)))
+        whole = *options;
+    else if (sized_read(&whole, sizeof(whole), options, "qs_op_options") != QS_OK)
+        return QS_INVALID;
+    whole.struct_size = sizeof(whole);
+    whole.flags = (flags & QS_FAIL_FAST) | QS_RECONNECT;
     struct call *call = call_new(peer, arguments, &head);
     if (UNLIKELY(!call))
         return fail_with(QS_NO_RESOURCES);
-    status = qs_task(worker, peer, finish, call, options, &call->task);
+    status = qs_task(worker, peer, finish, call, &whole, &call->task);
     if (UNLIKELY(status != QS_OK)) {
         free(call);
         return status;
     }
-    qs_op_options part = QS_OP_OPTIONS(.flags = flags, .task = call->task, .user = call);
+    qs_op_options part = QS_OP_OPTIONS(.flags = flags & QS_NOW, .task = call->task, .user = call);
     status = send_request(worker, call, arguments, &head, &part);
     if (UNLIKELY(status != QS_OK))
         return take_back(worker, call, status);

@@ -138,7 +138,9 @@ static bool deliver_events(qs_runner *runner)
 /* A thread that is back from an await has its worker until it leaves. */
 static bool try_closing(qs_runner *runner)
 {
-    if (stats_of(runner).operations > 0)
+    qs_worker_stats stats = stats_of(runner);
+
+    if (stats.operations > 0 || stats.lingering_peers > 0)
         return false;
     while (!list_empty(&runner->waiters))
         gate_wait(&runner->gate);

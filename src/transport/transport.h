@@ -200,6 +200,13 @@ struct transport {
     /* Checks that the path is alive. Returns true if it needs some bytes written to find out. */
     bool (*probe)(struct channel *channel);
     /*
+     * For a transport that a proxy can relay: a number for the connection's two ends, as this one
+     * sees them. If the other end has the same, the kernels talk to each other directly.
+     */
+    uint64_t (*path)(const struct channel *channel);
+    /* Whether all that was written is where the other end can read it, even once this one stops. */
+    bool (*has_delivered)(struct channel *channel);
+    /*
      * Ends all access to memory through this channel, and drops its exposures and requests with no
      * upcall of their own. on_quiet() follows, perhaps within the call. With `linger`, bytes
      * already written get a short time to leave.

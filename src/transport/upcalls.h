@@ -13,8 +13,13 @@ void on_connected(struct channel *channel);
 /* The channel has something for a poll. */
 void on_signal(struct channel *channel);
 void on_writable(struct channel *channel);
-/* The cause is in qs_last_error(). The core stops the channel. */
+/*
+ * The cause is in qs_last_error(). The core stops the channel. QS_PEER_CLOSED means that the other
+ * end refused or closed the connection, rather than fell silent.
+ */
 void on_lost(struct channel *channel, qs_status status);
+/* The process at the other end has certainly died. on_lost() follows. */
+void on_died(struct channel *channel);
 /* The channel has stopped, and nothing reaches any memory through it. */
 void on_quiet(struct channel *channel);
 

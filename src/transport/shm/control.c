@@ -94,6 +94,17 @@ int shm_take_notices(struct shm_channel *shm)
     return shm->socket_error;
 }
 
+static void lose_other_end(struct shm_channel *shm)
+{
+    /* The word tells of a process in another container, and the check of a socket that was cut. */
+    bool has_died =
+        shm->theirs && !atomic_load(&shm->theirs->has_left) && !os_process_is_running(shm->process);
+
+    if (has_died)
+        on_died(&shm->channel);
+    shm_lose(shm, QS_PEER_CLOSED, has_died ? "has exited" : "has closed its end");
+}
+
 static void ready(struct watch *watch, unsigned readiness)
 {
     struct shm_channel *shm = CONTAINER_OF(watch, struct shm_channel, watch);
@@ -115,7 +126,7 @@ static void ready(struct watch *watch, unsigned readiness)
     for (size_t i = 0; i <= SHM_RING_BYTES / SHM_LINE_BYTES && shm_poll(&shm->channel); i++)
         continue;
     if (error == -ECONNRESET)
-        shm_lose(shm, QS_UNREACHABLE, "has exited or closed its end");
+        lose_other_end(shm);
     else if (error == -EPROTONOSUPPORT)
         on_lost(&shm->channel, FAIL(QS_INCOMPATIBLE,
                                     "process %d shares memory by protocol version %u and this side "
@@ -137,8 +148,10 @@ static void shm_stop(struct channel *channel, bool linger)
     struct shm_channel *shm = shm_of(channel);
 
     (void)linger; /* The ring outlives this side. */
-    if (shm->mine)
+    if (shm->mine) {
         shm_conceal_all(shm);
+        atomic_store(&shm->mine->has_left, 1);
+    }
     shm->mine = NULL;
     close_socket(shm);
     on_quiet(channel);

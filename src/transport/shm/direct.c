@@ -125,8 +125,8 @@ void shm_conceal_all(struct shm_channel *shm)
 
 static qs_status check_guard(const struct shm_channel *shm, uint64_t key)
 {
-    uint64_t guard = atomic_load_explicit(
-        &shm->theirs->guards[key & LOW_MASK], memory_order_acquire);
+    uint64_t guard =
+        atomic_load_explicit(&shm->theirs->guards[key & LOW_MASK], memory_order_acquire);
     uint64_t reason = guard ^ (key & ~LOW_MASK);
 
     return reason <= -STATUS_LOWEST ? (qs_status) - (int)reason : QS_AGAIN;

@@ -26,6 +26,7 @@ enum shm_wake_reason {
 struct shm_side {
     alignas(SHM_APART_BYTES) _Atomic uint64_t consumed; /* Of the other side's ring. */
     alignas(SHM_APART_BYTES) _Atomic uint32_t asleep;   /* Cleared by whoever rings the bell. */
+    _Atomic uint32_t has_left; /* Set before a side that lives on closes its socket. */
     alignas(SHM_APART_BYTES) _Atomic uint64_t guards[CHANNEL_MAX_EXPOSURES];
     alignas(SHM_APART_BYTES) uint8_t ring[SHM_RING_BYTES];
 };

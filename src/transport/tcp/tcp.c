@@ -120,6 +120,32 @@ static bool tcp_probe(struct channel *channel)
     return false;
 }
 
+/* A listener on an IPv6 socket sees an IPv4 address as the last four bytes of an IPv6 one. */
+static uint64_t hash_end(const union ip_address *ip)
+{
+    uint32_t host = ip->v4.sin_addr.s_addr;
+
+    if (ip->any.sa_family == AF_INET6)
+        host = ip->v6.sin6_addr.s6_addr32[3];
+    uint64_t hash = ((uint64_t)ntohl(host) << 16 | ip_port(ip)) * UINT64_C(0x9e3779b97f4a7c15);
+    return hash ^ hash >> 32;
+}
+
+static uint64_t tcp_path(const struct channel *channel)
+{
+    union ip_address ends[2];
+
+    if (os_tcp_ends(CONTAINER_OF(channel, struct tcp_channel, channel)->fd, ends) != 0)
+        return 0;
+    return hash_end(&ends[0]) + hash_end(&ends[1]);
+}
+
+/* Linux lets a process read what its kernel has acknowledged, even after a reset. */
+static bool tcp_has_delivered(struct channel *channel)
+{
+    return os_tcp_has_delivered(tcp_of(channel)->fd);
+}
+
 static void tcp_stop(struct channel *channel, bool linger)
 {
     struct tcp_channel *tcp = tcp_of(channel);
@@ -224,6 +250,8 @@ const struct transport tcp_transport = {
     .write = tcp_write,
     .poll = tcp_poll,
     .probe = tcp_probe,
+    .path = tcp_path,
+    .has_delivered = tcp_has_delivered,
     .stop = tcp_stop,
     .release = tcp_release,
 };

@@ -144,7 +144,7 @@ static qs_status take_step(struct verbs_channel *verbs, const struct rdma_cm_eve
         /* What arrived before still counts. */
         while (verbs->state == VERBS_OPEN && verbs_poll(&verbs->channel))
             continue;
-        verbs_lose(verbs, QS_UNREACHABLE, "the other side disconnected");
+        verbs_lose(verbs, QS_PEER_CLOSED, "the other side disconnected");
         return QS_OK;
     case RDMA_CM_EVENT_DEVICE_REMOVAL:
     case RDMA_CM_EVENT_ADDR_CHANGE:

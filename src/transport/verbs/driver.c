@@ -131,6 +131,7 @@ const struct transport verbs_transport = {
     .poll = verbs_poll,
     .arm = verbs_arm,
     .probe = verbs_probe,
+    .has_delivered = verbs_has_delivered,
     .stop = verbs_stop,
     .release = verbs_release,
     .expose = verbs_expose,

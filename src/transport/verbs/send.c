@@ -98,6 +98,16 @@ bool verbs_probe(struct channel *channel)
     return false;
 }
 
+/* A completed SEND is in a receive buffer, which the peer reads before it takes in a disconnect. */
+bool verbs_has_delivered(struct channel *channel)
+{
+    const struct verbs_channel *verbs = verbs_of(channel);
+
+    if (verbs->unsignalled > 0)
+        verbs_probe(channel);
+    return verbs->retired == verbs->prepared;
+}
+
 /* Finds the request a place in the channel's stage, which is a ring. */
 static enum post_result take_stage(struct verbs_channel *verbs, const struct request *request,
                                    struct work *work)

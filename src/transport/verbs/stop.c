@@ -11,6 +11,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#define FLUSHES_IN_LANE_TIMEOUT 100
+
 #define ILLEGAL VERBS_STATES
 /* clang-format off */
 static const enum verbs_state verbs_next[VERBS_STATES][VERBS_STEPS] = {
@@ -39,10 +41,13 @@ static void wait_is_over(struct timer *timer)
 static void await_marker(struct verbs_channel *verbs)
 {
     struct host *host = verbs->channel.host;
+    uint64_t wait_ns = host->options.fence_grace_ns;
 
+    /* Without the flush a write that was cut off may fail, which a short grace must not cause. */
+    if (verbs->state == VERBS_FLUSHING)
+        wait_ns = max_u64(wait_ns, host->options.lane_timeout_ns / FLUSHES_IN_LANE_TIMEOUT);
     verbs_post_marker(verbs);
-    timer_set(&host->timers, &verbs->timer,
-              add_saturating(os_now_ns(), host->options.fence_grace_ns), wait_is_over);
+    timer_set(&host->timers, &verbs->timer, add_saturating(os_now_ns(), wait_ns), wait_is_over);
     on_signal(&verbs->channel);
 }
 

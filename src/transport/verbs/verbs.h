@@ -263,6 +263,7 @@ void verbs_lose(struct verbs_channel *verbs, qs_status status, const char *why);
 size_t verbs_write(struct channel *channel, const struct iovec *parts, size_t count);
 void verbs_return_credit(struct verbs_channel *verbs);
 bool verbs_probe(struct channel *channel);
+bool verbs_has_delivered(struct channel *channel);
 enum post_result verbs_post(struct channel *channel, const struct request *request,
                             qs_status *reason);
 
