@@ -2,7 +2,6 @@
 #include "workload/rpc.h"
 
 #define TAG_CLASSES (2 * TAG_NUMBERED)
-#define MAX_DIALLED 24
 
 uint64_t random_timeout(void)
 {
@@ -105,6 +104,8 @@ struct call *act_receive(struct app *app, struct connection *connection, uint64_
     call->tag = tag;
     call->tag_ignore = tag_ignore;
     buffer_open(app, &call->buffer, size, random_range_count());
+    buffer_set(buffer, 0, size, UNTOUCHED);
+    call->is_plain_receive = true;
     qs_op_options options = call_options(call, timeout_ns);
     call_started(call,
                  buffer->count == 1 ? qs_recv(app->worker, peer_or_any(connection), tag,

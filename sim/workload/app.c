@@ -4,6 +4,7 @@
 
 #define FIRST_PORT 7471
 #define POLLS_BEFORE_OTHERS 4
+#define LINGER_NS (4 * LANE_TIMEOUT_NS)
 
 static void log_line(void *user, qs_log_level level, const char *line)
 {
@@ -33,6 +34,7 @@ static void choose_options(struct app *app)
         options->flags |= sim_one_in(2) ? QS_EVICT_UNMATCHED : 0;
     }
     options->peer_timeout_ns = run.impatient ? 3 * LANE_TIMEOUT_NS : 5 * QS_SECOND;
+    options->linger_ns = LINGER_NS;
     options->max_operations = (uint32_t)random_between(48, 200);
     options->peer_unexpected_bytes = random_scale(KIB, 16 * KIB);
     options->unexpected_bytes = random_scale(1, 32 * KIB);
@@ -127,7 +129,7 @@ static void forget_life(struct app *app)
     LIST_DRAIN (call, &app->pending, struct call, link) {
         call_forget(call);
         if (call->kind == QS_EVENT_WRITE)
-            call->grant->cells[call->cell].holds = NULL;
+            call->grant->cells[call->cell] = (struct cell){.is_unsettled = true};
         call->status = QS_CLOSED;
         call->effect = QS_EFFECT_UNKNOWN;
         buffer_discard(&call->buffer);
@@ -175,9 +177,16 @@ void app_close(struct app *app)
     app->worker = NULL;
     app->server.closed_ns = sim_now_ns();
     qs_status status = qs_worker_close(worker);
-    if (status != QS_OK)
+    sim_trace("app %u has closed its worker: %s", app->number, qs_status_name(status));
+    if (status == QS_UNCONFIRMED)
+        sim_count("outcome: a worker's close reported a loss");
+    else if (status != QS_OK)
         broken(PROMISE_ON_TIME, "app %u could not close its worker: %s", app->number,
                qs_status_name(status));
+    for (struct call *call = run.calls; call < run.calls + run.call_count; call++) {
+        if (call->app == app && call->life == app->life)
+            call->outlived_sender = status == QS_OK;
+    }
     check_callbacks_ran(app);
     leave(app);
     forget_life(app);

@@ -1,13 +1,13 @@
 /* Buffers, their patterns, and the canary that shows a late write or a late read. */
 #include "workload/model.h"
 
-#define CANARY 0xEE /* No pattern has this byte. */
 #define GAP_BYTES 8
+#define PATTERN_BITS 0x7f
 
 static uint8_t pattern_byte(unsigned pattern, uint64_t offset)
 {
     return (uint8_t)(((pattern * 2654435761U >> 9) + offset * (2 * pattern + 1) + (offset >> 7)) &
-                     0x7f);
+                     PATTERN_BITS);
 }
 
 void buffer_open(struct app *app, struct buffer *buffer, size_t size, size_t count)
@@ -68,6 +68,59 @@ bool buffer_holds(const struct buffer *buffer, size_t start, size_t size, unsign
     return differences == 0;
 }
 
+/* Moves to the next stretch of the run that lies in one range. Returns its size, or 0 at the end.
+ */
+static size_t next_stretch(const struct buffer *buffer, size_t *start, size_t *size,
+                           uint8_t **bytes)
+{
+    const qs_range *range = buffer->ranges;
+    size_t skip = *start;
+
+    if (*size == 0)
+        return 0;
+    for (; skip >= range->size; range++)
+        skip -= range->size;
+    size_t count = min_u64(*size, range->size - skip);
+    *bytes = (uint8_t *)range->address + skip;
+    *start += count;
+    *size -= count;
+    return count;
+}
+
+void buffer_set(const struct buffer *buffer, size_t start, size_t size, uint8_t byte)
+{
+    uint8_t *bytes = NULL;
+
+    for (size_t count = 0; (count = next_stretch(buffer, &start, &size, &bytes));)
+        memset(bytes, byte, count);
+}
+
+size_t buffer_count(const struct buffer *buffer, size_t start, size_t size, uint8_t byte)
+{
+    uint8_t *bytes = NULL;
+    size_t found = 0;
+
+    for (size_t count = 0; (count = next_stretch(buffer, &start, &size, &bytes));) {
+        for (size_t i = 0; i < count; i++)
+            found += bytes[i] == byte;
+    }
+    return found;
+}
+
+size_t buffer_take(const struct buffer *buffer, size_t start, size_t size)
+{
+    uint8_t *bytes = NULL;
+    size_t found = 0;
+
+    for (size_t count = 0; (count = next_stretch(buffer, &start, &size, &bytes));) {
+        for (size_t i = 0; i < count; i++) {
+            found += bytes[i] <= PATTERN_BITS;
+            bytes[i] = bytes[i] <= PATTERN_BITS ? TAKEN : bytes[i];
+        }
+    }
+    return found;
+}
+
 static void check_canary(const struct buffer *buffer)
 {
     const struct call *call = buffer->user;
@@ -111,8 +164,7 @@ static void release(struct app *app, struct buffer **place)
 
 void buffer_reuse(const struct buffer *buffer)
 {
-    for (size_t i = 0; i < buffer->count; i++)
-        memset(buffer->ranges[i].address, CANARY, buffer->ranges[i].size);
+    buffer_set(buffer, 0, buffer->size, CANARY);
 }
 
 void buffer_quarantine(struct app *app, struct buffer *buffer, const struct call *user)

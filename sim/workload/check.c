@@ -70,7 +70,8 @@ bool has_a_cause(const struct call *call, const struct connection *with)
     case QS_DENIED:
         return grant && (grant->connection || !call_is_alive(grant));
     case QS_BROKEN:
-        return run.access_errors > 0;
+        return run.access_errors > 0 ||
+               (call->kind == QS_EVENT_WRITE && call->connection->remote->driver_has_failed);
     case QS_NO_RESOURCES:
         return run.calls_have_failed;
     case QS_EVICTED:
@@ -93,6 +94,8 @@ static void note_losses(struct connection *connection, const qs_event *event)
 
     edge->reported[connection->is_first] += event->unconfirmed;
     edge->reported[!connection->is_first] += event->dropped;
+    if (event->kind != QS_EVENT_PEER_DOWN || event->status != QS_PEER_CLOSED)
+        edge->discarded_ns[connection->is_first] = sim_now_ns();
     connection->association++;
     connection->unmatched = 0;
 }
@@ -117,6 +120,15 @@ static void check_peer_is_done(struct call *call, const qs_event *event)
     run.edges[connection->edge].disturbed = true;
     note_losses(connection, event);
     connection->open = false;
+}
+
+/* Memory is covered with the canary as soon as its owner has it back. */
+static void check_nothing_leaked(const struct call *call)
+{
+    if ((call->kind == QS_EVENT_READ || call->is_plain_receive) && call->status != QS_OK &&
+        buffer_count(&call->buffer, 0, call->buffer.size, CANARY) > 0)
+        broken(PROMISE_QUIET, "%s %u failed, and holds bytes stored after their memory went back",
+               kind_name(call->kind), call_number(call));
 }
 
 static void take_buffers_back(struct call *call)
@@ -147,6 +159,7 @@ static void check_completion(struct app *app, const qs_event *event)
         (event->status == QS_OK) != (event->detail == NULL))
         broken(PROMISE_TRUE, "%s %u does not say what it did", kind_name(call->kind),
                call_number(call));
+    check_nothing_leaked(call);
     if (call->grant)
         check_access(call);
     if (call->kind == QS_EVENT_SEND || (call->flags & QS_NOTIFY))
@@ -164,7 +177,9 @@ static void check_completion(struct app *app, const qs_event *event)
 
     /* As a real program would. The old bytes may still be on their way. */
     if (call->kind == QS_EVENT_WRITE && call->effect == QS_EFFECT_UNKNOWN &&
-        (call->status == QS_TIMED_OUT || call->status == QS_CANCELLED) && !run.finishing)
+        (call->status == QS_TIMED_OUT || call->status == QS_CANCELLED ||
+         call->status == QS_CLOSED) &&
+        !run.finishing)
         act_write_again(call);
 }
 
@@ -256,6 +271,7 @@ void check_world(void)
         if (run.has_devices && !app_is_awake(app) && sim_nic_has_completions(app->process))
             broken(PROMISE_AWAKE, "app %u sleeps with completions in a queue", app->number);
     }
+    watch_cells();
     if (sim_now_ns() >= run.next_check_ns)
         check_deadlines();
 }

@@ -142,10 +142,19 @@ void check_match(struct call *call, const qs_event *event)
         check_bytes(call, send, event);
 }
 
-/* A process that dies or closes its worker takes its reports with it. */
+/*
+ * A process that dies takes its reports with it, and so does a receiver that closes its worker.
+ * Once the sender has gone, nobody can count what the receiver gives up unread.
+ */
 static bool is_excused(const struct call *send)
 {
-    return !call_is_alive(send) || send->connection->remote->died_ns >= send->started_ns;
+    const struct connection *connection = send->connection;
+
+    if (connection->remote->died_ns >= send->started_ns)
+        return true;
+    return !call_is_alive(send) &&
+           (!send->outlived_sender ||
+            run.edges[connection->edge].discarded_ns[!connection->is_first] >= send->started_ns);
 }
 
 void check_losses(void)
@@ -159,6 +168,8 @@ void check_losses(void)
         if (send->status == QS_DISCARDED && !send->taker &&
             !(connection->remote->options.flags & QS_EVICT_UNMATCHED))
             broken(PROMISE_ALONE, "send %u was discarded by nobody", call_number(send));
+        if (send->outlived_sender && send->status == QS_OK && send->taker)
+            sim_count("reached: a message arrived whose sender has closed");
         if (send->status != QS_OK || send->taker)
             continue;
         sim_count("reached: an accepted message was reported lost");

@@ -101,10 +101,12 @@ static bool apply(const struct fault *fault, bool on)
         run.access_errors += fault->kind == FAULT_ACCESS_ERROR;
         return on && sim_nic_fail_request(app->process, fault->kind == FAULT_ACCESS_ERROR);
     case FAULT_REMOVE_DEVICE:
+        app->driver_has_failed = true;
         (on ? sim_nic_remove : sim_nic_restore)(app->host, fault->link);
         return true;
     case FAULT_NEVER_FLUSH:
     case FAULT_STUCK_DRIVER:
+        app->driver_has_failed = true;
         set_driver(fault, on);
         return true;
     case FAULT_FAILING_CALLS:

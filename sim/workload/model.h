@@ -15,6 +15,7 @@
 #define MAX_APPS 3
 #define MAX_CONNECTIONS 512 /* These three are for a whole run. */
 #define MAX_CALLS 4096
+#define MAX_DIALLED 24
 #define MAX_ACTIONS 520
 #define MAX_BUFFER_RANGES 12
 #define MAX_BUFFER_BYTES 6000
@@ -26,6 +27,11 @@
 #define DEFAULT_TIMEOUT_NS (100 * QS_MS)
 #define USUAL_DELAY_NS (5 * QS_US)
 #define POOL_BYTES (512 * KIB)
+
+/* No pattern has these bytes. */
+#define CANARY 0xEE    /* In memory that was handed back, and round buffers. */
+#define UNTOUCHED 0xB1 /* In memory that waits for a transfer. */
+#define TAKEN 0xB2     /* The owner has stored this over a byte that a write brought. */
 
 /* Tags below this are exact, and the message's number is its side data. Others carry the number. */
 #define TAG_NUMBERED 4
@@ -83,6 +89,9 @@ struct connection {
 struct cell {
     const struct call *holds;
     const struct call *writer;
+    bool is_unsettled; /* A write to it has failed, and none has succeeded since. */
+    bool is_watched;   /* Its owner takes each of the writer's bytes as it lands. */
+    size_t landed_bytes;
 };
 
 /* One operation. Its number is its place in the run's array. */
@@ -100,6 +109,8 @@ struct call {
     uint64_t latest_deadline_ns;
     uint64_t due_ns; /* Its deadline at the latest, or when it was told to stop. */
     bool is_injected;
+    bool is_plain_receive;
+    bool outlived_sender; /* Send: its worker has closed since, and reported no loss. */
     bool cancelled;
     bool done;
     qs_status status;
@@ -120,7 +131,7 @@ struct call {
     unsigned access; /* Grant. */
     uint8_t ticket[QS_GRANT_BYTES];
     struct cell cells[GRANT_CELLS];
-    struct connection *writers;
+    const struct call *first_write; /* Writes are kept in order within one worker. */
 
     struct call *grant; /* Read or write: one offset in the grant for each range. */
     uint64_t offsets[MAX_BUFFER_RANGES];
@@ -154,6 +165,7 @@ struct app {
     bool asleep;
     bool driver_is_stuck;
     bool heard_stuck;
+    bool driver_has_failed;    /* So it may not be able to say how much of a write had landed. */
     uint64_t excused_until_ns; /* It could not run, or its driver would not stop, before this. */
     struct list pending;
     struct list claims;
@@ -196,6 +208,8 @@ struct fault {
 struct edge {
     unsigned reported[2];
     bool disturbed; /* Something has happened that may end an association. */
+    /* By the end that received: when it last gave up an association, or lost what a lane held. */
+    uint64_t discarded_ns[2];
     uint64_t first_dial_ns;
     uint64_t last_up_ns; /* No handshake took longer than the time between these two. */
 };
@@ -231,6 +245,7 @@ struct run {
     unsigned dialled;
     unsigned call_count;
     uint64_t next_check_ns;
+    uint64_t next_watch_ns;
     struct call calls[MAX_CALLS];
 };
 
@@ -293,6 +308,10 @@ void buffer_fill(const struct buffer *buffer, unsigned pattern);
 /* Whether a run of the buffer holds the pattern from that offset on. */
 bool buffer_holds(const struct buffer *buffer, size_t start, size_t size, unsigned pattern,
                   uint64_t offset);
+void buffer_set(const struct buffer *buffer, size_t start, size_t size, uint8_t byte);
+size_t buffer_count(const struct buffer *buffer, size_t start, size_t size, uint8_t byte);
+/* Stores TAKEN over each byte of a pattern in the run, and returns how many there were. */
+size_t buffer_take(const struct buffer *buffer, size_t start, size_t size);
 /* Covers its ranges with the canary. */
 void buffer_reuse(const struct buffer *buffer);
 /* The application reuses the buffer, if it is open, and checks it when it finally frees it. */
@@ -345,6 +364,10 @@ void act_access(struct app *app, qs_event_kind kind);
 void act_write_again(const struct call *failed);
 void check_access(struct call *call);
 void check_cells(const struct call *grant);
+/* The owners look at the cells that they watch. */
+void watch_cells(void);
+/* The owner of memory that is being copied takes some back, and reuses it. */
+void act_while_copied(struct sim_process *owner);
 
 /* check.c */
 _Noreturn void broken(enum promise promise, const char *format, ...) PRINTF_LIKE(2);

@@ -1,10 +1,12 @@
 /*
  * Grants, reads and writes. A read grant holds one pattern throughout. A write grant is a few
- * cells, each with one writer at a time, so the bytes that a cell must hold are known.
+ * cells, each with one writer at a time, so the bytes that a cell must hold are known. During some
+ * writes the owner stores over each byte as it lands, which shows any that lands again.
  */
 #include "workload/model.h"
 
 #define RECENT_CALLS 120
+#define WATCH_EVERY_NS (20 * QS_US)
 
 static void export_ticket(struct call *grant)
 {
@@ -86,6 +88,47 @@ void check_cells(const struct call *grant)
     }
 }
 
+/* Returns false if the grant's memory is no longer there to look at. */
+static bool watch_cell(struct call *grant, unsigned index)
+{
+    struct cell *cell = &grant->cells[index];
+    size_t size = cell_size(grant);
+
+    if (!cell->is_watched || grant->done || !call_is_alive(grant))
+        return false;
+    size_t landed = buffer_take(&grant->buffer, index * size, size);
+    cell->landed_bytes += landed;
+    if (landed > 0 && cell->landed_bytes != buffer_count(&grant->buffer, index * size, size, TAKEN))
+        broken(PROMISE_TRUE, "a write landed twice in grant %u", call_number(grant));
+    return true;
+}
+
+void watch_cells(void)
+{
+    if (sim_now_ns() < run.next_watch_ns)
+        return;
+    run.next_watch_ns = QS_FOREVER;
+    for (const struct app *app = run.apps; app < run.apps + run.app_count; app++) {
+        LIST_FOR_EACH (call, &app->pending, struct call, link) {
+            if (call->kind == QS_EVENT_WRITE && watch_cell(call->grant, call->cell))
+                run.next_watch_ns = sim_now_ns() + WATCH_EVERY_NS;
+        }
+    }
+}
+
+static void start_watching(struct call *grant, unsigned index)
+{
+    struct cell *cell = &grant->cells[index];
+
+    cell->is_watched = !cell->is_unsettled && !grant->done && call_is_alive(grant) && sim_one_in(2);
+    if (!cell->is_watched)
+        return;
+    cell->holds = NULL;
+    cell->landed_bytes = 0;
+    buffer_set(&grant->buffer, index * cell_size(grant), cell_size(grant), UNTOUCHED);
+    run.next_watch_ns = 0;
+}
+
 static void plan_pieces(struct call *call, const qs_remote *remote, qs_piece *pieces)
 {
     const struct buffer *buffer = &call->buffer;
@@ -122,6 +165,9 @@ static void start_access(struct connection *owner, qs_event_kind kind, struct ca
         buffer_fill(&call->buffer, call_number(call));
         call->flags = sim_one_in(5) ? QS_NOTIFY | QS_WITH_DATA : 0;
         check_cells(grant);
+        start_watching(grant, cell);
+    } else {
+        buffer_set(&call->buffer, 0, size, UNTOUCHED);
     }
     qs_grant_import(grant->ticket, sizeof(grant->ticket), &remote);
     plan_pieces(call, &remote, pieces);
@@ -129,7 +175,7 @@ static void start_access(struct connection *owner, qs_event_kind kind, struct ca
     qs_status status = (writing ? qs_writev : qs_readv)(app->worker, owner->peer, pieces,
                                                         call->buffer.count, &options, &call->op);
     if (call_started(call, status, timeout_ns) && writing) {
-        grant->writers = owner;
+        grant->first_write = grant->first_write ? grant->first_write : call;
         grant->cells[cell].writer = call;
     }
 }
@@ -139,16 +185,41 @@ void act_access(struct app *app, qs_event_kind kind)
     struct call *grant = random_grant(app, kind == QS_EVENT_WRITE);
     struct connection *owner = grant ? random_connection(app, grant->app) : NULL;
 
-    /* Writes are kept in order for one peer, and for no more than that. */
-    if (grant && grant->writers)
-        owner = grant->writers->app == app && grant->writers->open ? grant->writers : NULL;
-    if (owner)
+    const struct call *first = grant ? grant->first_write : NULL;
+
+    if (owner && (!first || (first->app == app && call_is_alive(first))))
         start_access(owner, kind, grant, (unsigned)sim_random_below(GRANT_CELLS));
 }
 
+/* Through any handle, and through a new one if none is left. */
 void act_write_again(const struct call *failed)
 {
-    start_access(failed->connection, QS_EVENT_WRITE, failed->grant, failed->cell);
+    struct app *app = failed->app;
+    struct connection *owner = random_connection(app, failed->grant->app);
+
+    if (!owner && failed->connection->is_first && !run.named && run.dialled < MAX_DIALLED)
+        owner = act_connect(app, 0);
+    if (!owner)
+        return;
+    if (owner != failed->connection)
+        sim_count("reached: a failed write is made again through another handle");
+    start_access(owner, QS_EVENT_WRITE, failed->grant, failed->cell);
+}
+
+void act_while_copied(struct sim_process *owner)
+{
+    for (struct app *app = run.apps; app < run.apps + run.app_count; app++) {
+        if (app->process != owner || !app_runs(app) || run.finishing || !sim_one_in(8))
+            continue;
+        sim_count("reached: memory is taken back during a copy");
+        sim_enter(owner);
+        LIST_FOR_EACH (call, &app->pending, struct call, link) {
+            if ((call->kind == QS_EVENT_GRANT || call->kind == QS_EVENT_SEND) && sim_one_in(2))
+                act_cancel(call);
+        }
+        sim_enter(NULL);
+        app_serve(app);
+    }
 }
 
 static void check_read(const struct call *call)
@@ -175,7 +246,12 @@ void check_access(struct call *call)
             check_read(call);
         return;
     }
-    if (call->effect != QS_EFFECT_NONE)
-        cell->holds = call->status == QS_OK ? call : NULL;
+    if (watch_cell(call->grant, call->cell) && call->status == QS_OK &&
+        cell->landed_bytes != cell_size(call->grant))
+        broken(PROMISE_TRUE, "write %u succeeded, and not all of it landed", call_number(call));
+    if (call->effect != QS_EFFECT_NONE) {
+        cell->holds = call->status == QS_OK && !cell->is_watched ? call : NULL;
+        cell->is_unsettled = call->status != QS_OK;
+    }
     check_cells(call->grant);
 }

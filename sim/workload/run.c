@@ -83,6 +83,7 @@ static void set_up(void)
     run.next_check_ns = QS_FOREVER;
     sim_nics_open(128U << sim_random_below(5));
     sim_while_blocked(serve_others);
+    sim_while_copied(act_while_copied);
     sim_trace("%u applications, %u lanes, addresses %sHOST:PORT", run.app_count, run.lanes,
               run.scheme);
     for (unsigned i = 0; i < run.app_count; i++) {
