@@ -15,6 +15,7 @@
 #include "harness/ledger.h"
 #include "harness/operation.h"
 #include "harness/pair.h"
+#include "harness/proxy.h"
 #include "harness/service.h"
 #include "harness/side.h"
 #include "harness/stream.h"

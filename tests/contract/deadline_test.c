@@ -150,7 +150,7 @@ BASIC_TEST(peer_that_does_not_poll_is_slow_and_not_dead)
     assert_int_equal(stats(client).lane_failures, 0);
 }
 
-/* Kills the server, starts one operation of each kind, and ends them by cancel or by deadline. */
+/* Kills the server, starts one operation of each kind, and sees each end as expected. */
 static void abandon_each_kind_on_a_dead_peer(uint64_t timeout_ns, qs_status expected)
 {
     connect_pair();
@@ -178,7 +178,11 @@ static void abandon_each_kind_on_a_dead_peer(uint64_t timeout_ns, qs_status expe
     for (size_t i = 0; i < COUNT_OF(ops); i++) {
         expect(ops[i], expected);
     }
-    take_back(grant);
+    if (sees_deaths()) {
+        expect(grant, QS_UNREACHABLE);
+    } else {
+        take_back(grant);
+    }
     assert_status(release(buffer), QS_OK);
 }
 
@@ -187,7 +191,12 @@ TEST(each_kind_of_operation_on_a_killed_peer_is_cancelled_once)
     abandon_each_kind_on_a_dead_peer(QS_FOREVER, QS_CANCELLED);
 }
 
-TEST(each_kind_of_operation_on_a_killed_peer_times_out_once)
+TEST_WHERE(sees_deaths(), each_kind_of_operation_on_a_killed_peer_fails_with_no_deadline)
+{
+    abandon_each_kind_on_a_dead_peer(QS_FOREVER, QS_UNREACHABLE);
+}
+
+TEST_WHERE(!sees_deaths(), each_kind_of_operation_on_a_killed_peer_times_out_once)
 {
     abandon_each_kind_on_a_dead_peer(SHORT_NS, QS_TIMED_OUT);
 }

@@ -182,10 +182,12 @@ static struct op reclaim_pool_from(void (*stop)(struct side *))
     struct op grant = start_grant(block);
     struct op read = start_read(endless(local), .remote = share(grant, client));
     await_first_bytes(local);
+    set_polling(server, false); /* Or it may see the holder's death before it revokes. */
     stop(client);
 
     assert_status(release(block), QS_BUSY);
     take_back(grant);
+    set_polling(server, true);
     assert_status(release(block), QS_OK);
     assert_int_equal(stats(server).pool_used_bytes, 0);
     new_buffer(server, POOL, POOL_BYTES - KIB, OTHER_PAYLOAD);

@@ -6,7 +6,7 @@
 #include <signal.h>
 
 enum {
-    MAX_TESTS = 256,
+    MAX_TESTS = 512,
     EXIT_USAGE = 2
 };
 
@@ -41,6 +41,7 @@ static int clean_up(void **state)
         kill_side(server);
     }
     heal_link();
+    stop_proxy();
     return 0;
 }
 

@@ -229,8 +229,8 @@ TEST(restarted_peer_is_reported_and_gets_nothing_from_the_old_association)
 
     kill_server_with_a_message_in_flight();
     reopen_server();
-    expect(receive, QS_PEER_RESTARTED);
-    expect_peer_down(QS_PEER_RESTARTED);
+    expect(receive, restart_status());
+    expect_peer_down(restart_status());
 
     start_send(nothing(client), .tag = 2);
     struct op first = start_recv(nothing(server), .peer = QS_ANY_PEER, .tag_ignore = UINT64_MAX);

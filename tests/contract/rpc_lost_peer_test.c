@@ -117,37 +117,9 @@ BASIC_TEST(call_to_a_server_that_restarts_may_have_run_and_is_not_repeated)
     kill_side(server);
     reopen_server();
     open_service(server, QS_SERVER_OPTIONS());
-    assert_int_equal(expect(call, QS_PEER_RESTARTED).effect, QS_EFFECT_UNKNOWN);
+    assert_int_equal(expect(call, restart_status()).effect, QS_EFFECT_UNKNOWN);
     await_notice(client, QS_EVENT_PEER_DOWN);
     echo_once(client);
-    assert_int_equal(service_stats(server).handled, 1);
-}
-
-static void call_until_answered_step(void *unused)
-{
-    const qs_call_arguments call = QS_CALL(.method = "echo");
-    qs_event event;
-
-    (void)unused;
-    assert_status(qs_await_down(worker, partner, NULL), QS_AGAIN);
-    assert_status(qs_call_wait(worker, partner, &call, NULL, NULL), QS_PEER_RESTARTED);
-    assert_status(qs_call_wait(worker, partner, &call, NULL, &event), QS_PEER_RESTARTED);
-    assert_int_equal(event.effect, QS_EFFECT_NONE);
-    assert_status(qs_await_down(worker, partner, NULL), QS_AGAIN);
-    assert_status(qs_call_wait(worker, partner, &call, NULL, NULL), QS_OK);
-}
-
-BASIC_TEST(caller_that_only_blocks_is_told_of_a_restart_and_connects_again)
-{
-    connect_to_service();
-    echo_once(client);
-    set_polling(client, false);
-    kill_side(server);
-    reopen_server();
-    open_service(server, QS_SERVER_OPTIONS());
-    RUN_ON(client, call_until_answered_step);
-    set_polling(client, true);
-    await_notice(client, QS_EVENT_PEER_UP);
     assert_int_equal(service_stats(server).handled, 1);
 }
 
@@ -167,7 +139,7 @@ LOGIC_TEST(call_that_waited_through_its_callers_restart_is_skipped)
     start_send(nothing(client), .flags = QS_IF_EXPECTED);
     await_notice(server, QS_EVENT_PEER_UP);
     await_notice(client, QS_EVENT_PEER_UP);
-    assert_status(reply_empty(blocker), QS_PEER_RESTARTED);
+    assert_status(reply_empty(blocker), restart_status());
     echo_once(server);
     assert_int_equal(service_stats(client).handled, 2);
 }

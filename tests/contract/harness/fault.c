@@ -176,6 +176,20 @@ static void shut_down_lanes(void)
     }
 }
 
+static void cut_sockets_step(void *unused)
+{
+    uint64_t failures = stats(self).lane_failures;
+
+    (void)unused;
+    shut_down_lanes();
+    await_stat(self, lane_failures, failures + 1, UINT64_MAX);
+}
+
+void cut_sockets(struct side *side)
+{
+    RUN_ON(side, cut_sockets_step);
+}
+
 static void cancel_read_in_flight(const struct cutter *cutter)
 {
     uint64_t slices = stats(self).slices;
@@ -192,8 +206,7 @@ static void cut_step(void *cutter)
     uint64_t failures = stats(self).lane_failures;
 
     if (variant.transport != QS_TRANSPORT_RDMA) {
-        shut_down_lanes();
-        await_stat(self, lane_failures, failures + 1, UINT64_MAX);
+        cut_sockets(self);
     }
     /* A NIC can finish its slices before the fence looks. */
     while (stats(self).lane_failures == failures) {

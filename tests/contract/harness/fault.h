@@ -36,6 +36,9 @@ void await_stalled(const struct stall *stall);
 /** Ends the stall, and returns once all that it held back has been let through. */
 void end_stall(void);
 
+/** On shared memory or TCP, shuts a side's sockets down, and polls it until it has lost a lane. */
+void cut_sockets(struct side *side);
+
 /** What the server needs to destroy its lane. */
 struct cutter {
     struct buffer scratch;

@@ -64,6 +64,16 @@ bool in_guest(void)
     return variant.server_link != NULL;
 }
 
+bool sees_deaths(void)
+{
+    return variant.transport == QS_TRANSPORT_SHM;
+}
+
+qs_status restart_status(void)
+{
+    return sees_deaths() ? QS_UNREACHABLE : QS_PEER_RESTARTED;
+}
+
 size_t scaled(size_t native, size_t emulated)
 {
     return in_guest() ? emulated : native;

@@ -27,6 +27,12 @@ bool choose_variant(const char *name);
 
 bool in_guest(void);
 
+/** Whether a side knows for certain, and so at once, that its peer has been killed. */
+bool sees_deaths(void);
+
+/** How an association ends when its peer is killed and started again. */
+qs_status restart_status(void);
+
 /** A count or a size, which has to be smaller under emulation. */
 size_t scaled(size_t native, size_t emulated);
 

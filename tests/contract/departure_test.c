@@ -1,0 +1,40 @@
+/* Peers that have gone give up their places, and what they sent can still be received. */
+#include "contract.h"
+
+#define MAX_PEERS 2
+#define CLIENTS 5
+
+static void come_and_leave_a_message(uint64_t tag, void (*leave)(struct side *))
+{
+    join(client, QS_WORKER_OPTIONS());
+    expect(
+        start_send(new_buffer(client, HEAP, 100, PAYLOAD + tag), .tag = tag, .flags = QS_CONFIRM),
+        QS_OK);
+    leave(client);
+}
+
+static void serve_more_clients_than_places(void (*leave)(struct side *))
+{
+    open_server(QS_WORKER_OPTIONS(.max_peers = MAX_PEERS, .peer_timeout_ns = QS_FOREVER,
+                                  .lane_timeout_ns = scaled(30, 400) * QS_MS));
+    for (uint64_t tag = 0; tag < scaled(CLIENTS, MAX_PEERS + 1); tag++) {
+        come_and_leave_a_message(tag, leave);
+    }
+    struct buffer inbox = new_buffer(server, HEAP, 100, CANARY);
+    for (uint64_t tag = 0; tag < scaled(CLIENTS, MAX_PEERS + 1); tag++) {
+        struct op receive = start_recv(inbox, .peer = QS_ANY_PEER, .tag_ignore = UINT64_MAX);
+
+        assert_int_equal(expect(receive, QS_OK).tag, tag);
+        assert_true(holds(inbox, PAYLOAD + tag));
+    }
+}
+
+BASIC_TEST(clients_that_left_a_message_and_closed_lock_nobody_out)
+{
+    serve_more_clients_than_places(close_worker);
+}
+
+BASIC_TEST(clients_that_left_a_message_and_were_killed_lock_nobody_out)
+{
+    serve_more_clients_than_places(kill_side);
+}

@@ -1,0 +1,154 @@
+/* A peer that is killed: seeing that it is gone, failing fast, and calling it once it is back. */
+#include "contract.h"
+
+/* Longer than the slowest kernel's tick, so that the worker sees that it has not polled lately. */
+#define IDLE_NS (20 * QS_MS)
+
+static void restart_service(void)
+{
+    kill_side(server);
+    reopen_server();
+    open_service(server, QS_SERVER_OPTIONS());
+}
+
+static void call_after_idling_step(void *unused)
+{
+    (void)unused;
+    for (uint64_t until_ns = qs_now_ns() + IDLE_NS; qs_now_ns() < until_ns;) {
+    }
+    assert_status(qs_call_wait(worker, partner, &QS_CALL(.method = "echo"), NULL, NULL), QS_OK);
+}
+
+BASIC_TEST(first_call_after_a_restart_succeeds_for_a_caller_that_only_blocks)
+{
+    connect_to_service();
+    echo_once(client);
+    set_polling(client, false);
+
+    for (int i = 0; i < 2; i++) {
+        restart_service();
+        RUN_ON(client, call_after_idling_step);
+        assert_int_equal(service_stats(server).handled, 1);
+    }
+    set_polling(client, true);
+    assert_status(await_notice(client, QS_EVENT_PEER_DOWN).event.status, restart_status());
+    await_notice(client, QS_EVENT_PEER_UP);
+}
+
+static void call_twice_step(void *unused)
+{
+    qs_event event;
+
+    (void)unused;
+    assert_status(qs_call_wait(worker, partner, &QS_CALL(.method = "hold"), NULL, &event),
+                  restart_status());
+    assert_int_equal(event.effect, QS_EFFECT_UNKNOWN);
+    assert_status(qs_call_wait(worker, partner, &QS_CALL(.method = "echo"), NULL, NULL), QS_OK);
+}
+
+BASIC_TEST(call_that_follows_one_cut_off_by_a_restart_is_not_refused)
+{
+    connect_to_service();
+    begin_step(client, call_twice_step, NULL, 0);
+    await_visit(server, 0);
+
+    restart_service();
+    end_step(client, NULL, 0);
+    assert_int_equal(service_stats(server).handled, 1);
+}
+
+static qs_peer_info partner_info(void)
+{
+    qs_peer_info info = QS_INIT(qs_peer_info);
+
+    assert_status(qs_peer_query(worker, partner, &info), QS_OK);
+    return info;
+}
+
+static void await_refusing_step(void *unused)
+{
+    (void)unused;
+    WAIT_UNTIL(partner_info().refusing);
+    assert_int_equal(partner_info().lanes, 0);
+}
+
+static void assert_not_refusing_step(void *unused)
+{
+    (void)unused;
+    assert_false(partner_info().refusing);
+}
+
+LOGIC_TEST(calls_made_while_the_server_is_away_reach_the_next_one_in_order)
+{
+    struct op calls[3];
+
+    connect_to_service();
+    kill_side(server);
+    await_stat(client, lanes, 0, 0);
+    struct buffer bodies = new_buffer(client, HEAP, COUNT_OF(calls), PAYLOAD);
+    struct buffer attachment = new_buffer(client, POOL, large_size(), PAYLOAD);
+    for (size_t i = 0; i < COUNT_OF(calls); i++) {
+        calls[i] = start_call(part(bodies, 0, i), .method = "hold", .attachment = attachment);
+    }
+
+    reopen_server();
+    open_service(server, QS_SERVER_OPTIONS());
+    for (size_t i = 0; i < COUNT_OF(calls); i++) {
+        struct visit visit = await_visit(server, i);
+
+        assert_int_equal(visit.body.size, i);
+        assert_true(holds(visit.attachment, PAYLOAD));
+        assert_status(reply_empty(visit), QS_OK);
+        expect(calls[i], QS_OK);
+    }
+}
+
+BASIC_TEST(operations_that_fail_fast_do_so_once_every_address_refuses)
+{
+    connect_to_service();
+    struct op early = start_call(nothing(client), .method = "hold", .flags = QS_FAIL_FAST,
+                                 .timeout_ns = QS_FOREVER);
+    await_visit(server, 0);
+    RUN_ON(client, assert_not_refusing_step);
+
+    kill_side(server);
+    assert_int_equal(expect(early, QS_UNREACHABLE).effect, QS_EFFECT_UNKNOWN);
+    struct op patient = start_call(nothing(client), .method = "echo", .timeout_ns = QS_FOREVER);
+    RUN_ON(client, await_refusing_step);
+    struct op late = start_send(nothing(client), .flags = QS_FAIL_FAST, .timeout_ns = QS_FOREVER);
+    assert_int_equal(expect(late, QS_UNREACHABLE).effect, QS_EFFECT_NONE);
+    assert_mentions(await(late).detail, "refused");
+    assert_true(is_pending(patient));
+
+    set_polling(client, false);
+    reopen_server();
+    open_service(server, QS_SERVER_OPTIONS());
+    expect(start_call(nothing(client), .method = "echo", .flags = QS_FAIL_FAST), QS_OK);
+    expect(patient, QS_OK);
+    RUN_ON(client, assert_not_refusing_step);
+}
+
+BASIC_TEST(worker_that_always_fails_fast_ends_a_refusing_peer)
+{
+    open_server(QS_WORKER_OPTIONS());
+    join(client, QS_WORKER_OPTIONS(.flags = QS_ALWAYS_FAIL_FAST, .peer_timeout_ns = QS_FOREVER));
+    struct op receive = start_recv(nothing(client), .timeout_ns = QS_FOREVER);
+
+    kill_side(server);
+    expect(receive, QS_UNREACHABLE);
+    assert_status(await_notice(client, QS_EVENT_PEER_DOWN).event.status, QS_UNREACHABLE);
+    expect(start_call(nothing(client), .method = "echo", .timeout_ns = QS_FOREVER), QS_UNREACHABLE);
+    expect(start_connect(client, QS_FOREVER), QS_UNREACHABLE);
+}
+
+BASIC_TEST(listener_can_fail_fast_on_a_client_that_stays_away)
+{
+    open_server(QS_WORKER_OPTIONS(.lane_timeout_ns = scaled(50, 400) * QS_MS,
+                                  .peer_timeout_ns = QS_FOREVER));
+    join(client, QS_WORKER_OPTIONS());
+    struct op receive =
+        start_recv(nothing(server), .flags = QS_FAIL_FAST, .timeout_ns = QS_FOREVER);
+
+    kill_side(client);
+    expect(receive, QS_UNREACHABLE);
+}
