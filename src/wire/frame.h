@@ -76,9 +76,10 @@ enum frame_flags {
 };
 
 /* These reuse a bit that means nothing else in the handshake. */
-#define FRAME_SCOUT FRAME_ACK_NOW  /* HELLO: the sender only wants to know that this side polls. */
-#define FRAME_DIRECT FRAME_ACK_NOW /* WELCOME: both ends see the same path, so no proxy is on it.  \
-                                    */
+#define FRAME_SCOUT FRAME_ACK_NOW /* HELLO: the sender only wants to know that this side polls. */
+#define FRAME_DIRECT                                                                               \
+    FRAME_ACK_NOW /* WELCOME: both ends see the same path, so no proxy is on it.                   \
+                   */
 
 /* Messages with these flags take no credit. */
 #define FRAME_CREDITLESS (FRAME_IF_EXPECTED | FRAME_URGENT)

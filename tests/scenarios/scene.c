@@ -101,7 +101,7 @@ struct node *node_start(uint32_t queue_depth)
         &QS_WORKER_OPTIONS(.flags = QS_NO_AUTH | scene.worker_flags,
                            .lane_timeout_ns = LANE_TIMEOUT_NS, .fence_grace_ns = GRACE_NS,
                            .pool_step_bytes = LARGE_BYTES, .slice_bytes = SLICE_BYTES,
-                           .queue_depth = queue_depth),
+                           .queue_depth = queue_depth, .linger_ns = QS_MS),
         &node->worker));
     return node;
 }
@@ -109,7 +109,9 @@ struct node *node_start(uint32_t queue_depth)
 void node_stop(struct node *node)
 {
     node_freeze(node, false);
-    assert_ok(qs_worker_close(at(node)));
+    /* No other node polls meanwhile, so the close may well say that it lost a send. */
+    qs_status status = qs_worker_close(at(node));
+    assert_true(status == QS_OK || status == QS_UNCONFIRMED);
     sim_enter(NULL);
     sim_process_exit(node->process);
     node->process = NULL;

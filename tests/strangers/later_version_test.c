@@ -1,4 +1,4 @@
-/* What a later release may add to protocol version 1, and this one must pass over. */
+/* What a later release may add to this version of the protocol, and this one must pass over. */
 #include "rogue.h"
 #include "transport/parts.h"
 
@@ -22,7 +22,8 @@ SCENARIO(reject_with_an_unknown_status_is_tried_again)
 }
 
 static const uint8_t defined_flags[FRAME_TYPES] = {
-    [FRAME_HELLO] = FRAME_KEYED,
+    [FRAME_HELLO] = FRAME_KEYED | FRAME_SCOUT,
+    [FRAME_WELCOME] = FRAME_DIRECT,
     [FRAME_JOIN] = FRAME_RESUMING,
     [FRAME_MESSAGE] = FRAME_ACK_NOW | FRAME_CONFIRM | FRAME_IF_EXPECTED,
     [FRAME_OFFER] = FRAME_ACK_NOW | FRAME_WITH_DATA | FRAME_IF_EXPECTED | FRAME_URGENT,
@@ -55,7 +56,10 @@ static size_t set_undefined_flags(struct channel *channel, const struct iovec *p
         copy_bytes(bytes + size, parts[i].iov_base, parts[i].iov_len);
     for (size_t done = 0; done < size;)
         done += flag_frame(channel->owner, bytes + done);
-    assert_int_equal(channel->transport->write(channel, &(struct iovec){bytes, size}, 1), size);
+    for (size_t done = 0, written = 0; done < size; done += written) {
+        written = channel->transport->write(channel, &(struct iovec){bytes + done, size - done}, 1);
+        assert_true(written > 0);
+    }
     return size;
 }
 

@@ -22,14 +22,16 @@ static const struct sample {
     const char *payload;
 } samples[] = {
     {"hello", {FRAME_HELLO, FRAME_KEYED, .hello = {GREETING, .nonce = {WORD(1), WORD(2)}}}},
+    {"scout", {FRAME_HELLO, FRAME_SCOUT, .hello = {GREETING, .nonce = {WORD(1), WORD(2)}}}},
     {"reject", {FRAME_REJECT, .status = QS_REFUSED, .reject = {GREETING, .worker = WORD(1)}}, "why"},
     {"challenge", {FRAME_CHALLENGE, FRAME_KEYED, .challenge.nonce = {WORD(3), WORD(4)}}},
     {"join", {FRAME_JOIN, FRAME_RESUMING,
               .join = {.proof = {WORD(1), WORD(2)}, .association = WORD(3),
                        .secret = {WORD(6), WORD(7)}, .previous = WORD(8),
                        .previous_proof = {WORD(9), WORD(10)}, .worker = WORD(11), .lane = WORD(12),
-                       .place = WORD(13), .limit = CREDIT, .clock_ns = WORD(14)}}, "name"},
-    {"welcome", {FRAME_WELCOME,
+                       .place = WORD(13), .limit = CREDIT, .clock_ns = WORD(14),
+                       .path = WORD(15)}}, "name"},
+    {"welcome", {FRAME_WELCOME, FRAME_DIRECT,
                  .welcome = {.proof = {WORD(1), WORD(2)}, .worker = WORD(3), .epoch = WORD(6),
                              .limit = CREDIT, .clock_ns = WORD(7)}}},
     {"message", {FRAME_MESSAGE, FRAME_CONFIRM, .space = 3, .message.tag = WORD(1)}, "hello"},
@@ -41,8 +43,12 @@ static const struct sample {
     {"void", {FRAME_VOID, FRAME_ACK_NOW}},
     {"withdraw", {FRAME_WITHDRAW, .handle = WORD(1)}},
     {"finish", {FRAME_FINISH, .status = QS_DISCARDED, .handle = WORD(1)}},
-    {"fence", {FRAME_FENCE, .lane = WORD(1)}},
-    {"fenced", {FRAME_FENCED, .lane = WORD(1)}},
+    {"fence", {FRAME_FENCE, .fence.lane = {{WORD(1), WORD(2)}}}},
+    {"fenced", {FRAME_FENCED,
+                .fence = {.lane = {{WORD(1), WORD(2)}},
+                          .receipt = {.writes = WORD(3), .part_bytes = WORD(4),
+                                      .refused = {WORD(5), WORD(6), WORD(7), WORD(8)},
+                                      .packets = WORD(9)}}}},
     {"evict", {FRAME_EVICT, .position = WORD(1)}},
     {"stay", {FRAME_STAY}},
     {"forfeit", {FRAME_FORFEIT, .forfeit = CREDIT}},
@@ -50,6 +56,7 @@ static const struct sample {
     {"ack", {FRAME_ACK, FRAME_RECLAIM,
              .ack = {.position = WORD(1), .limit = CREDIT, .clock_ns = WORD(2)}}},
     {"ping", {FRAME_PING}},
+    {"pong", {FRAME_PONG}},
     {"bye", {FRAME_BYE, .status = QS_PEER_CLOSED, .position = WORD(1)}},
     {"ask-keys", {FRAME_ASK_KEYS, .token = TOKEN}},
     {"keys", {FRAME_KEYS, .keys = {.token = TOKEN, .access = QS_ACCESS_READ, .count = WORD(4),
@@ -116,7 +123,7 @@ UNIT_TEST(records_decode_to_their_frames)
     }
 }
 
-UNIT_TEST(limits_that_both_sides_assume_are_those_of_version_1)
+UNIT_TEST(limits_that_both_sides_assume_are_those_of_this_version)
 {
     assert_int_equal(frame_shapes[FRAME_MESSAGE].max_payload_size, 65000);
     assert_int_equal(frame_shapes[FRAME_WRITE].max_payload_size, 1048576);

@@ -1,4 +1,4 @@
-/* The recorded bytes of protocol version 1, by name. */
+/* The recorded bytes of the protocol, by name. */
 #ifndef TESTS_WIRE_RECORDING_H
 #define TESTS_WIRE_RECORDING_H
 

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #define OTHER_VERSION 42
-#define BOTH_VERSIONS "version 42 and this side version 1"
+#define BOTH_VERSIONS "version 42 and this side version 2"
 #define HANG_NS (30 * QS_SECOND)
 
 #define POLL_UNTIL(worker, condition)                                                              \
