@@ -168,23 +168,23 @@ static void contact_free(struct contact *contact)
 
 static void peer_closed(qs_worker *worker, const qs_event *event)
 {
-    struct endpoint *endpoint = event->user;
+    struct contact *contact = event->user;
 
-    endpoint->closing_peers--;
     if (event->unconfirmed > 0)
         WARN("a peer had not confirmed %u messages when it was closed\n", event->unconfirmed);
+    contact->is_closing = false;
+    if (!contact->endpoint->is_closing)
+        contact_free(contact);
 }
 
-/* Returns whether the close has begun. */
-static bool close_peer(const struct contact *contact, uint64_t timeout_ns)
+static void close_peer(struct contact *contact)
 {
     struct endpoint *endpoint = contact->endpoint;
     const qs_op_options options =
-        QS_OP_OPTIONS(.timeout_ns = timeout_ns, .callback = peer_closed, .user = endpoint);
-    bool has_begun = qs_close(endpoint->worker, contact->peer, &options, NULL) == QS_OK;
+        QS_OP_OPTIONS(.timeout_ns = QS_FOREVER, .callback = peer_closed, .user = contact);
 
-    endpoint->closing_peers += has_begun;
-    return has_begun;
+    if (!contact->is_closing)
+        contact->is_closing = qs_close(endpoint->worker, contact->peer, &options, NULL) == QS_OK;
 }
 
 static void close_if_unused(struct contact *contact)
@@ -192,15 +192,14 @@ static void close_if_unused(struct contact *contact)
     struct endpoint *endpoint = contact->endpoint;
 
     if (contact->places > 0 || contact->accesses > 0 || contact == endpoint->self ||
-        endpoint->is_closing)
+        contact->is_closing || endpoint->is_closing)
         return;
     qs_peer_info info = query(endpoint, contact->peer);
     if (info.state == QS_PEER_STATE_UP || info.unexpected_count > 0)
         return;
     qs_peer_keep(endpoint->worker, contact->peer, NULL);
-    if (close_peer(contact, endpoint->domain->parameters.timeout_ns))
-        contact_free(contact);
-    else
+    close_peer(contact);
+    if (!contact->is_closing)
         qs_peer_keep(endpoint->worker, contact->peer, contact);
 }
 
@@ -234,10 +233,21 @@ void contact_went_down(struct endpoint *endpoint, qs_peer peer)
     }
 }
 
-void contacts_close(struct endpoint *endpoint, uint64_t timeout_ns)
+void contacts_close(struct endpoint *endpoint)
 {
     for (struct contact *one = LIST_FIRST(&endpoint->all_contacts); one; one = LIST_NEXT(one, link))
-        close_peer(one, timeout_ns);
+        close_peer(one);
+}
+
+bool contacts_are_busy(const struct endpoint *endpoint, bool counts_refusing)
+{
+    for (struct contact *one = LIST_FIRST(&endpoint->all_contacts); one;
+         one = LIST_NEXT(one, link)) {
+        if ((one->accesses > 0 || one->is_closing) &&
+            (counts_refusing || !query(endpoint, one->peer).refusing))
+            return true;
+    }
+    return false;
 }
 
 void contacts_free(struct endpoint *endpoint)

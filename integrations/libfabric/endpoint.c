@@ -4,7 +4,8 @@
 #include <rdma/fi_atomic.h>
 
 #define EVENTS_AT_ONCE 8
-#define CLOSE_TIMEOUT_NS (2 * QS_SECOND)
+/* How long a close waits for a peer that refuses connections, and so is most likely gone. */
+#define GONE_PEER_PATIENCE_NS (2 * QS_SECOND)
 #define DEFAULT_LEAST_MULTI_RECEIVE 64
 #define MIB (UINT64_C(1) << 20)
 
@@ -57,34 +58,30 @@ static ssize_t cancel(struct fid *handle, void *context)
     return 0; /* With no such request its completion is on its way, which is all that was asked. */
 }
 
-static bool has_pending_write(const struct endpoint *endpoint)
+/* The other side may be in this same domain, so these two poll every worker. */
+static void await_contacts(struct endpoint *endpoint, uint64_t started_ns)
 {
-    const struct request *request = TAILQ_FIRST(&endpoint->pending);
-
-    while (request && !(request->entry.flags & FI_WRITE))
-        request = TAILQ_NEXT(request, link);
-    return request != NULL;
-}
-
-static bool has_closing_peer(const struct endpoint *endpoint)
-{
-    return endpoint->closing_peers > 0;
-}
-
-/* The other side may be in this same domain, so every worker is polled. */
-static void poll_while(struct endpoint *endpoint, bool (*holds)(const struct endpoint *),
-                       uint64_t timeout_ns)
-{
-    uint64_t give_up_ns = qs_now_ns() + timeout_ns;
+    uint64_t give_up_ns = started_ns + endpoint->domain->parameters.peer_timeout_ns;
 
     progress_make(endpoint->domain);
-    while (holds(endpoint) && !qs_has_passed(give_up_ns))
+    while (contacts_are_busy(endpoint, !qs_has_passed(started_ns + GONE_PEER_PATIENCE_NS)) &&
+           !qs_has_passed(give_up_ns))
+        progress_make_later(endpoint->domain);
+}
+
+static void await_lingering_peers(struct endpoint *endpoint)
+{
+    qs_worker_stats stats = {.struct_size = sizeof(stats)};
+
+    while (qs_worker_query(endpoint->worker, &stats) == QS_OK && stats.lingering_peers > 0)
         progress_make_later(endpoint->domain);
 }
 
 /* The program was told that injected bytes had left, so they get time to. The rest is cancelled. */
 static void say_goodbye(struct endpoint *endpoint)
 {
+    uint64_t started_ns = qs_now_ns();
+
     endpoint->is_closing = true;
     endpoint->is_enabled = endpoint->lacks_contacts = endpoint->lacks_notice_receive = false;
     for (struct request *one = TAILQ_FIRST(&endpoint->pending); one; one = TAILQ_NEXT(one, link)) {
@@ -92,10 +89,11 @@ static void say_goodbye(struct endpoint *endpoint)
             cancel_request(one);
     }
     /* A write may have to ask for its key first, and a closing peer would then refuse it. */
-    poll_while(endpoint, has_pending_write, CLOSE_TIMEOUT_NS);
-    contacts_close(endpoint, CLOSE_TIMEOUT_NS);
-    /* A stuck driver keeps a close from ever completing, which closing the worker then reports. */
-    poll_while(endpoint, has_closing_peer, 2 * CLOSE_TIMEOUT_NS);
+    await_contacts(endpoint, started_ns);
+    contacts_close(endpoint);
+    await_contacts(endpoint, started_ns);
+    qs_worker_stop(endpoint->worker);
+    await_lingering_peers(endpoint);
 }
 
 static int close_endpoint(struct fid *handle)
@@ -106,10 +104,13 @@ static int close_endpoint(struct fid *handle)
     domain_lock(domain);
     say_goodbye(endpoint);
     qs_status status = qs_worker_close(endpoint->worker);
-    if (status != QS_OK) {
+    if (status == QS_STUCK) {
         domain_unlock(domain);
         return report_refusal(status);
     }
+    /* A program takes an error from fi_close() to mean that the endpoint is still open. */
+    if (status != QS_OK)
+        WARN("%s\n", qs_last_error());
     contacts_free(endpoint);
     if (endpoint->transmit.queue)
         endpoint->transmit.queue->users--;
@@ -294,8 +295,8 @@ static int open_worker(struct endpoint *endpoint, const struct name *place)
     const qs_worker_options options =
         QS_WORKER_OPTIONS(.timeout_ns = parameters->timeout_ns,
                           .peer_timeout_ns = parameters->peer_timeout_ns,
-                          .key_file = parameters->key_file, .max_operations = 2 * MAX_REQUESTS,
-                          .peer_unexpected_count = MAX_REQUESTS,
+                          .linger_ns = GONE_PEER_PATIENCE_NS, .key_file = parameters->key_file,
+                          .max_operations = 2 * MAX_REQUESTS, .peer_unexpected_count = MAX_REQUESTS,
                           .unexpected_count = 4 * MAX_REQUESTS, .peer_unexpected_bytes = 64 * MIB,
                           .unexpected_bytes = 1024 * MIB, .log = log_line);
     char bound[QS_ADDRESS_BYTES];

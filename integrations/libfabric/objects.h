@@ -130,6 +130,7 @@ struct contact {
     size_t accesses;   /* Requests that point here. */
     void *keys;        /* A tree of the grants that it gave. */
     size_t key_count;
+    bool is_closing;
 };
 
 struct direction {
@@ -158,7 +159,6 @@ struct endpoint {
     LIST_HEAD(, contact) all_contacts;
     struct contact *self;
     struct contact *recent_senders[RECENT_SENDERS];
-    size_t closing_peers;
     size_t least_multi_receive;
     struct name name;
 };
@@ -255,8 +255,10 @@ fi_addr_t contact_identify(struct endpoint *endpoint, qs_peer sender, struct nam
 void contacts_add_all(struct endpoint *endpoint);
 void contact_remove(struct endpoint *endpoint, fi_addr_t address);
 void contact_went_down(struct endpoint *endpoint, qs_peer peer);
-/* Starts graceful closes, which `closing_peers` counts. */
-void contacts_close(struct endpoint *endpoint, uint64_t timeout_ns);
+/* Starts graceful closes. */
+void contacts_close(struct endpoint *endpoint);
+/* Whether a read, a write or a close of any peer is under way. */
+bool contacts_are_busy(const struct endpoint *endpoint, bool counts_refusing);
 void contacts_free(struct endpoint *endpoint);
 
 /* endpoint.c */

@@ -160,6 +160,16 @@ static void the_timeout_parameter_ends_a_receive(void **state)
     side_close(&side);
 }
 
+#define VICTIM_NUMBERS 4000
+/* Longer than a close waits for a peer that is gone. */
+#define FROZEN_SECONDS 3
+
+static void thaw_process(union sigval process)
+{
+    kill(process.sival_int, SIGCONT);
+}
+
+/* It introduces itself, and exits with success once it has received the numbers. */
 int play_victim(const char *name)
 {
     struct side side;
@@ -167,22 +177,59 @@ int play_victim(const char *name)
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     side_open(&side, USUAL, 0);
     OK(fi_inject(side.endpoint, side.name, NAME_BYTES, side_insert(&side, name)));
-    return pause();
+    OK(fi_trecv(side.endpoint, NULL, 0, NULL, FI_ADDR_UNSPEC, 0, 0, &side));
+    expect(&side, 0, &side);
+    receive_numbers(&side, VICTIM_NUMBERS);
+    side_close(&side);
+    return 0;
+}
+
+static pid_t start_victim(struct side *side, fi_addr_t *address)
+{
+    char name[NAME_BYTES];
+    pid_t victim = 0;
+
+    OK(posix_spawn(&victim, "/proc/self/exe", NULL, NULL,
+                   (char *[]){"victim", "--victim", side->name, NULL}, environ));
+    OK(fi_recv(side->endpoint, name, sizeof(name), NULL, FI_ADDR_UNSPEC, name));
+    expect(side, 0, name);
+    *address = side_insert(side, name);
+    return victim;
+}
+
+/* The numbers are more than a ring or a socket holds. */
+static void injected_messages_outlive_a_close_while_the_peer_is_frozen(void **state)
+{
+    struct sigevent thaw = {.sigev_notify = SIGEV_THREAD, .sigev_notify_function = thaw_process};
+    struct side side;
+    fi_addr_t address = 0;
+    timer_t timer;
+    int status = 0;
+
+    (void)state;
+    side_open(&side, USUAL, 0);
+    pid_t victim = thaw.sigev_value.sival_int = start_victim(&side, &address);
+    OK(kill(victim, SIGSTOP));
+    assert_int_equal(waitpid(victim, &status, WUNTRACED), victim);
+    OK(fi_tinject(side.endpoint, NULL, 0, address, 0));
+    inject_numbers(&side, VICTIM_NUMBERS);
+    OK(timer_create(CLOCK_MONOTONIC, &thaw, &timer));
+    OK(timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_sec = FROZEN_SECONDS}, NULL));
+    side_close(&side);
+    assert_int_equal(waitpid(victim, &status, 0), victim);
+    assert_int_equal(status, 0);
+    OK(timer_delete(timer));
 }
 
 static void a_dead_peer_fails_its_own_operations_and_no_others(void **state)
 {
     struct side *bystander = &((struct pair *)*state)->a;
     struct side side;
-    char name[NAME_BYTES];
     pid_t victim = 0;
+    struct fi_msg message = {.context = &victim};
 
     open_with(&side, "FI_QUIESCE_PEER_TIMEOUT", "1000");
-    OK(posix_spawn(&victim, "/proc/self/exe", NULL, NULL,
-                   (char *[]){"victim", "--victim", side.name, NULL}, environ));
-    OK(fi_recv(side.endpoint, name, sizeof(name), NULL, FI_ADDR_UNSPEC, name));
-    expect(&side, 0, name);
-    struct fi_msg message = {.addr = side_insert(&side, name), .context = &victim};
+    victim = start_victim(&side, &message.addr);
     OK(fi_sendmsg(side.endpoint, &message, FI_DELIVERY_COMPLETE));
     OK(fi_recvmsg(side.endpoint, &message, 0));
     OK(fi_recv(side.endpoint, NULL, 0, NULL, FI_ADDR_UNSPEC, bystander));
@@ -208,6 +255,7 @@ int run_promise_tests(void)
         PAIR_TEST(injected_messages_go_out_with_no_more_calls),
         PAIR_TEST(injected_messages_outlive_a_close_that_follows_at_once),
         PAIR_TEST(injected_messages_outlive_a_removal_and_a_close),
+        cmocka_unit_test(injected_messages_outlive_a_close_while_the_peer_is_frozen),
         cmocka_unit_test(the_timeout_parameter_ends_a_receive),
         PAIR_TEST(a_dead_peer_fails_its_own_operations_and_no_others),
     };

@@ -79,7 +79,7 @@ int run_promise_tests(void);
 int run_wait_tests(void);
 /* It takes 400 MB, so it runs once and alone. */
 int run_full_domain_test(void);
-/* The other process of the test of a dead peer. */
+/* The other process of the tests of a dead or frozen peer. */
 int play_victim(const char *name);
 
 #endif
