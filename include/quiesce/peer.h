@@ -6,7 +6,9 @@
  *
  * After that event, a peer from qs_connect() connects again for its next operation. A peer that
  * connected unasked refuses operations with the event's status, and is freed once its last message
- * is received, unless it is kept. A program that never polls takes the event with qs_await_down().
+ * is received, unless it is kept. Meanwhile it does not count towards `max_peers`. A program that
+ * never polls takes the event with qs_await_down(). A call, or any task with QS_RECONNECT, need not
+ * wait for the event.
  *
  * When `max_peers` have connected unasked, a newcomer evicts the one that has been idle longest. An
  * operation, a grant or an unmatched or claimed message pins a peer, and if all are pinned the
