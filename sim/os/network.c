@@ -13,13 +13,20 @@ static bool parse_numeric(const char *text, union ip_address *address)
     return address->any.sa_family != AF_UNSPEC;
 }
 
+static unsigned aliased_host;
+
+void sim_point_alias(unsigned host)
+{
+    aliased_host = host;
+}
+
 static bool look_up(const char *name, union ip_address *address)
 {
     char known[16];
 
     for (unsigned host = 0; host < SIM_MAX_HOSTS; host++) {
         snprintf(known, sizeof(known), "host%u", host);
-        if (strcmp(name, known) == 0) {
+        if (strcmp(name, known) == 0 || (host == aliased_host && strcmp(name, "alias") == 0)) {
             *address = sim_address(host, 0);
             return true;
         }

@@ -143,6 +143,8 @@ struct sim_path {
 
 struct sim_path *sim_path(unsigned from_host, unsigned to_host, unsigned link);
 union ip_address sim_address(unsigned host, unsigned link);
+/* Makes the host name "alias" lead to this host. */
+void sim_point_alias(unsigned host);
 /* False for an address that no host has. */
 bool sim_locate(const union ip_address *address, unsigned *host, unsigned *link);
 
