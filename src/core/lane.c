@@ -255,7 +255,10 @@ void on_lost(struct channel *channel, qs_status status)
 
     if (status == QS_BROKEN && lane->state == LANE_READY)
         peer_doom(lane->peer, status);
-    lane_fail(lane, status);
+    if (status == QS_INCOMPATIBLE && lane->state == LANE_GREETING)
+        handshake_give_up(lane, status);
+    else
+        lane_fail(lane, status);
 }
 
 void on_died(struct channel *channel)
