@@ -38,3 +38,18 @@ BASIC_TEST(clients_that_left_a_message_and_were_killed_lock_nobody_out)
 {
     serve_more_clients_than_places(kill_side);
 }
+
+LOGIC_TEST(departed_clients_are_bounded_until_their_messages_are_received)
+{
+    /* That count leaves room for one departed peer, and the next takes the one place. */
+    open_server(QS_WORKER_OPTIONS(.max_peers = 1, .unexpected_count = 8));
+    come_and_leave_a_message(0, close_worker);
+    come_and_leave_a_message(1, close_worker);
+
+    open_worker(client, QS_WORKER_OPTIONS());
+    struct op connect = start_connect(client, 0);
+    await_stat(server, refused_lanes, 2, UINT64_MAX);
+    assert_int_equal(stats(server).peers, 2);
+    expect(start_recv(new_buffer(server, HEAP, 100, CANARY), .peer = QS_ANY_PEER), QS_OK);
+    expect(connect, QS_OK);
+}
