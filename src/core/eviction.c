@@ -80,20 +80,35 @@ static void went_unanswered(struct timer *timer)
         peer_shut(peer, fail_with(QS_EVICTED));
 }
 
+static void end_unless_it_returned(struct timer *timer)
+{
+    struct peer *peer = CONTAINER_OF(timer, struct peer, eviction_timer);
+
+    if (peer->is_refusing)
+        went_unanswered(timer);
+    else
+        eviction_call_off(peer);
+}
+
 static void evict(struct peer *peer, uint64_t newcomer)
 {
     struct host *host = &peer->worker->host;
+    uint64_t due_ns = os_now_ns() + host->options.lane_timeout_ns;
 
     map_add(&peer->worker->evictions, &peer->making_room, newcomer, 0);
     if (peer->state == PEER_DOWN) {
         peer_evict_remains(peer);
         return;
     }
+    /* Only seeming gone unpins this one. If it returned to an EVICT, it would drop its offers. */
+    if (!list_empty(&peer->messages) && !(host->options.flags & QS_EVICT_UNMATCHED)) {
+        timer_set(&host->timers, &peer->eviction_timer, due_ns, end_unless_it_returned);
+        return;
+    }
     peer->refusal = QS_AGAIN;
     association_send(peer,
                      &(struct frame){.type = FRAME_EVICT, .position = peer->association.received});
-    timer_set(&host->timers, &peer->eviction_timer, os_now_ns() + host->options.lane_timeout_ns,
-              went_unanswered);
+    timer_set(&host->timers, &peer->eviction_timer, due_ns, went_unanswered);
 }
 
 static void make_room(qs_worker *worker, uint64_t newcomer)

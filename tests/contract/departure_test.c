@@ -53,3 +53,43 @@ LOGIC_TEST(departed_clients_are_bounded_until_their_messages_are_received)
     expect(start_recv(new_buffer(server, HEAP, 100, CANARY), .peer = QS_ANY_PEER), QS_OK);
     expect(connect, QS_OK);
 }
+
+static bool partner_is_refusing(void)
+{
+    qs_peer_info info = QS_INIT(qs_peer_info);
+
+    assert_status(qs_peer_query(worker, partner, &info), QS_OK);
+    return info.refusing;
+}
+
+static void await_refusing_step(void *is_refusing)
+{
+    WAIT_UNTIL(partner_is_refusing() == *(bool *)is_refusing);
+}
+
+/* The client is busy while it has no lane, so the server takes it for gone when a newcomer asks. */
+TEST_WHERE(variant.transport != QS_TRANSPORT_RDMA, client_that_only_seemed_gone_keeps_its_long_send)
+{
+    open_server(QS_WORKER_OPTIONS(.max_peers = 1));
+    join(client, QS_WORKER_OPTIONS());
+    open_worker(bystander, QS_WORKER_OPTIONS());
+    struct buffer inbox = new_buffer(server, HEAP, large_size(), CANARY);
+    struct op send = start_send(new_buffer(client, HEAP, large_size(), PAYLOAD));
+    await_stat(server, unexpected_count, 1, 1);
+
+    set_polling(client, false);
+    cut_sockets(server);
+    RUN(server, await_refusing_step, &(bool){true});
+    struct op newcomer = start_connect(bystander, 0);
+    await_stat(server, refused_lanes, 1, UINT64_MAX);
+    assert_status(cancel(newcomer), QS_OK);
+    expect(newcomer, QS_CANCELLED);
+
+    set_polling(client, true);
+    RUN(server, await_refusing_step, &(bool){false});
+    expect(start_timer(nothing(client), .timeout_ns = SHORT_NS), QS_OK);
+    assert_true(is_pending(send));
+    expect(start_recv(inbox), QS_OK);
+    expect(send, QS_OK);
+    assert_true(holds(inbox, PAYLOAD));
+}
