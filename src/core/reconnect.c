@@ -24,18 +24,28 @@ static bool may_reconnect(const struct peer *peer)
     return peer->places[0].dial && !peer->closer.op && peer->worker->op_limit > 0;
 }
 
-/* At any other stage it has to do with memory or a message of the present association. */
+/*
+ * Given that there has been no lane since it started. Otherwise it has to do with a message of the
+ * present association, as a receive that is fetching does.
+ */
 static bool has_only_waited(const struct op *op)
 {
-    return op->state == OP_RUNNING && (op->stage == STAGE_TASK || op->stage == STAGE_WAITING ||
-                                       op->stage == STAGE_POSTED || op->stage == STAGE_GRANTED);
+    if (op->state != OP_RUNNING)
+        return false;
+    if (op->stage == STAGE_MOVING)
+        return op->notice.kind != QS_EVENT_RECV;
+    if (op->stage == STAGE_NONE)
+        return op->notice.kind == QS_EVENT_FLUSH;
+    return op->stage == STAGE_TASK || op->stage == STAGE_WAITING || op->stage == STAGE_POSTED ||
+           op->stage == STAGE_GRANTED;
 }
 
 bool reconnect_awaited_by(const struct op *op, const struct peer *peer)
 {
     for (; op && has_only_waited(op); op = op->task) {
-        if (op->stage == STAGE_TASK && op->peer == peer)
-            return op->whole.reconnect == peer->reconnects + 1 && may_reconnect(peer);
+        if (op->stage == STAGE_TASK && op->peer == peer &&
+            op->whole.reconnect == peer->reconnects + 1)
+            return may_reconnect(peer);
     }
     return false;
 }

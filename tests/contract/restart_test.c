@@ -152,3 +152,84 @@ BASIC_TEST(listener_can_fail_fast_on_a_client_that_stays_away)
     kill_side(client);
     expect(receive, QS_UNREACHABLE);
 }
+
+/* Polls without taking events, so that the end is still to be told. */
+static void await_untold_end(void)
+{
+    uint64_t limit_ns = qs_now_ns() + HANG_GUARD_NS;
+
+    while (partner_info().state == QS_PEER_STATE_UP) {
+        assert_true(qs_now_ns() < limit_ns);
+        qs_poll(worker, NULL, 0);
+    }
+}
+
+struct late_read {
+    struct buffer local;
+    qs_remote remote;
+    bool in_inner_task;
+};
+
+static void read_after_the_end_step(void *argument)
+{
+    const struct late_read *read = argument;
+
+    await_untold_end();
+    struct op task = start_task(nothing(self), .flags = QS_RECONNECT);
+    struct op parent = task;
+    if (read->in_inner_task) {
+        parent = start_task(nothing(self), .task = task.handle, .callback = record_callback);
+    }
+    expect(start_read(read->local, .remote = read->remote, .task = parent.handle,
+                      .callback = record_callback),
+           QS_OK);
+    assert_status(qs_task_end(worker, task.handle, QS_OK, NULL), QS_OK);
+    expect(task, QS_OK);
+}
+
+static void read_in_a_task_that_reconnects(bool in_inner_task)
+{
+    connect_pair();
+    struct op grant = start_grant(new_buffer(server, POOL, KIB, PAYLOAD), .peer = QS_ANY_PEER);
+    struct late_read read = {new_buffer(client, POOL, KIB, CANARY), share(grant, client),
+                             in_inner_task};
+
+    set_polling(client, false);
+    expect(start_close(nothing(server), .flags = QS_FORCE), QS_OK);
+    RUN(client, read_after_the_end_step, &read);
+    assert_true(holds(read.local, PAYLOAD));
+    set_polling(client, true);
+    take_back(grant);
+}
+
+LOGIC_TEST(read_in_a_task_that_reconnects_waits_for_the_next_association)
+{
+    read_in_a_task_that_reconnects(false);
+}
+
+LOGIC_TEST(inner_task_of_one_that_reconnects_waits_for_the_next_association)
+{
+    read_in_a_task_that_reconnects(true);
+}
+
+static void flush_after_the_end_step(void *unused)
+{
+    (void)unused;
+    await_untold_end();
+    struct op task = start_task(nothing(self), .flags = QS_RECONNECT);
+    struct op send = start_send(nothing(self), .task = task.handle, .callback = record_callback);
+
+    expect(start_flush(nothing(self), .task = task.handle, .callback = record_callback), QS_OK);
+    expect(send, QS_OK);
+    assert_status(qs_task_end(worker, task.handle, QS_OK, NULL), QS_OK);
+    expect(task, QS_OK);
+}
+
+LOGIC_TEST(flush_in_a_task_that_reconnects_waits_for_the_next_association)
+{
+    connect_pair();
+    set_polling(client, false);
+    expect(start_close(nothing(server), .flags = QS_FORCE), QS_OK);
+    RUN_ON(client, flush_after_the_end_step);
+    expect(start_recv(nothing(server), .peer = QS_ANY_PEER), QS_OK);
+}
