@@ -17,7 +17,8 @@ static void give_up(struct timer *timer)
     const struct peer *peer = table_find(&op->worker->peers, op->peer_handle);
     qs_status status = fail_refusing(peer);
 
-    op->detail = note_new(qs_last_error());
+    if (op->state == OP_RUNNING) /* It may have ended since the timer was set. */
+        op->detail = note_new(qs_last_error());
     op_end(op, status);
 }
 

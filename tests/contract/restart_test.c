@@ -233,3 +233,28 @@ LOGIC_TEST(flush_in_a_task_that_reconnects_waits_for_the_next_association)
     RUN_ON(client, flush_after_the_end_step);
     expect(start_recv(nothing(server), .peer = QS_ANY_PEER), QS_OK);
 }
+
+/* The refusal is usually found one poll before it fails anything, and the task ends in between. */
+static void end_task_as_it_is_refused_step(void *unused)
+{
+    uint64_t limit_ns = qs_now_ns() + HANG_GUARD_NS;
+    struct op task = start_task(nothing(self), .flags = QS_FAIL_FAST);
+
+    (void)unused;
+    start_timer(nothing(self), .task = task.handle, .callback = record_callback);
+    while (!partner_info().refusing) {
+        assert_true(qs_now_ns() < limit_ns);
+        poll_once();
+    }
+    qs_task_end(worker, task.handle, QS_FAILED, "its own reason");
+    struct outcome outcome = await(task);
+    assert_mentions(outcome.detail, outcome.event.status == QS_FAILED ? "its own reason" : "gone");
+}
+
+TEST_WHERE(variant.transport == QS_TRANSPORT_TCP, failing_fast_leaves_an_ended_task_its_own_reason)
+{
+    connect_pair();
+    set_polling(client, false);
+    kill_side(server);
+    RUN_ON(client, end_task_as_it_is_refused_step);
+}
