@@ -1,8 +1,9 @@
-"""A transfer over two RDMA lanes outlives the loss of each. It runs in the guest."""
+"""Transfers over RDMA outlive lost lanes and narrow paths. They run in the guest."""
 
 import fcntl
 import subprocess
 import unittest
+from pathlib import Path
 
 from cli_harness import MIB, Process, ProgramTest, feed, noise, wait_until
 
@@ -76,6 +77,69 @@ class LaneTest(ProgramTest):
         subprocess.run(["rdma", "link", "add", "rs1", "type", "rxe", "netdev", "s1"], check=True)
         self.send_until_all_carry(links)
         self.finish_transfer()
+
+
+def ip(*commands: str) -> None:
+    subprocess.run(["ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
+
+
+def add_routed_lane() -> str:
+    """Joins two new ports with an MTU of 9000 through a router with 1500. Returns the server's."""
+    for link, own, other in (("c3", 1, 2), ("s3", 2, 1)):
+        ip(
+            f"link add {link} address 2:0:0:0:3:{own} mtu 9000 type veth"
+            f" peer name via{link} address 2:0:0:0:4:{own} mtu 1500",
+            f"address add 203.0.113.{own}/24 dev {link}",
+            f"link set {link} up",
+            f"link set via{link} up",
+            f"neighbour add 203.0.113.{other} lladdr 2:0:0:0:4:{own} dev {link}",
+            f"route add 203.0.113.{other} dev {link} src 203.0.113.{own} table 3{own}",
+            f"rule add pref 10 iif lo to 203.0.113.{other} lookup 3{own}",
+            f"neighbour add 203.0.113.{own} lladdr 2:0:0:0:3:{own} dev via{link}",
+            f"route add 203.0.113.{own} dev via{link} table 4{other}",
+            f"rule add pref 10 iif via{link} lookup 4{own}",
+        )
+        Link(link)  # Behind a queue, the sender hears nothing of a packet that is dropped.
+        subprocess.run(["rdma", "link", "add", f"r{link}", "type", "rxe", "netdev", link], check=True)
+    Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
+    return "203.0.113.2"
+
+
+def packets_refused_by(link: str) -> int:
+    return int(Path(f"/sys/class/net/{link}/statistics/rx_dropped").read_text())
+
+
+class MtuTest(ProgramTest):
+    def assert_file_crosses(self, host: str) -> None:
+        receiver, address = self.listen("recv", f"rdma://{host}:0", self.target, "--no-auth")
+        self.send_and_finish(receiver, address, self.file_of(BLOCK), "--timeout", "15s")
+        self.assert_holds(self.target, BLOCK)
+        self.target.unlink()
+
+    def test_a_file_crosses_between_ports_whose_mtus_differ(self) -> None:
+        lane = guest_lanes()[1]
+        for link in (lane.from_server.name, lane.from_client.name):
+            with self.subTest(link):
+                ip(f"link set {link} mtu 1500")
+                try:
+                    self.assert_file_crosses(lane.server_host)
+                finally:
+                    ip(f"link set {link} mtu 9000")
+
+    def test_a_file_crosses_a_router_that_drops_large_packets(self) -> None:
+        self.assert_file_crosses(add_routed_lane())
+        self.assertGreater(packets_refused_by("viac3"), 0)
+
+    def test_a_file_crosses_a_route_with_a_small_mtu_either_way(self) -> None:
+        host = guest_lanes()[1].server_host
+        for link, own, other in (("c2", 1, 2), ("s2", 2, 1)):
+            route = f"198.51.100.{other} dev {link} src 198.51.100.{own} table 2{own}"
+            with self.subTest(link):
+                ip(f"route change {route} mtu lock 1500")
+                try:
+                    self.assert_file_crosses(host)
+                finally:
+                    ip(f"route change {route}")
 
 
 if __name__ == "__main__":

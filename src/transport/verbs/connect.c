@@ -13,8 +13,10 @@
 /* The private data of a connection request, and of its answer. */
 struct greeting {
     uint8_t magic[8];
-    uint8_t depth[8]; /* The number of receive buffers. */
-    uint8_t mtu[8];   /* An enum ibv_mtu: the most that the sender takes, or 0 for any. */
+    uint8_t depth[8];           /* The number of receive buffers. */
+    uint8_t mtu[8];             /* An enum ibv_mtu: the most that the sender takes, or 0 for any. */
+    uint8_t scratch_address[8]; /* From the listener: see path.c. */
+    uint8_t scratch_key[8];
 };
 
 static void lower_mtu(struct verbs_channel *verbs, uint64_t mtu)
@@ -48,7 +50,7 @@ static void set_ack_timeout(struct verbs_channel *verbs)
 /* Sends the connection request, or accepts @p request. Returns 0 or an errno value. */
 static int send_greeting(struct verbs_channel *verbs, const struct rdma_conn_param *request)
 {
-    struct greeting greeting;
+    struct greeting greeting = {0};
     struct rdma_conn_param parameters = {
         .private_data = &greeting,
         .private_data_len = sizeof(greeting),
@@ -67,6 +69,10 @@ static int send_greeting(struct verbs_channel *verbs, const struct rdma_conn_par
     wire_store(greeting.magic, WIRE_MAGIC);
     wire_store(greeting.depth, verbs->depth);
     wire_store(greeting.mtu, verbs->mtu);
+    if (request) {
+        wire_store(greeting.scratch_address, (uintptr_t)verbs->device->scratch);
+        wire_store(greeting.scratch_key, verbs->device->scratch_key->rkey);
+    }
     return (request ? rdma_accept : rdma_connect)(verbs->id, &parameters) == 0 ? 0 : errno;
 }
 
@@ -104,6 +110,7 @@ static qs_status connect_failure(const struct endpoint *endpoint, int error)
 static qs_status take_answer(struct verbs_channel *verbs, const struct rdma_cm_event *event)
 {
     const struct endpoint *remote = &verbs->channel.remote;
+    const struct greeting *greeting = event->param.conn.private_data;
 
     if (!read_greeting(verbs, event))
         return FAIL(QS_INCOMPATIBLE, "rdma://%s is not Quiesce; check the port", remote->name);
@@ -115,7 +122,8 @@ static qs_status take_answer(struct verbs_channel *verbs, const struct rdma_cm_e
             return connect_failure(remote, error);
     }
     verbs_step(verbs, VERBS_STEP_FORWARD);
-    on_connected(&verbs->channel);
+    verbs_path_check(verbs, wire_load(greeting->scratch_address),
+                     (uint32_t)wire_load(greeting->scratch_key));
     return QS_OK;
 }
 
@@ -128,6 +136,7 @@ static qs_status take_step(struct verbs_channel *verbs, const struct rdma_cm_eve
         return rdma_resolve_route(verbs->id, RESOLVE_TIMEOUT_MS) ? connect_failure(remote, errno)
                                                                  : QS_OK;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
+        lower_mtu(verbs, verbs_path_mtu(verbs));
         return open_connection(verbs, NULL);
     case RDMA_CM_EVENT_CONNECT_RESPONSE:
     case RDMA_CM_EVENT_ESTABLISHED:
@@ -229,9 +238,12 @@ void verbs_accept(struct verbs_driver *driver, const struct rdma_cm_event *reque
     verbs->id = request->id;
     verbs->id->context = &verbs->cm_owner;
     qs_status status = open_connection(verbs, &request->param.conn);
-    /* Data can come before the event that says "established", and then that event is not needed. */
-    if (status == QS_OK)
-        verbs_step(verbs, VERBS_STEP_FORWARD);
-    else
+    if (status != QS_OK) {
         on_lost(&verbs->channel, status);
+        return;
+    }
+    /* Data can come before the event that says "established", and then that event is not needed. */
+    verbs_step(verbs, VERBS_STEP_FORWARD);
+    /* The connecting side checks the path for both. */
+    verbs_step(verbs, VERBS_STEP_FORWARD);
 }

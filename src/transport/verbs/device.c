@@ -1,4 +1,5 @@
 /* What one worker's channels share on a device. */
+#include "base/private_fd.h"
 #include "base/test_flags.h"
 #include "transport/verbs/verbs.h"
 
@@ -82,12 +83,17 @@ static int open_device(struct verbs_device *device)
     device->domain = ibv_alloc_pd(device->context);
     if (!device->domain)
         return errno;
+    error = verbs_scratch_open(device);
+    if (error)
+        return error;
     device->checks_reads = is_soft_roce(&attributes) && attributes.max_sge > 1;
     if (host->options.flags & WORKER_FORCE_WINDOWS)
         device->windows = has_windows(device->domain);
     else if (!(host->options.flags & QS_NO_WINDOWS))
         device->windows = verbs_windows_are_sound(device->domain, &attributes);
+    private_fd_begin();
     device->completions = ibv_create_comp_channel(device->context);
+    private_fd_adopt(device->completions ? device->completions->fd : -1);
     if (!device->completions)
         return errno;
     error = os_set_nonblocking(device->completions->fd);
@@ -101,8 +107,11 @@ static void destroy_device(struct os_job *job)
     struct verbs_device *device = CONTAINER_OF(job, struct verbs_device, job);
 
     verbs_pins_destroy(device);
-    if (device->completions)
+    verbs_scratch_close(device);
+    if (device->completions) {
+        private_fd_disown(device->completions->fd);
         ibv_destroy_comp_channel(device->completions);
+    }
     if (device->domain)
         ibv_dealloc_pd(device->domain);
     if (device->anchor)

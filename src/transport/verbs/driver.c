@@ -1,4 +1,5 @@
 /* A worker's rdma_cm event channel, and the transport's table. */
+#include "base/private_fd.h"
 #include "transport/verbs/verbs.h"
 
 #include <errno.h>
@@ -57,11 +58,22 @@ static void ready(struct watch *watch, unsigned readiness)
         continue;
 }
 
+static void close_events(struct verbs_driver *driver)
+{
+    private_fd_disown(driver->events->fd);
+    rdma_destroy_event_channel(driver->events);
+}
+
 static qs_status open_driver(struct host *host, struct verbs_driver *driver)
 {
     *driver = (struct verbs_driver){.host = host, .watch.ready = ready, .references = 1};
     list_init(&driver->devices);
+    map_init(&driver->narrow_paths, 0);
+    list_init(&driver->narrow_paths_by_age);
+    /* Every id lives as long as this descriptor, and with it each port and connection. */
+    private_fd_begin();
     driver->events = rdma_create_event_channel();
+    private_fd_adopt(driver->events ? driver->events->fd : -1);
     if (!driver->events) {
         bool exhausted = errno == EMFILE || errno == ENFILE || errno == ENOMEM;
         return exhausted ? fail_errno(errno, "open rdma_cm") : verbs_fail_no_device();
@@ -71,7 +83,7 @@ static qs_status open_driver(struct host *host, struct verbs_driver *driver)
         error = os_poller_add(host->poller, driver->events->fd, OS_READABLE, &driver->watch);
     if (!error)
         return QS_OK;
-    rdma_destroy_event_channel(driver->events);
+    close_events(driver);
     return fail_errno(-error, "watch rdma_cm");
 }
 
@@ -98,7 +110,9 @@ void verbs_driver_put(struct verbs_driver *driver)
     if (--driver->references > 0)
         return;
     os_poller_remove(driver->host->poller, driver->events->fd);
-    rdma_destroy_event_channel(driver->events);
+    close_events(driver);
+    verbs_paths_forget(driver, UINT64_MAX);
+    map_destroy(&driver->narrow_paths);
     free(driver);
 }
 

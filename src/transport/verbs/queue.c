@@ -240,8 +240,8 @@ bool verbs_poll(struct channel *channel)
     struct verbs_channel *verbs = verbs_of(channel);
     struct ibv_wc completions[COMPLETIONS_PER_POLL];
 
-    if (verbs->state < VERBS_OPEN || verbs->state >= VERBS_DESTROYING)
-        return false;
+    if (UNLIKELY(verbs->state < VERBS_OPEN || verbs->state >= VERBS_DESTROYING))
+        return verbs->state == VERBS_CHECKING && verbs_path_poll(verbs);
     int count = ibv_poll_cq(verbs->completions, COMPLETIONS_PER_POLL, completions);
     if (UNLIKELY(count < 0 || verbs->post_failed) && verbs->state == VERBS_OPEN)
         verbs_lose(verbs, QS_UNREACHABLE, "the device refused work");
@@ -267,7 +267,7 @@ void verbs_arm(struct channel *channel, bool armed)
 {
     struct verbs_channel *verbs = verbs_of(channel);
 
-    if (armed && verbs->state >= VERBS_OPEN && verbs->state < VERBS_DESTROYING &&
+    if (armed && verbs->state >= VERBS_CHECKING && verbs->state < VERBS_DESTROYING &&
         ibv_req_notify_cq(verbs->completions, 0) != 0)
         verbs->post_failed = true;
 }

@@ -6,6 +6,7 @@
 #ifndef TRANSPORT_VERBS_VERBS_H
 #define TRANSPORT_VERBS_VERBS_H
 
+#include "base/map.h"
 #include "transport/upcalls.h"
 
 #include <infiniband/verbs.h>
@@ -32,6 +33,8 @@ struct verbs_driver {
     struct rdma_event_channel *events;
     struct watch watch;
     struct list devices;
+    struct map narrow_paths; /* See path.c. */
+    struct list narrow_paths_by_age;
     uint32_t references;
 };
 
@@ -50,6 +53,9 @@ struct verbs_device {
     /* An id that keeps the context open, and hears of removal, while no channel does. */
     struct rdma_cm_id *anchor;
     struct cm_owner anchor_owner;
+    /* A page that any connection may write and read, to check its path. Nothing else uses it. */
+    void *scratch;
+    struct ibv_mr *scratch_key;
     struct list pins;
     struct list spare_stages;
     struct os_job job;
@@ -76,6 +82,7 @@ struct stage {
 enum verbs_state {
     VERBS_RESOLVING, /* No queue pair yet. */
     VERBS_CONNECTING,
+    VERBS_CHECKING, /* Connected, and trying the path with full packets. */
     VERBS_OPEN,
     VERBS_LINGERING,  /* Stopped; its last sends may finish. */
     VERBS_FLUSHING,   /* In the error state, waiting for both queues to flush. */
@@ -219,6 +226,19 @@ void verbs_accept(struct verbs_driver *driver, const struct rdma_cm_event *reque
 int verbs_queues_create(struct verbs_channel *verbs);
 /* Readies the queue pair, perhaps lowering its MTU. Only the accepting side passes its limits. */
 int verbs_queues_start(struct verbs_channel *verbs, const struct rdma_conn_param *limits);
+
+/* path.c */
+/* Returns 0 or an errno value. */
+int verbs_scratch_open(struct verbs_device *device);
+void verbs_scratch_close(struct verbs_device *device);
+/* The largest MTU that has not failed lately on the way to the channel's host. */
+enum ibv_mtu verbs_path_mtu(struct verbs_channel *verbs);
+/* Forgets the failures that are old at this time. */
+void verbs_paths_forget(struct verbs_driver *driver, uint64_t now_ns);
+/* Tries the path, if the other side has a scratch page. on_connected() or on_lost() follows. */
+void verbs_path_check(struct verbs_channel *verbs, uint64_t scratch_address, uint32_t scratch_key);
+/* The poll of a channel that is checking its path. */
+bool verbs_path_poll(struct verbs_channel *verbs);
 
 /* packets.c */
 /* Call when the queue pair is ready, before the other side may send. */
