@@ -11,14 +11,18 @@
 struct nic_key_slot {
     struct nic_key *key;
     uint32_t last_value;
+    uint32_t next_free;
 };
 
 static uint32_t free_key_index(struct nic_device *device)
 {
-    uint32_t index = 1;
+    uint32_t index = device->free_index;
 
-    while (index < device->key_capacity && device->keys[index].key)
-        index++;
+    if (index) {
+        device->free_index = device->keys[index].next_free;
+        return index;
+    }
+    index = ++device->keys_used;
     if (index >= device->key_capacity) {
         uint32_t capacity = (uint32_t)max_u64(2 * device->key_capacity, FIRST_KEY_CAPACITY);
         struct nic_key_slot *keys = nic_keep(capacity * sizeof(*keys));
@@ -42,7 +46,9 @@ static void release_key(struct sim_resource *resource)
     struct nic_key *key = CONTAINER_OF(resource, struct nic_key, object.resource);
     struct nic_device *device = key->object.context->device;
 
-    device->keys[key->value >> TAG_BITS] = (struct nic_key_slot){NULL, key->value};
+    device->keys[key->value >> TAG_BITS] =
+        (struct nic_key_slot){NULL, key->value, device->free_index};
+    device->free_index = key->value >> TAG_BITS;
     if (key->queue_pair)
         unbind(key);
     key->domain->object.users--;

@@ -28,6 +28,8 @@ struct nic_device {
     struct list shared_contexts;
     struct nic_key_slot *keys;
     uint32_t key_capacity;
+    uint32_t keys_used;  /* The highest index so far. */
+    uint32_t free_index; /* The head of a chain of free slots, or zero. */
 };
 
 /* What a process makes. Its memory outlives it, so that a later use can be named. */

@@ -188,9 +188,7 @@ static struct verbs_channel *new_channel(struct verbs_driver *driver, const stru
     verbs->packets = (struct verbs_packets){.first_dropped = PACKETS_UNKNOWN,
                                             .first_sequence = PACKETS_UNKNOWN,
                                             .carried_out = PACKETS_UNKNOWN};
-    list_init(&verbs->exposures);
-    list_init(&verbs->waiting_exposures);
-    list_init(&verbs->windows);
+    verbs_exposures_init(verbs);
     return verbs;
 }
 

@@ -1,189 +1,47 @@
 /*
- * Remote keys. An exposure is a few spans of memory, and each span's key is a type 2 window on its
- * region or else a registration of its own. The core conceals one only after its holder has let go.
+ * The life of an exposure, from its keys being made to their being dead. The core conceals one only
+ * after its holder has let go. A channel can have tens of thousands, so the worker's thread never
+ * walks through them all.
  */
-#include "transport/verbs/verbs.h"
+#include "transport/verbs/exposure.h"
 
 #include <quiesce/access.h>
 #include <stdlib.h>
 
-/* A longer list gets one key for each region that it touches. */
-#define MAX_EXACT_SPANS 8
-#define MAX_SPANS 64
-#define MAX_WINDOW_BYTES GIB
 #define RESERVE_FROM_WINDOWS 4
-
-struct window {
-    struct link link;
-    struct ibv_mw *handle;
-    uint32_t key;
-};
-
-struct span {
-    char *address;
-    uint64_t size;
-    struct region *region;
-    struct ibv_mr *region_key;
-    struct window *window;
-    struct ibv_mr *own_key;
-};
-
-enum exposure_state {
-    EXPOSURE_REGISTERING, /* Perhaps with a helper thread. */
-    EXPOSURE_BINDING,
-    EXPOSURE_LIVE,
-    EXPOSURE_INVALIDATING,
-    EXPOSURE_DEREGISTERING /* With a helper thread. */
-};
-
-struct verbs_exposure {
-    struct link link; /* In the channel's `exposures`. */
-    struct link waiting;
-    struct verbs_channel *channel; /* NULL if it was given up while being registered. */
-    struct verbs_device *device;
-    struct exposure *owner;
-    struct os_job job;
-    enum exposure_state state;
-    unsigned access;
-    uint32_t count;
-    uint32_t bound;         /* Spans before this one have been through binding, */
-    uint32_t invalidated;   /* and before this one through invalidating. */
-    uint32_t invalidations; /* Posted and not complete. */
-    bool failed;
-    struct span spans[];
-};
+/* Of each kind, for one channel. More would hold up what other channels need of the helpers. */
+#define MAX_JOBS 64
 
 static size_t exposure_size(uint32_t count)
 {
     return sizeof(struct verbs_exposure) + count * sizeof(struct span);
 }
 
-static bool joins(const struct span *span, const struct segment *segment, bool exact)
+static void free_exposure(struct verbs_exposure *exposure)
 {
-    if (span->region != segment_region(segment))
-        return false;
-    return (span->region && !exact) || span->address + span->size == segment->address;
+    list_remove_if_linked(&exposure->link);
+    recycler_give(&exposure->device->driver->host->recycler, exposure,
+                  exposure_size(exposure->count));
 }
 
-/* Returns the number of spans, or zero if it would take too many. */
-static uint32_t plan_spans(const struct exposure *exposure, struct span spans[MAX_SPANS])
-{
-    uint32_t count = 0;
-
-    for (uint32_t i = 0; i < exposure->count; i++) {
-        const struct segment *segment = &exposure->segments[i];
-        struct span *span = spans;
-
-        while (span < spans + count && !joins(span, segment, exposure->count <= MAX_EXACT_SPANS))
-            span++;
-        if (span == spans + MAX_SPANS)
-            return 0;
-        if (span == spans + count)
-            spans[count++] = (struct span){segment->address, 0, segment_region(segment)};
-        char *end = span->address + span->size;
-        if (segment->address + segment->size > end)
-            end = segment->address + segment->size;
-        if (segment->address < span->address)
-            span->address = segment->address;
-        span->size = (uint64_t)(end - span->address);
-    }
-    return count;
-}
-
-static struct window *take_window(struct verbs_channel *verbs)
-{
-    struct window *window = LIST_FIRST(&verbs->windows, struct window, link);
-
-    if (window) {
-        list_remove(&window->link);
-        return window;
-    }
-    window = calloc(1, sizeof(*window));
-    if (window)
-        window->handle = ibv_alloc_mw(verbs->device->domain, IBV_MW_TYPE_2);
-    if (!window || !window->handle) {
-        free(window);
-        return NULL;
-    }
-    window->key = window->handle->rkey;
-    return window;
-}
-
-/* None of them is bound. */
-static void return_windows(struct verbs_exposure *exposure)
-{
-    for (struct span *span = exposure->spans; span < exposure->spans + exposure->count; span++) {
-        if (span->window)
-            list_append(&exposure->channel->windows, &span->window->link);
-        span->window = NULL;
-    }
-}
-
-/* Returns how many bytes still need a registration of their own. */
-static uint64_t choose_windows(struct verbs_exposure *exposure)
-{
-    uint64_t unwindowed = 0;
-
-    for (struct span *span = exposure->spans; span < exposure->spans + exposure->count; span++) {
-        if (exposure->device->windows && span->size <= MAX_WINDOW_BYTES)
-            span->region_key = verbs_region_key(exposure->device, span->region);
-        if (span->region_key)
-            span->window = take_window(exposure->channel);
-        if (!span->window) {
-            span->region_key = NULL;
-            unwindowed += span->size;
-        }
-    }
-    return unwindowed;
-}
-
-static void register_spans(struct os_job *job)
-{
-    struct verbs_exposure *exposure = CONTAINER_OF(job, struct verbs_exposure, job);
-    unsigned access = exposure->access;
-
-    if (access & IBV_ACCESS_REMOTE_WRITE)
-        access |= IBV_ACCESS_LOCAL_WRITE;
-    for (struct span *span = exposure->spans;
-         span < exposure->spans + exposure->count && !exposure->failed; span++) {
-        if (!span->region_key) {
-            span->own_key = ibv_reg_mr(exposure->device->domain, span->address, span->size, access);
-            exposure->failed = !span->own_key;
-        }
-    }
-}
-
-static void deregister_spans(struct os_job *job)
-{
-    struct verbs_exposure *exposure = CONTAINER_OF(job, struct verbs_exposure, job);
-
-    exposure->failed = false;
-    for (struct span *span = exposure->spans; span < exposure->spans + exposure->count; span++) {
-        if (span->own_key && verbs_is_gone(ibv_dereg_mr(span->own_key)))
-            span->own_key = NULL;
-        exposure->failed |= span->own_key != NULL;
-    }
-}
-
-static void free_exposure(struct os_job *job)
+static void free_abandoned(struct os_job *job)
 {
     struct verbs_exposure *exposure = CONTAINER_OF(job, struct verbs_exposure, job);
     struct verbs_device *device = exposure->device;
 
-    list_remove_if_linked(&exposure->link);
-    recycler_give(&device->driver->host->recycler, exposure, exposure_size(exposure->count));
+    free_exposure(exposure);
     verbs_device_put(device);
 }
 
 /* For an exposure whose keys were never given out: nobody need wait for them to go. */
 static void abandon(struct verbs_exposure *exposure)
 {
-    return_windows(exposure);
     list_remove(&exposure->link);
     exposure->channel = NULL;
+    exposure->device->references++;
     if (exposure->state != EXPOSURE_REGISTERING)
-        host_offload(exposure->device->driver->host, &exposure->job, deregister_spans,
-                     free_exposure);
+        host_offload(exposure->device->driver->host, &exposure->job, verbs_keys_free,
+                     free_abandoned);
 }
 
 /* Posts binds while there is room. The keys follow them in the same queue, so none is early. */
@@ -227,15 +85,38 @@ static enum expose_result after_registering(struct verbs_exposure *exposure)
     return EXPOSE_PENDING;
 }
 
+static void registered(struct os_job *job);
+
+/* Gives queued exposures to the helper threads, while the channel has few there. */
+static void start_registering(struct verbs_channel *verbs)
+{
+    LIST_DRAIN (exposure, &verbs->to_register, struct verbs_exposure, waiting) {
+        if (verbs->registering_count == MAX_JOBS)
+            return;
+        verbs->registering_count++;
+        list_move_to_end(&verbs->registering, &exposure->waiting);
+        exposure->state = EXPOSURE_REGISTERING;
+        host_offload(verbs->channel.host, &exposure->job, verbs_keys_make, registered);
+    }
+}
+
+static void leave_registering(struct verbs_exposure *exposure)
+{
+    list_remove(&exposure->waiting);
+    exposure->channel->registering_count--;
+    start_registering(exposure->channel);
+}
+
 static void registered(struct os_job *job)
 {
     struct verbs_exposure *exposure = CONTAINER_OF(job, struct verbs_exposure, job);
     struct exposure *owner = exposure->owner;
 
     if (!exposure->channel) {
-        host_offload(exposure->device->driver->host, job, deregister_spans, free_exposure);
+        host_offload(exposure->device->driver->host, job, verbs_keys_free, free_abandoned);
         return;
     }
+    leave_registering(exposure);
     enum expose_result result = after_registering(exposure);
     if (result != EXPOSE_PENDING)
         on_exposed(owner, result == EXPOSE_DONE);
@@ -255,7 +136,7 @@ enum expose_result verbs_expose(struct channel *channel, struct exposure *exposu
     struct verbs_channel *verbs = verbs_of(channel);
     struct span spans[MAX_SPANS];
     unsigned access = direct_access(verbs, exposure->access);
-    uint32_t count = access ? plan_spans(exposure, spans) : 0;
+    uint32_t count = access ? verbs_spans_plan(exposure, spans) : 0;
     struct verbs_exposure *opened =
         count ? recycler_take(&channel->host->recycler, exposure_size(count)) : NULL;
 
@@ -267,35 +148,36 @@ enum expose_result verbs_expose(struct channel *channel, struct exposure *exposu
                                       .access = access,
                                       .count = count};
     memcpy(opened->spans, spans, count * sizeof(spans[0]));
-    verbs->device->references++;
     list_append(&verbs->exposures, &opened->link);
     exposure->state = opened;
-    if (!verbs_may_pin_now(channel->host, choose_windows(opened))) {
-        host_offload(channel->host, &opened->job, register_spans, registered);
+    if (!verbs_may_pin_now(channel->host, verbs_windows_choose(opened))) {
+        list_append(&verbs->to_register, &opened->waiting);
+        start_registering(verbs);
         return EXPOSE_PENDING;
     }
-    register_spans(&opened->job);
+    verbs_keys_make(&opened->job);
     return after_registering(opened);
-}
-
-uint64_t verbs_key(const struct exposure *exposure, const struct segment *segment)
-{
-    const struct verbs_exposure *opened = exposure->state;
-    const struct span *span = opened->spans;
-
-    while (!span_fits((uintptr_t)segment->address - (uintptr_t)span->address, segment->size,
-                      span->size))
-        span++;
-    return (span->window ? span->window->key : span->own_key->rkey) |
-           (opened->access & IBV_ACCESS_REMOTE_WRITE ? 0 : VERBS_KEY_NO_WRITES);
 }
 
 static void finish_concealing(struct verbs_exposure *exposure)
 {
     struct exposure *owner = exposure->owner;
 
-    free_exposure(&exposure->job);
+    free_exposure(exposure);
     on_concealed(owner);
+}
+
+static void deregistered(struct os_job *job);
+
+static void start_deregistering(struct verbs_channel *verbs)
+{
+    LIST_DRAIN (exposure, &verbs->to_deregister, struct verbs_exposure, waiting) {
+        if (verbs->deregistering == MAX_JOBS)
+            return;
+        verbs->deregistering++;
+        list_remove(&exposure->waiting);
+        host_offload_urgently(verbs->channel.host, &exposure->job, verbs_keys_free, deregistered);
+    }
 }
 
 static void deregistered(struct os_job *job)
@@ -304,13 +186,14 @@ static void deregistered(struct os_job *job)
     struct verbs_channel *verbs = exposure->channel;
 
     verbs->deregistering--;
-    exposure->state = EXPOSURE_LIVE;
-    if (verbs->state != VERBS_OPEN)
+    if (verbs->state == VERBS_DESTROYING) {
         verbs_settle(verbs); /* The teardown takes it from here. */
-    else if (exposure->failed)
+    } else if (exposure->failed) {
         verbs_lose(verbs, QS_UNREACHABLE, "the device would not deregister memory");
-    else
+    } else if (verbs->state == VERBS_OPEN) {
+        start_deregistering(verbs);
         finish_concealing(exposure);
+    }
 }
 
 /* Returns true if nothing of the exposure is left to wait for. */
@@ -333,13 +216,13 @@ static bool unbind(struct verbs_exposure *exposure)
     }
     if (exposure->invalidations > 0)
         return false;
-    return_windows(exposure);
+    verbs_windows_return(exposure);
     for (uint32_t i = 0; i < exposure->count; i++)
         has_own_keys |= exposure->spans[i].own_key != NULL;
     if (has_own_keys) {
         exposure->state = EXPOSURE_DEREGISTERING;
-        verbs->deregistering++;
-        host_offload_urgently(verbs->channel.host, &exposure->job, deregister_spans, deregistered);
+        list_append(&verbs->to_deregister, &exposure->waiting);
+        start_deregistering(verbs);
     }
     return !has_own_keys;
 }
@@ -350,6 +233,7 @@ bool verbs_conceal(struct channel *channel, struct exposure *exposure, qs_status
 
     (void)reason;
     if (closing->state == EXPOSURE_REGISTERING) {
+        leave_registering(closing);
         abandon(closing);
         return true;
     }
@@ -357,7 +241,7 @@ bool verbs_conceal(struct channel *channel, struct exposure *exposure, qs_status
     closing->state = EXPOSURE_INVALIDATING;
     bool done = unbind(closing);
     if (done)
-        free_exposure(&closing->job);
+        free_exposure(closing);
     verbs_commit(channel);
     return done;
 }
@@ -382,41 +266,28 @@ void verbs_exposures_resume(struct verbs_channel *verbs)
     verbs_commit(&verbs->channel);
 }
 
+void verbs_exposures_init(struct verbs_channel *verbs)
+{
+    list_init(&verbs->exposures);
+    list_init(&verbs->to_register);
+    list_init(&verbs->registering);
+    list_init(&verbs->waiting_exposures);
+    list_init(&verbs->to_deregister);
+    list_init(&verbs->windows);
+}
+
+/* The others stay where they are, and the teardown finds them in `exposures`. */
 void verbs_exposures_disown(struct verbs_channel *verbs)
 {
-    LIST_FOR_EACH (exposure, &verbs->exposures, struct verbs_exposure, link) {
-        list_remove_if_linked(&exposure->waiting);
-        if (exposure->state == EXPOSURE_REGISTERING)
-            abandon(exposure);
-        else
-            return_windows(exposure); /* Bound or not, they are only freed from now on. */
+    LIST_DRAIN (exposure, &verbs->registering, struct verbs_exposure, waiting) {
+        list_remove(&exposure->waiting);
+        abandon(exposure);
     }
 }
 
-bool verbs_exposures_free_windows(struct verbs_channel *verbs)
-{
-    LIST_FOR_EACH (window, &verbs->windows, struct window, link) {
-        if (!verbs_is_gone(ibv_dealloc_mw(window->handle)))
-            continue;
-        list_remove(&window->link);
-        free(window);
-    }
-    return list_empty(&verbs->windows);
-}
-
-bool verbs_exposures_deregister(struct verbs_channel *verbs)
-{
-    bool failed = false;
-
-    LIST_FOR_EACH (exposure, &verbs->exposures, struct verbs_exposure, link) {
-        deregister_spans(&exposure->job);
-        failed |= exposure->failed;
-    }
-    return !failed;
-}
-
+/* A recycler belongs to the worker's thread, and its blocks are malloc's. */
 void verbs_exposures_free(struct verbs_channel *verbs)
 {
-    LIST_DRAIN (exposure, &verbs->exposures, struct verbs_exposure, link)
-        free_exposure(&exposure->job);
+    LIST_FOR_EACH (exposure, &verbs->exposures, struct verbs_exposure, link)
+        free(exposure);
 }

@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#define PIN_CALL_COST_BYTES (128 * KIB)
 #define STAGE_SLICES 4
 #define MAX_SPARE_STAGES 2
 
@@ -105,7 +104,7 @@ bool verbs_may_pin_now(struct host *host, uint64_t size)
     if (size > host->pin_budget)
         return false;
     if (size > 0)
-        host->pin_budget -= min_u64(host->pin_budget, max_u64(size, PIN_CALL_COST_BYTES));
+        host->pin_budget -= min_u64(host->pin_budget, max_u64(size, VERBS_CALL_COST_BYTES));
     return true;
 }
 

@@ -114,7 +114,6 @@ void verbs_settle(struct verbs_channel *verbs)
 
 static void become_quiet(struct verbs_channel *verbs)
 {
-    verbs_exposures_free(verbs);
     if (verbs->stage)
         verbs_stage_give(verbs->stage);
     on_quiet(&verbs->channel);
@@ -164,6 +163,7 @@ static void destroy_the_rest(struct os_job *job)
 {
     struct verbs_channel *verbs = CONTAINER_OF(job, struct verbs_channel, job);
 
+    verbs_exposures_free(verbs);
     if (verbs->completions)
         ibv_destroy_cq(verbs->completions);
     if (verbs->buffers_key)

@@ -24,6 +24,8 @@
 #define VERBS_SPARE_RECEIVES 2
 /* Receives posted only when stopping, so that there is always one to flush. */
 #define VERBS_MARKER_RECEIVES 1
+/* What a call to the driver is counted as, against the bytes that one poll may pin. */
+#define VERBS_CALL_COST_BYTES (128 * KIB)
 #define VERBS_MIN_DEPTH 4
 #define VERBS_MAX_DEPTH 1024
 
@@ -159,10 +161,14 @@ struct verbs_channel {
     uint64_t seal; /* With its number, what each tail holds until its read ends. */
     struct stage *stage;
 
-    struct list exposures;
+    struct list exposures;         /* All of them. Each may be in one of the next four too. */
+    struct list to_register;       /* Waiting for their turn with a helper thread. */
+    struct list registering;       /* With one. */
     struct list waiting_exposures; /* For room in the send queue. */
-    struct list windows;           /* Free ones. */
-    uint32_t deregistering;        /* Exposures that a helper thread has. */
+    struct list to_deregister;
+    struct list windows; /* Free ones. */
+    uint32_t registering_count;
+    uint32_t deregistering; /* Exposures that a helper thread has for that. */
 
     struct timer timer;
     struct os_job job;
@@ -295,16 +301,17 @@ void verbs_tail_add(struct verbs_channel *verbs, struct ibv_send_wr *read, char 
 /* Puts the tail of work number @p number in its place. Returns false if it never came. */
 bool verbs_tail_take(struct verbs_channel *verbs, uint64_t number, void *to);
 
-/* expose.c */
+/* expose.c and keys.c */
 /* Set in a key, above the device's 32 bits, if writes must go through the stream. */
 #define VERBS_KEY_NO_WRITES (UINT64_C(1) << 32)
 
+void verbs_exposures_init(struct verbs_channel *verbs);
 enum expose_result verbs_expose(struct channel *channel, struct exposure *exposure);
 uint64_t verbs_key(const struct exposure *exposure, const struct segment *segment);
 bool verbs_conceal(struct channel *channel, struct exposure *exposure, qs_status reason);
 void verbs_exposure_invalidated(struct verbs_exposure *exposure);
 void verbs_exposures_resume(struct verbs_channel *verbs);
-/* Teardown, in order. The two that can fail run on a helper thread, and may be called again. */
+/* Teardown, in order. All but the first run on a helper, and two may fail and be called again. */
 void verbs_exposures_disown(struct verbs_channel *verbs);
 bool verbs_exposures_free_windows(struct verbs_channel *verbs);
 bool verbs_exposures_deregister(struct verbs_channel *verbs);
