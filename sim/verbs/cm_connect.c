@@ -116,7 +116,7 @@ static void take_request(struct cm_id *sender, struct nic_device *device)
 
     if (sender->child && sender->child->state != CM_ENDED)
         return;
-    if (!listener || sender->child) {
+    if (!listener || sender->child || nic_host_finds_stale(device->host)) {
         bounce(sender, CM_REJECT, listener ? REJECT_STALE : REJECT_NO_LISTENER);
         return;
     }

@@ -249,6 +249,8 @@ struct nic_queue_pair *nic_queue_pair_numbered(uint32_t number);
 unsigned nic_current_host(void);
 enum sim_counting nic_host_counting(unsigned host);
 enum ibv_mtu nic_host_mtu(unsigned host);
+/* Whether the connection request that has just come is to be rejected as stale. */
+bool nic_host_finds_stale(unsigned host);
 /* Whether both ports, and the path between them, carry a packet with this much data. */
 bool nic_packet_fits(unsigned from_host, unsigned to_host, uint32_t size);
 bool nic_host_has_driver(unsigned host);

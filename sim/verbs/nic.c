@@ -11,6 +11,7 @@ struct nic_host {
     enum sim_counting counting;
     enum ibv_mtu mtu;
     uint32_t path_bytes;
+    bool rejects_as_stale;
     const char *refused_step;
     struct nic_device *devices[SIM_LINKS];
 };
@@ -183,6 +184,21 @@ bool nic_packet_fits(unsigned from_host, unsigned to_host, uint32_t size)
 
     return size <= nic_mtu_bytes(hosts[from_host].mtu) && size <= nic_mtu_bytes(to->mtu) &&
            (to->path_bytes == 0 || size <= to->path_bytes);
+}
+
+void sim_nics_reject_as_stale(unsigned host)
+{
+    hosts[host].rejects_as_stale = true;
+}
+
+bool nic_host_finds_stale(unsigned host)
+{
+    bool stale = hosts[host].rejects_as_stale;
+
+    hosts[host].rejects_as_stale = false;
+    if (stale)
+        sim_count("fault: a connection is rejected as stale");
+    return stale;
 }
 
 void sim_nic_delay_responses(unsigned host, unsigned link, uint64_t delay_ns)

@@ -48,6 +48,9 @@ void sim_nics_set_mtu(unsigned host, uint32_t packet_bytes);
 /* Packets with more data are lost on their way to the host, though no port shows it. 0 for none. */
 void sim_nics_narrow_paths_to(unsigned host, uint32_t packet_bytes);
 
+/* The host's kernel rejects the next connection request as stale. */
+void sim_nics_reject_as_stale(unsigned host);
+
 /* Acknowledgements and READ data take this much longer to reach the device's queue pairs. */
 void sim_nic_delay_responses(unsigned host, unsigned link, uint64_t delay_ns);
 /*

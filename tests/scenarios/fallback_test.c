@@ -14,6 +14,10 @@ static void expect_choice(struct node *client, struct node *server, qs_transport
     else
         assert_null(reason);
     pair_expect_working(&pair);
+    /* A socket may take only part of a goodbye, which then confirms nothing. */
+    struct outcome *flushed = outcome_new(0, 0);
+    assert_ok(qs_flush(at(server), pair.to_client, &flushed->options, NULL));
+    assert_ok(await(flushed));
     node_stop(client);
     node_stop(server);
 }
@@ -63,6 +67,15 @@ SCENARIO(a_plain_address_falls_back_to_tcp_whichever_step_fails)
         expect_fallback_from(on_client[i], false);
     expect_fallback_from("rdma_listen", true);
     expect_fallback_from("rdma_accept", true);
+}
+
+SCENARIO(a_plain_address_keeps_to_rdma_when_a_request_is_rejected_as_stale)
+{
+    struct node *server = node_start(0);
+
+    sim_nics_reject_as_stale(server->host);
+    expect_choice(node_start(0), server, QS_TRANSPORT_RDMA);
+    assert_int_equal(scene_counted("fault: a connection is rejected as stale"), 1);
 }
 
 /* A server with no device answers nothing, so the client has to give up by itself. */

@@ -9,6 +9,8 @@
 /* Seven means "for ever" on some devices. */
 #define RETRIES 6
 #define ACK_TIMEOUT_UNIT_NS UINT64_C(4096)
+/* The other kernel still remembers a connection from a queue pair with the same number. */
+#define REJECTED_AS_STALE 10
 
 /* The private data of a connection request, and of its answer. */
 struct greeting {
@@ -144,6 +146,9 @@ static qs_status take_step(struct verbs_channel *verbs, const struct rdma_cm_eve
     case RDMA_CM_EVENT_ADDR_ERROR:
         return connect_failure(remote, event->status == -ENODEV ? ENODEV : EHOSTUNREACH);
     case RDMA_CM_EVENT_REJECTED:
+        if (event->status == REJECTED_AS_STALE)
+            return FAIL(QS_AGAIN, "rdma://%s took the connection for an old one; try again",
+                        remote->name);
         return connect_failure(remote, ECONNREFUSED);
     case RDMA_CM_EVENT_ROUTE_ERROR:
     case RDMA_CM_EVENT_CONNECT_ERROR:
