@@ -100,7 +100,9 @@ def add_routed_lane() -> str:
             f"rule add pref 10 iif via{link} lookup 4{own}",
         )
         Link(link)  # Behind a queue, the sender hears nothing of a packet that is dropped.
-        subprocess.run(["rdma", "link", "add", f"r{link}", "type", "rxe", "netdev", link], check=True)
+        subprocess.run(
+            ["rdma", "link", "add", f"r{link}", "type", "rxe", "netdev", link], check=True
+        )
     Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
     return "203.0.113.2"
 

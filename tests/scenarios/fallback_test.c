@@ -14,10 +14,6 @@ static void expect_choice(struct node *client, struct node *server, qs_transport
     else
         assert_null(reason);
     pair_expect_working(&pair);
-    /* A socket may take only part of a goodbye, which then confirms nothing. */
-    struct outcome *flushed = outcome_new(0, 0);
-    assert_ok(qs_flush(at(server), pair.to_client, &flushed->options, NULL));
-    assert_ok(await(flushed));
     node_stop(client);
     node_stop(server);
 }

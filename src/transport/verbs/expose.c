@@ -257,7 +257,7 @@ void verbs_exposures_resume(struct verbs_channel *verbs)
     LIST_DRAIN (exposure, &verbs->waiting_exposures, struct verbs_exposure, waiting) {
         if (!verbs_has_room(verbs, RESERVE_FROM_WINDOWS))
             break;
-        list_remove(&exposure->waiting);
+        list_remove_if_linked(&exposure->waiting);
         if (exposure->state == EXPOSURE_INVALIDATING)
             unbind(exposure);
         else if (bind_windows(exposure))
@@ -279,7 +279,7 @@ void verbs_exposures_init(struct verbs_channel *verbs)
 /* The others stay where they are, and the teardown finds them in `exposures`. */
 void verbs_exposures_disown(struct verbs_channel *verbs)
 {
-    LIST_DRAIN (exposure, &verbs->registering, struct verbs_exposure, waiting) {
+    LIST_FOR_EACH (exposure, &verbs->registering, struct verbs_exposure, waiting) {
         list_remove(&exposure->waiting);
         abandon(exposure);
     }
