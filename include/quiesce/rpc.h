@@ -107,10 +107,14 @@ typedef struct qs_server_options {
     uint32_t max_calls;
     /**
      * Their attachments, with the room that they have for reply attachments. Default 256 MiB. Past
-     * either limit calls wait their turn, and then so do callers.
+     * either limit callers take turns. What a slow or frozen caller holds is set aside, and stops
+     * counting against the others. With that, the server holds under three times each limit.
      */
     uint64_t max_bytes;
-    /** How long a caller may take to hand over an attachment or take a reply. Default 30 s. */
+    /**
+     * How long a caller may be silent while it hands over an attachment or takes a reply. Default
+     * 30 s, or 2 s while another caller cannot be served without its room.
+     */
     uint64_t transfer_timeout_ns;
 } qs_server_options;
 
@@ -169,10 +173,10 @@ QS_API qs_status qs_server_method(qs_server *server, const char *name, qs_handle
 QS_API qs_status qs_request_status(const qs_server *server, qs_request request);
 
 /**
- * Starts moving a lazy attachment into @p ranges, which must hold all of it. It takes no flags, and
- * lasts at most the server's `transfer_timeout_ns`, which is also its default timeout. It can be
- * started once for a request. Answer after its completion, a QS_EVENT_RECV. If the call ends first
- * it fails, and the method's `abandoned` may run before that completion.
+ * Starts moving a lazy attachment into @p ranges, which must hold all of it. It takes no flags and
+ * has no default timeout, but times out if the caller is silent for `transfer_timeout_ns`. It can
+ * be started once for a request. Answer after its completion, a QS_EVENT_RECV. If the call ends
+ * first it fails, and the method's `abandoned` may run before that completion.
  */
 QS_API qs_status qs_request_receive(qs_server *server, qs_request request, const qs_range *ranges,
                                     size_t count, const qs_op_options *options, qs_op *op);
@@ -218,6 +222,9 @@ typedef struct qs_server_stats {
 
     uint64_t calls; /**< Against `max_calls`. */
     uint64_t bytes; /**< Against `max_bytes`. */
+    /** What has been set aside for slow or frozen callers, beyond those two. */
+    uint64_t slow_calls;
+    uint64_t slow_bytes;
 } qs_server_stats;
 
 /** Reads the server's counters. */

@@ -4,6 +4,10 @@
 #define PAGE_BYTES 4096
 /* Far more than passes between the library's look at the clock and the handler's. */
 #define START_SLACK_NS (200 * QS_US)
+/* With what it has set aside for slow callers, a server stays under this many times its limits. */
+#define CEILING_FACTOR UINT64_C(3)
+/* The least silence after which a crowded server drops a transfer. */
+#define CROWDED_TIMEOUT_NS (2 * QS_SECOND)
 
 static bool is_too_big(const struct rpc *rpc, const struct app *server)
 {
@@ -112,8 +116,9 @@ static bool server_may_give_up(const struct call *call)
     const struct server *server = &call->connection->remote->server;
     uint64_t timeout_ns = server->options.transfer_timeout_ns;
 
-    return server->closed_ns >= call->started_ns ||
-           (timeout_ns > 0 && sim_now_ns() - call->started_ns >= timeout_ns);
+    if (timeout_ns == 0 || timeout_ns > CROWDED_TIMEOUT_NS)
+        timeout_ns = CROWDED_TIMEOUT_NS;
+    return server->closed_ns >= call->started_ns || sim_now_ns() - call->started_ns >= timeout_ns;
 }
 
 static bool may_end_at_the_server(const struct call *call)
@@ -152,13 +157,17 @@ void check_server_limits(const struct app *app)
         calls++;
         bytes += cost_of(rpc);
     }
-    if (max_u64(calls, stats.calls) > server->options.max_calls ||
-        max_u64(bytes, stats.bytes) > server->options.max_bytes)
+    uint64_t all_calls = stats.calls + stats.slow_calls;
+    uint64_t all_bytes = stats.bytes + stats.slow_bytes;
+    if (stats.calls > server->options.max_calls || stats.bytes > server->options.max_bytes ||
+        all_calls >= CEILING_FACTOR * server->options.max_calls ||
+        all_bytes >= CEILING_FACTOR * server->options.max_bytes)
         broken(PROMISE_BOUNDED, "app %u's server holds %llu calls with %llu bytes", app->number,
-               (unsigned long long)max_u64(calls, stats.calls),
-               (unsigned long long)max_u64(bytes, stats.bytes));
-    if (stats.handled != server->handled || stats.calls < calls || stats.bytes < bytes)
+               (unsigned long long)all_calls, (unsigned long long)all_bytes);
+    if (stats.handled != server->handled || all_calls < calls || all_bytes < bytes)
         broken(PROMISE_TRUE, "app %u's server miscounts its calls", app->number);
+    if (stats.slow_calls > 0)
+        sim_count("reached: a server set a slow caller's calls aside");
     if (stats.calls == server->options.max_calls)
         sim_count("reached: a server had all the calls that it may");
 }

@@ -1,6 +1,7 @@
 /*
- * Taking in requests and cancels. A full server posts no receive, so requests wait as unmatched
- * messages, and then flow control slows their senders.
+ * Taking in requests and cancels. A full server only claims requests, and queues them by caller, so
+ * that no caller's backlog stands in another's way. A claimed message keeps its sender's credit, so
+ * flow control bounds those queues and slows the senders.
  */
 #include "rpc/server.h"
 
@@ -60,7 +61,7 @@ static void cancel_came(qs_worker *worker, const qs_event *event)
     server_serve(server);
 }
 
-static void long_request_came(qs_worker *worker, const qs_event *event)
+static void claimed_request_came(qs_worker *worker, const qs_event *event)
 {
     struct request *request = event->user;
 
@@ -72,34 +73,37 @@ static void long_request_came(qs_worker *worker, const qs_event *event)
     server_serve(request->server);
 }
 
-static NOINLINE void fetch_long_request(qs_server *server, struct request *request,
-                                        qs_message message)
+static NOINLINE void fetch_request(struct request *request, qs_message message)
 {
-    qs_status status = QS_OK;
+    qs_worker *worker = request->server->worker;
+    qs_op_options part = request_part(request, SPACE_REQUEST, claimed_request_came);
+    qs_status status = request->bytes ? qs_recv_claimed(worker, message,
+                                                        &(qs_range){request->bytes, request->size},
+                                                        1, &part, NULL)
+                                      : fail_with(QS_NO_RESOURCES);
 
-    if (request && request_admit(request)) {
-        qs_op_options part = request_part(request, SPACE_REQUEST, long_request_came);
-
-        status = qs_recv_claimed(server->worker, message,
-                                 &(qs_range){request->bytes, request->size}, 1, &part, NULL);
-        if (status == QS_OK) {
-            schedule_hold_place(request);
-            return;
-        }
+    request->stage = REQUEST_ARRIVING;
+    if (status == QS_OK) {
+        schedule_hold_place(request);
+        patrol_note_transfer(request);
+    } else {
         reply_refuse(request, status);
+        qs_discard(worker, message);
     }
-    qs_discard(server->worker, message);
 }
 
 static HOT_PATH void request_came(qs_worker *worker, const qs_event *event)
 {
     qs_server *server = event->user;
-    struct request *request = LIKELY(event->status == QS_OK) ? request_new(server, event) : NULL;
+    struct request *request =
+        LIKELY(event->status == QS_OK) ? request_new(server, event, false) : NULL;
 
-    (void)worker;
     server->request_receive.id = 0;
     if (UNLIKELY(event->message.id != 0)) {
-        fetch_long_request(server, request, event->message);
+        if (request && request_admit(request))
+            fetch_request(request, event->message);
+        else
+            qs_discard(worker, event->message);
     } else if (LIKELY(request)) {
         copy_bytes(request->bytes, server->inbox, request->size);
         bool has_run = schedule_run_at_once(request);
@@ -111,14 +115,54 @@ static HOT_PATH void request_came(qs_worker *worker, const qs_event *event)
     server_serve(server);
 }
 
+static void request_claimed(qs_worker *worker, const qs_event *event)
+{
+    qs_server *server = event->user;
+    struct request *request = event->status == QS_OK ? request_new(server, event, true) : NULL;
+
+    server->request_receive.id = 0;
+    if (request && request_admit(request)) {
+        request->message = event->message;
+        budget_wait(&server->calls, &request->caller->calls, &request->call_portion);
+        patrol_start(server);
+    } else if (event->message.id != 0) {
+        qs_discard(worker, event->message);
+    }
+    server_serve(server);
+}
+
+static NOINLINE void admit_queued(qs_server *server)
+{
+    for (struct portion *portion = NULL; (portion = budget_next(&server->calls));) {
+        struct request *request = CONTAINER_OF(portion, struct request, call_portion);
+
+        request->bytes = recycler_take(&server->recycler, request->size);
+        fetch_request(request, request->message);
+    }
+}
+
+static qs_op_options any_call(qs_server *server, enum rpc_space space, qs_callback callback)
+{
+    return QS_OP_OPTIONS(.flags = QS_CLAIM, .user = server, .tag_ignore = UINT64_MAX,
+                         .callback = callback, .task = server->task, .space = space);
+}
+
 static qs_status post(qs_server *server, enum rpc_space space, qs_callback callback, size_t size,
                       qs_op *receive)
 {
-    const qs_op_options any =
-        QS_OP_OPTIONS(.flags = QS_CLAIM, .user = server, .tag_ignore = UINT64_MAX,
-                      .callback = callback, .task = server->task, .space = space);
+    const qs_op_options any = any_call(server, space, callback);
 
     return qs_recv(server->worker, QS_ANY_PEER, 0, server->inbox, size, &any, receive);
+}
+
+/* Room that is free now stays free until the receive's callback, since nothing is queued. */
+static qs_status await_request(qs_server *server)
+{
+    if (LIKELY(budget_is_open(&server->calls, 1)))
+        return post(server, SPACE_REQUEST, request_came, sizeof(server->inbox),
+                    &server->request_receive);
+    const qs_op_options any = any_call(server, SPACE_REQUEST, request_claimed);
+    return qs_probe(server->worker, QS_ANY_PEER, 0, &any, &server->request_receive);
 }
 
 static qs_status post_receives(qs_server *server)
@@ -127,10 +171,8 @@ static qs_status post_receives(qs_server *server)
 
     if (UNLIKELY(server->cancel_receive.id == 0 && server->cancelled_peer.id == 0))
         status = post(server, SPACE_CANCEL, cancel_came, 0, &server->cancel_receive);
-    if (status == QS_OK && server->request_receive.id == 0 &&
-        server->requests.count < server->options.max_calls)
-        status = post(server, SPACE_REQUEST, request_came, sizeof(server->inbox),
-                      &server->request_receive);
+    if (status == QS_OK && server->request_receive.id == 0)
+        status = await_request(server);
     return status;
 }
 
@@ -176,11 +218,14 @@ NOINLINE void server_serve(qs_server *server)
     request_track_held(server);
     if (UNLIKELY(server->cancelled_peer.id != 0))
         take_cancels(server);
+    if (UNLIKELY(!list_empty(&server->calls.turns)))
+        admit_queued(server);
     bool was_starved = server->is_starved;
-    server->is_starved = post_receives(server) == QS_NO_RESOURCES;
+    server->is_starved =
+        post_receives(server) == QS_NO_RESOURCES || patrol_arm(server) == QS_NO_RESOURCES;
     if (UNLIKELY(server->is_starved && !was_starved))
         server_serve_soon(server);
-    if (UNLIKELY(!list_empty(&server->waiting)))
+    if (UNLIKELY(!list_empty(&server->bytes.turns)))
         schedule_admit(server);
     LIST_DRAIN (request, &server->runnable, struct request, link) {
         if (UNLIKELY(!server_can_run_handler(server))) {

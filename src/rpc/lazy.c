@@ -71,6 +71,7 @@ static qs_status start(struct request *request, const qs_range *ranges, size_t c
         return status;
     }
     request->receive = receive->task;
+    patrol_note_transfer(request);
     return move(request, receive, ranges, count);
 }
 
@@ -91,8 +92,7 @@ static qs_status check_attachment(const struct request *request, const qs_range 
     return QS_OK;
 }
 
-static qs_status read_options(const qs_server *server, const qs_op_options *given,
-                              qs_op_options *options)
+static qs_status read_options(const qs_op_options *given, qs_op_options *options)
 {
     if (sized_read(options, sizeof(*options), given, "qs_op_options") != QS_OK)
         return QS_INVALID;
@@ -100,7 +100,7 @@ static qs_status read_options(const qs_server *server, const qs_op_options *give
         return FAIL(QS_INVALID, "this call does not take the flags 0x%x; clear them",
                     options->flags);
     if (options->timeout_ns == 0)
-        options->timeout_ns = server->options.transfer_timeout_ns;
+        options->timeout_ns = QS_FOREVER; /* It ends with its call. */
     return QS_OK;
 }
 
@@ -112,7 +112,7 @@ qs_status qs_request_receive(qs_server *server, qs_request request, const qs_ran
     qs_status status = request_find_held(server, request, &held);
 
     if (status == QS_OK)
-        status = read_options(server, options, &full);
+        status = read_options(options, &full);
     if (status == QS_OK)
         status = check_attachment(held, ranges, count);
     if (status == QS_OK)

@@ -4,59 +4,78 @@
 
 static void notice_sent(qs_worker *worker, const qs_event *event)
 {
-    qs_server *server = event->user;
+    struct caller *caller = event->user;
 
     (void)worker;
-    server->notice_count--;
+    caller->notice_count--;
+    caller->server->notice_count--;
+    caller_drop(caller);
 }
 
+/* Notices that must wait are bounded as calls are: no caller gets more than it leaves free. */
 COLD void reply_notice(qs_server *server, qs_peer peer, uint64_t id, enum rpc_space space,
                        uint64_t verdict)
 {
-    const qs_op_options options =
-        QS_OP_OPTIONS(.flags = QS_IF_EXPECTED | QS_WITH_DATA, .user = server, .data = verdict,
-                      .callback = notice_sent, .task = server->task, .space = space);
+    qs_op_options options =
+        QS_OP_OPTIONS(.flags = QS_IF_EXPECTED | QS_WITH_DATA, .data = verdict, .space = space);
 
-    if (server->notice_count < server->options.max_calls &&
-        qs_send(server->worker, peer, id, NULL, 0, &options, NULL) == QS_OK)
-        server->notice_count++;
+    if (qs_inject(server->worker, peer, id, NULL, 0, &options) == QS_OK)
+        return;
+    struct caller *caller = caller_use(server, peer);
+    if (!caller)
+        return;
+    options.user = caller;
+    options.callback = notice_sent;
+    options.task = server->task;
+    if (caller->notice_count + server->notice_count >= BUDGET_CEILING_FACTOR * server->calls.limit ||
+        qs_send(server->worker, peer, id, NULL, 0, &options, NULL) != QS_OK) {
+        caller_drop(caller);
+        return;
+    }
+    caller->notice_count++;
+    server->notice_count++;
 }
 
-/* One of the reply's messages will not arrive, so a notice goes in its place. */
-static COLD void give_up(struct request *request, enum rpc_space space, qs_status status,
-                         const char *why)
+/* A notice goes in place of each of the reply's messages that will not arrive. */
+COLD void reply_give_up(struct request *request, qs_status status, const char *why)
 {
     qs_server *server = request->server;
+    qs_peer peer = request->incoming.peer;
+    bool has_run = request->stage == REQUEST_ANSWERED;
     bool caller_waits =
         qs_deadline_ns(server->worker, request->task) != 0 && status != QS_DISCARDED;
+    uint64_t verdict = verdict_of(status, has_run ? 0 : VERDICT_NOT_RUN, 0);
 
     qs_task_end(server->worker, request->task, status, why);
-    if (caller_waits)
-        reply_notice(
-            server, request->incoming.peer, request->id, space,
-            verdict_of(status, request->stage == REQUEST_REFUSED ? VERDICT_NOT_RUN : 0, 0));
+    if (caller_waits && request->sends_attachment)
+        reply_notice(server, peer, request->id, SPACE_REPLY_ATTACHMENT, verdict);
+    if (caller_waits && (request->sends_response || !has_run))
+        reply_notice(server, peer, request->id, SPACE_REPLY, verdict);
 }
 
-static void note_sent(const qs_event *event, enum rpc_space space)
+static void note_sent(const qs_event *event, bool *is_sending)
 {
     struct request *request = event->user;
 
-    if (UNLIKELY(event->status != QS_OK))
-        give_up(request, space, event->status, event->detail);
-    else if (--request->sends_left == 0)
+    if (UNLIKELY(event->status != QS_OK)) {
+        reply_give_up(request, event->status, event->detail);
+        return;
+    }
+    *is_sending = false;
+    if (!request->sends_response && !request->sends_attachment)
         qs_task_end(request->server->worker, request->task, QS_OK, NULL);
 }
 
 static void response_sent(qs_worker *worker, const qs_event *event)
 {
     (void)worker;
-    note_sent(event, SPACE_REPLY);
+    note_sent(event, &((struct request *)event->user)->sends_response);
 }
 
 static void attachment_sent(qs_worker *worker, const qs_event *event)
 {
     (void)worker;
-    note_sent(event, SPACE_REPLY_ATTACHMENT);
+    note_sent(event, &((struct request *)event->user)->sends_attachment);
 }
 
 /* Returns where the bytes stay until they are sent, or NULL if out of memory. */
@@ -81,15 +100,17 @@ static qs_status send_response(struct request *request, uint64_t verdict, const 
 
     part.flags = QS_IF_EXPECTED | (verdict != 0 ? QS_WITH_DATA : 0);
     part.data = verdict;
+    request->sends_response = true;
     qs_status status = kept ? qs_send(request->server->worker, request->incoming.peer, request->id,
                                       kept, size, &part, NULL)
                             : fail_with(QS_NO_RESOURCES);
     if (UNLIKELY(status != QS_OK)) {
         status = part_refusal(status);
-        give_up(request, SPACE_REPLY, status, qs_last_error());
+        reply_give_up(request, status, qs_last_error());
+        return status;
     }
-    request->sends_left++;
-    return status;
+    patrol_note_transfer(request);
+    return QS_OK;
 }
 
 static qs_status send_failure(struct request *request, uint64_t verdict, const char *text)
@@ -151,7 +172,7 @@ static qs_status send_attachment(struct request *request, const qs_reply_argumen
     part.flags = QS_IF_EXPECTED | QS_MORE;
     qs_status status = qs_sendv(request->server->worker, request->incoming.peer, request->id,
                                 reply->attachment, reply->attachment_count, &part, NULL);
-    request->sends_left += status == QS_OK;
+    request->sends_attachment = status == QS_OK;
     return part_refusal(status);
 }
 

@@ -3,21 +3,65 @@
 
 #include <stdlib.h>
 
+/* Gives the request its caller, and counts what it holds so far against the limits. */
+static qs_status join_caller(struct request *request)
+{
+    qs_server *server = request->server;
+    struct caller *caller = request->caller = caller_use(server, request->incoming.peer);
+
+    if (UNLIKELY(!caller))
+        return fail_with(QS_NO_RESOURCES);
+    request->call_portion = (struct portion){.amount = 1};
+    request->bytes_portion = (struct portion){.amount = request->reserved_bytes};
+    if (LIKELY(request->stage != REQUEST_QUEUED))
+        budget_take(&server->calls, &caller->calls, &request->call_portion);
+    if (request->reserved_bytes > 0)
+        budget_take(&server->bytes, &caller->bytes, &request->bytes_portion);
+    return QS_OK;
+}
+
+static NOINLINE void leave_caller(struct request *request)
+{
+    qs_server *server = request->server;
+
+    list_remove_if_linked(&request->in_transfers);
+    budget_give_back(&server->calls, &request->caller->calls, &request->call_portion);
+    budget_give_back(&server->bytes, &request->caller->bytes, &request->bytes_portion);
+    caller_drop(request->caller);
+}
+
 void request_free(struct request *request)
 {
     qs_server *server = request->server;
 
     if (request == server->untracked)
         server->untracked = NULL;
-    server->stats.bytes -= request->reserved_bytes;
-    if (request->attachment_in_pool)
+    if (request->caller)
+        leave_caller(request);
+    if (request->attachment_in_pool) {
+        server->pool_bytes -= request->head.attachment_size;
         qs_free(server->worker, request->attachment_block);
-    else if (request->attachment_block)
+    } else if (request->attachment_block) {
         free(request->attachment_block);
+    }
     if (request->long_response)
         recycler_give(&server->recycler, request->long_response, request->long_response_size);
     recycler_give(&server->recycler, request->bytes, request->size);
     table_remove(&server->requests, &request->slot);
+}
+
+static COLD void skip(struct request *request)
+{
+    qs_server *server = request->server;
+
+    server->stats.skipped++;
+    schedule_remove(request);
+    if (request->stage != REQUEST_QUEUED)
+        return;
+    qs_discard(server->worker, request->message);
+    if (server->is_closed)
+        reply_notice(server, request->incoming.peer, request->id, SPACE_REPLY,
+                     verdict_of(QS_DISCARDED, VERDICT_NOT_RUN, 0));
 }
 
 static void finish(qs_worker *worker, void *state, qs_event *event)
@@ -31,12 +75,10 @@ static void finish(qs_worker *worker, void *state, qs_event *event)
     map_remove(&server->by_id, &request->by_id);
     if (UNLIKELY(request->attachment_asked) && qs_deadline_ns(worker, request->receive) != 0)
         qs_cancel(worker, request->receive);
-    if (UNLIKELY(request->stage < REQUEST_HELD)) {
-        server->stats.skipped++;
-        schedule_remove(request);
-    } else if (UNLIKELY(event->status != QS_OK)) {
+    if (UNLIKELY(request->stage < REQUEST_HELD))
+        skip(request);
+    else if (UNLIKELY(event->status != QS_OK))
         server->stats.abandoned += request->stage != REQUEST_REFUSED;
-    }
     if (UNLIKELY(request->stage == REQUEST_HELD)) {
         if (request->abandoned && !server->is_closed)
             request->abandoned(server, &request->incoming);
@@ -64,7 +106,7 @@ static COLD void turn_away(qs_server *server, qs_peer peer, uint64_t id, qs_stat
     reply_notice(server, peer, id, SPACE_REPLY, verdict_of(status, VERDICT_NOT_RUN, 0));
 }
 
-struct request *request_new(qs_server *server, const qs_event *message)
+struct request *request_new(qs_server *server, const qs_event *message, bool is_queued)
 {
     uint64_t deadline_ns = qs_peer_time_ns(server->worker, message->peer, message->data);
     qs_status status = message->size > RPC_MAX_REQUEST_BYTES ? QS_TOO_BIG : QS_OK;
@@ -73,9 +115,11 @@ struct request *request_new(qs_server *server, const qs_event *message)
     if (UNLIKELY(deadline_ns == QS_FOREVER &&
                  qs_peer_time_ns(server->worker, message->peer, 0) == QS_FOREVER))
         status = QS_PEER_CLOSED;
-    uint8_t *bytes =
-        LIKELY(status == QS_OK) ? recycler_take(&server->recycler, message->size) : NULL;
-    struct request *request = LIKELY(bytes) ? table_add(&server->requests) : NULL;
+    uint8_t *bytes = LIKELY(status == QS_OK && !is_queued)
+                         ? recycler_take(&server->recycler, message->size)
+                         : NULL;
+    struct request *request =
+        LIKELY(bytes) || (status == QS_OK && is_queued) ? table_add(&server->requests) : NULL;
     if (UNLIKELY(!request)) {
         recycler_give(&server->recycler, bytes, message->size);
         turn_away(server, message->peer, message->tag, status == QS_OK ? QS_NO_RESOURCES : status);
@@ -84,6 +128,7 @@ struct request *request_new(qs_server *server, const qs_event *message)
     /* A free slot is in no list. */
     memset(&request->task, 0, offsetof(struct request, method) - offsetof(struct request, task));
     request->server = server;
+    request->stage = is_queued ? REQUEST_QUEUED : REQUEST_NEW;
     request->id = message->tag;
     request->size = message->size;
     request->bytes = bytes;
@@ -105,8 +150,10 @@ qs_status request_track(struct request *request)
 
     if (request == server->untracked)
         server->untracked = NULL;
-    request->ending = part_refusal(
-        qs_task(server->worker, incoming->peer, finish, request, &part, &request->task));
+    request->ending = join_caller(request);
+    if (LIKELY(request->ending == QS_OK))
+        request->ending = part_refusal(
+            qs_task(server->worker, incoming->peer, finish, request, &part, &request->task));
     if (LIKELY(request->ending == QS_OK))
         map_add(&server->by_id, &request->by_id, incoming->peer.id, request->id);
     return request->ending;

@@ -23,20 +23,19 @@ static uint64_t cost_of(const struct request *request)
                        (request->is_lazy ? 0 : head->attachment_size));
 }
 
-static bool fits(const struct request *request)
-{
-    return cost_of(request) <= request->server->options.max_bytes - request->server->stats.bytes;
-}
-
 static bool must_fetch(const struct request *request)
 {
     return has_long_attachment(&request->head) && !request->is_lazy;
 }
 
-static void reserve(struct request *request)
+static void wait_for_bytes(struct request *request)
 {
-    request->reserved_bytes = cost_of(request);
-    request->server->stats.bytes += request->reserved_bytes;
+    qs_server *server = request->server;
+
+    request->stage = REQUEST_WAITING;
+    request->bytes_portion.amount = cost_of(request);
+    budget_wait(&server->bytes, &request->caller->bytes, &request->bytes_portion);
+    patrol_start(server);
 }
 
 /* Moves a peer's requests along, as far as their order allows. */
@@ -47,9 +46,10 @@ static void advance(qs_server *server, qs_peer peer)
     while ((request = MAP_FIND(&server->arrivals, peer.id, 0, struct request, in_arrival)) &&
            request->stage == REQUEST_READ) {
         map_remove(&server->arrivals, &request->in_arrival);
-        request->stage = cost_of(request) > 0 ? REQUEST_WAITING : REQUEST_READY;
-        if (request->stage == REQUEST_WAITING)
-            list_append(&server->waiting, &request->link);
+        if (cost_of(request) > 0)
+            wait_for_bytes(request);
+        else
+            request->stage = REQUEST_READY;
     }
     while ((request = first_in_turn(server, peer)) && request->stage == REQUEST_READY) {
         map_remove(&server->turns, &request->in_turn);
@@ -71,6 +71,8 @@ void schedule_remove(struct request *request)
     qs_server *server = request->server;
 
     list_remove_if_linked(&request->link);
+    budget_stop_waiting(&server->calls, &request->caller->calls, &request->call_portion);
+    budget_stop_waiting(&server->bytes, &request->caller->bytes, &request->bytes_portion);
     if (map_holds(&request->in_arrival))
         map_remove(&server->arrivals, &request->in_arrival);
     if (map_holds(&request->in_turn)) {
@@ -84,7 +86,7 @@ static bool can_run_at_once(const struct request *request)
     const qs_server *server = request->server;
 
     return !first_in_turn(server, request->incoming.peer) && !must_fetch(request) &&
-           (cost_of(request) == 0 || (list_empty(&server->waiting) && fits(request)));
+           (cost_of(request) == 0 || budget_is_open(&server->bytes, cost_of(request)));
 }
 
 static qs_status read_request(struct request *request)
@@ -107,7 +109,8 @@ NOINLINE void schedule_read(struct request *request)
         return;
     }
     if (LIKELY(can_run_at_once(request))) {
-        reserve(request);
+        request->bytes_portion.amount = cost_of(request);
+        budget_take(&server->bytes, &request->caller->bytes, &request->bytes_portion);
         request->stage = REQUEST_READY;
         request->has_waited = !list_empty(&server->runnable);
         list_append(&server->runnable, &request->link);
@@ -141,15 +144,22 @@ static void attachment_came(qs_worker *worker, const qs_event *event)
     server_serve(request->server);
 }
 
-/* The heap serves when the pool cannot, so that `max_bytes` is the only limit. */
+/*
+ * The heap serves when the pool cannot, so that `max_bytes` is the only limit. It also takes what
+ * passes that limit because of slow callers, so that they do not use up the application's pool.
+ */
 static qs_status fetch_attachment(struct request *request)
 {
-    qs_worker *worker = request->server->worker;
+    qs_server *server = request->server;
+    qs_worker *worker = server->worker;
     size_t size = request->head.attachment_size;
     qs_op_options part = request_part(request, SPACE_ATTACHMENT, attachment_came);
 
-    request->attachment_in_pool = qs_alloc(worker, size, &request->attachment_block) == QS_OK;
-    if (!request->attachment_in_pool)
+    request->attachment_in_pool = server->pool_bytes + size <= server->options.max_bytes &&
+                                  qs_alloc(worker, size, &request->attachment_block) == QS_OK;
+    if (request->attachment_in_pool)
+        server->pool_bytes += size;
+    else
         request->attachment_block = malloc(size + PAGE_BYTES - 1);
     if (!request->attachment_block)
         return fail_with(QS_NO_RESOURCES);
@@ -157,17 +167,16 @@ static qs_status fetch_attachment(struct request *request)
     request->incoming.attachment =
         (char *)request->attachment_block + (round_up(start, PAGE_BYTES) - start);
     request->stage = REQUEST_FETCHING;
+    patrol_note_transfer(request);
     return qs_recv(worker, request->incoming.peer, request->id, request->incoming.attachment, size,
                    &part, NULL);
 }
 
 NOINLINE void schedule_admit(qs_server *server)
 {
-    LIST_DRAIN (request, &server->waiting, struct request, link) {
-        if (!fits(request))
-            return;
-        list_remove(&request->link);
-        reserve(request);
+    for (struct portion *portion = NULL; (portion = budget_next(&server->bytes));) {
+        struct request *request = CONTAINER_OF(portion, struct request, bytes_portion);
+
         if (!must_fetch(request)) {
             make_ready(request);
             continue;
@@ -233,9 +242,9 @@ bool schedule_run_at_once(struct request *request)
     if (UNLIKELY(!list_empty(&server->runnable) || !server_can_run_handler(server) ||
                  read_request(request) != QS_OK || request->method->options.abandoned ||
                  !can_run_at_once(request) || qs_has_passed(request->incoming.deadline_ns) ||
-                 server_serve_soon(server) != QS_OK))
+                 !callers_keep_spare(server) || server_serve_soon(server) != QS_OK))
         return false;
-    reserve(request);
+    request->reserved_bytes = cost_of(request);
     server->untracked = request;
     call_handler(request);
     return true;

@@ -36,6 +36,8 @@ static void finish(qs_worker *worker, void *state, qs_event *event)
     map_destroy(&server->by_id);
     map_destroy(&server->arrivals);
     map_destroy(&server->turns);
+    map_destroy(&server->callers_by_peer);
+    free(server->spare_caller);
     recycler_destroy(&server->recycler);
     free(server);
 }
@@ -50,7 +52,10 @@ static void init_state(qs_server *server)
     map_init(&server->by_id, seed);
     map_init(&server->arrivals, seed);
     map_init(&server->turns, seed);
-    list_init(&server->waiting);
+    map_init(&server->callers_by_peer, seed);
+    list_init(&server->callers);
+    budget_init(&server->calls, server->options.max_calls);
+    budget_init(&server->bytes, server->options.max_bytes);
     list_init(&server->runnable);
 }
 
@@ -100,6 +105,9 @@ qs_status qs_server_query(const qs_server *server, qs_server_stats *stats)
     if (!server)
         return fail_null("the server");
     qs_server_stats full = server->stats;
-    full.calls = server->requests.count;
+    full.calls = server->calls.active + (server->untracked != NULL);
+    full.bytes = server->bytes.active + (server->untracked ? server->untracked->reserved_bytes : 0);
+    full.slow_calls = server->calls.aside;
+    full.slow_bytes = server->bytes.aside;
     return sized_write(stats, &full, sizeof(full), "qs_server_stats");
 }
