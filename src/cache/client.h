@@ -17,6 +17,7 @@ struct node {
     uint32_t uses;
     uint64_t dropped_ns;
     uint64_t listed_ns; /* When the directory last had it. */
+    uint64_t longest_lease_ns; /* QS_FOREVER until it has granted less than was asked. */
     char address[];
 };
 
@@ -27,6 +28,7 @@ struct pin {
     qs_peer peer;
     uint64_t id;
     qs_remote remote;
+    uint64_t lifetime_ns;
     size_t count;
     uint32_t *indexes; /* In the batch. */
     uint8_t *answer;

@@ -6,13 +6,17 @@
 
 #include <stdlib.h>
 
-#define MAX_LEASES 65536
+/* For one client. The node has room for twice as many, and no client takes more than it leaves. */
+#define MAX_LEASES UINT64_C(65536)
 #define MAX_LEASE_ENTRIES (UINT64_C(1) << 22)
 
 struct lease {
     struct map_entry entry; /* By peer and id, until it is released. */
+    struct link link;       /* In its account. */
     qs_cache_server *server;
+    struct account *account;
     qs_op grant;
+    uint64_t lifetime_ns;
     size_t range_count;
     size_t count;
     struct block *blocks[];
@@ -22,6 +26,7 @@ static void unpin_all(struct lease *lease)
 {
     for (size_t i = 0; i < lease->count; i++)
         store_unpin(&lease->server->store, lease->blocks[i]);
+    account_drop(lease->account);
     free(lease);
 }
 
@@ -35,6 +40,10 @@ static void grant_ended(qs_worker *worker, const qs_event *event)
         map_remove(&server->leases, &lease->entry);
     else
         server->ending_leases--;
+    list_remove(&lease->link);
+    lease->account->lease_count--;
+    lease->account->lease_entries -= lease->count + lease->range_count;
+    server->ended_leases++;
     server->store.stats.leases--;
     server->store.stats.expired_leases += event->status == QS_EXPIRED;
     server->lease_entries -= lease->count + lease->range_count;
@@ -93,22 +102,27 @@ static size_t list_ranges(const struct lease *lease, qs_range *ranges)
     return count;
 }
 
-static qs_status grant(struct lease *lease, qs_peer holder, const struct order *order)
+static qs_status grant(struct lease *lease, const struct order *order)
 {
     qs_cache_server *server = lease->server;
+    qs_peer holder = lease->account->peer;
     qs_range *ranges = malloc(lease->range_count * sizeof(*ranges));
 
     if (!ranges)
         return fail_with(QS_NO_RESOURCES);
+    lease->lifetime_ns = lease_lifetime_ns(server, order);
     qs_status status =
         qs_grant(server->worker, holder, ranges, list_ranges(lease, ranges), QS_ACCESS_READ,
-                 &QS_OP_OPTIONS(.timeout_ns = lease_lifetime_ns(server, order), .user = lease,
+                 &QS_OP_OPTIONS(.timeout_ns = lease->lifetime_ns, .user = lease,
                                 .callback = grant_ended, .task = server->task),
                  &lease->grant);
     free(ranges);
     if (status != QS_OK)
         return status;
     map_add(&server->leases, &lease->entry, holder.id, order->lease_id);
+    list_append(&lease->account->leases, &lease->link);
+    lease->account->lease_count++;
+    lease->account->lease_entries += lease->count + lease->range_count;
     server->store.stats.leases++;
     server->lease_entries += lease->count + lease->range_count;
     return QS_OK;
@@ -131,15 +145,31 @@ static size_t lease_size(size_t count)
     return sizeof(struct lease) + count * sizeof(struct block *);
 }
 
-static qs_status new_lease(qs_cache_server *server, size_t count, struct lease **lease)
+static qs_status check_limits(const struct account *account)
 {
-    if (server->store.stats.leases >= MAX_LEASES || server->lease_entries >= MAX_LEASE_ENTRIES)
-        return FAIL(QS_AGAIN,
-                    "the node has all the leases that it can hold; release some, then try again");
-    *lease = malloc(lease_size(count));
-    if (!*lease)
+    const qs_cache_server *server = account->server;
+
+    if (account->lease_count + server->store.stats.leases >= 2 * MAX_LEASES ||
+        account->lease_entries + server->lease_entries >= 2 * MAX_LEASE_ENTRIES)
+        return FAIL(QS_AGAIN, "the node has all the leases that it can hold for this client; "
+                              "release some, then try again");
+    return QS_OK;
+}
+
+static qs_status new_lease(qs_cache_server *server, qs_peer holder, size_t count,
+                           struct lease **lease)
+{
+    struct account *account = account_use(server, holder);
+
+    if (!account)
         return fail_with(QS_NO_RESOURCES);
-    **lease = (struct lease){.server = server};
+    qs_status status = check_limits(account);
+    *lease = status == QS_OK ? malloc(lease_size(count)) : NULL;
+    if (!*lease) {
+        account_drop(account);
+        return status == QS_OK ? fail_with(QS_NO_RESOURCES) : status;
+    }
+    **lease = (struct lease){.server = server, .account = account};
     return QS_OK;
 }
 
@@ -161,7 +191,7 @@ void serve_lease(qs_server *calls, const qs_incoming *call)
     (void)calls;
     if (!node_read_order(call, false, &order, &keys))
         return;
-    qs_status status = new_lease(server, order.count, &lease);
+    qs_status status = new_lease(server, call->peer, order.count, &lease);
     if (status != QS_OK) {
         node_refuse(server, call->request, status);
         return;
@@ -169,7 +199,7 @@ void serve_lease(qs_server *calls, const qs_incoming *call)
     pin_found(lease, &keys, order.count);
     if (lease->count < order.count)
         lease = shrink(lease);
-    if (lease->count > 0 && (status = grant(lease, call->peer, &order)) == QS_OK) {
+    if (lease->count > 0 && (status = grant(lease, &order)) == QS_OK) {
         hand_over(lease, call->request, order.count);
         return;
     }
@@ -179,6 +209,12 @@ void serve_lease(qs_server *calls, const qs_incoming *call)
         node_answer(server, call->request, server->answer, ANSWER_BYTES(order.count));
     else
         node_refuse(server, call->request, status);
+}
+
+void leases_renew_all(const struct account *account)
+{
+    LIST_FOR_EACH (lease, &account->leases, struct lease, link)
+        qs_grant_renew(account->server->worker, lease->grant, lease->lifetime_ns);
 }
 
 static struct lease *find(const qs_incoming *call, const struct order *order)
@@ -201,7 +237,8 @@ void serve_renew(qs_server *calls, const qs_incoming *call)
     if (lease &&
         qs_grant_renew(server->worker, lease->grant, lease_lifetime_ns(server, &order)) == QS_OK &&
         qs_grant_export(server->worker, lease->grant, server->answer) == QS_OK)
-        node_answer(server, call->request, server->answer, ANSWER_BYTES(0));
+        node_answer(server, call->request, server->answer,
+                    min_u64(ANSWER_BYTES(0), call->response_capacity));
     else
         node_refuse(server, call->request,
                     FAIL(QS_EXPIRED, "the lease has lapsed; take another, and renew it sooner"));

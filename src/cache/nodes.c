@@ -18,6 +18,7 @@ struct node *node_use(qs_cache *cache, const char *address)
     if (node) {
         memcpy(node->address, address, strlen(address) + 1);
         node->uses = 1;
+        node->longest_lease_ns = QS_FOREVER;
         list_append(&cache->nodes, &node->link);
     }
     return node;

@@ -28,7 +28,7 @@ static const char *cause_of(const struct job *job, qs_status status)
         return qs_last_error();
     }
     if (status == QS_AGAIN)
-        return "leases and other puts hold the cache's memory; try again when some have ended";
+        return "leases and this batch hold the cache's memory; try again when some have ended";
     if (status == QS_TOO_BIG)
         return "a block is larger than the node's memory or than 256 MiB, and can never fit; split "
                "it, or give the node more";

@@ -187,6 +187,7 @@ static void visit_pins(struct job *job)
             copy->peer = pin->peer;
             copy->id = pin->id;
             copy->remote = pin->remote;
+            copy->lifetime_ns = pin->lifetime_ns;
             memcpy(copy->answer, pin->answer, ANSWER_BYTES(count));
         }
         if (!copy || !visit_start(job, copy, false))

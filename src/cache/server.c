@@ -144,6 +144,7 @@ static void finish(qs_worker *worker, void *state, qs_event *event)
     listing_close(&server->listing);
     store_destroy(&server->store);
     map_destroy(&server->leases);
+    map_destroy(&server->accounts);
     qs_free(worker, server->memory);
     free(server);
 }
@@ -168,7 +169,8 @@ qs_status qs_cache_server_open(qs_worker *worker, const qs_cache_server_options 
     opened->store.max_blocks = opened->options.max_blocks;
     opened->store.changed = listing_note_change;
     map_init(&opened->leases, opened->store.visible.seed);
-    list_init(&opened->waiting_puts);
+    map_init(&opened->accounts, opened->store.visible.seed);
+    list_init(&opened->waiting_accounts);
     list_init(&opened->listing.replies);
     status = open_calls(opened);
     if (status == QS_OK)

@@ -2,6 +2,7 @@
 #ifndef CACHE_SERVER_H
 #define CACHE_SERVER_H
 
+#include "base/hearing.h"
 #include "cache/directory.h"
 #include "cache/store.h"
 
@@ -31,6 +32,38 @@ struct listing {
     struct note *trouble;
 };
 
+/* An amount of the store. */
+struct load {
+    uint64_t bytes;
+    uint64_t blocks;
+};
+
+/* What one client has at the node. */
+struct account {
+    struct map_entry by_peer;
+    qs_cache_server *server;
+    qs_peer peer;
+    uint32_t uses;
+
+    struct list leases;
+    uint64_t lease_count;
+    uint64_t lease_entries;
+
+    struct link link;     /* In `waiting_accounts`, while it has puts that wait. */
+    struct list waiting;  /* Puts that have no memory for their next block. */
+    struct list reading;  /* The others. */
+    struct load reserved; /* For blocks that are not whole yet. */
+    bool is_starved;      /* It has none, and other clients hold what it needs. */
+
+    /* stalls.c */
+    bool is_watched;
+    bool has_yielded; /* It has given its memory up, and gets none until it is heard again. */
+    uint32_t yields;
+    uint64_t period_ns;
+    uint64_t checks;
+    struct hearing hearing;
+};
+
 struct qs_cache_server {
     qs_worker *worker;
     qs_op task;
@@ -39,9 +72,12 @@ struct qs_cache_server {
     void *memory;
     struct store store;
     struct map leases;
-    uint64_t lease_entries;   /* Blocks and ranges, in all leases. */
-    uint32_t ending_leases;   /* Released, and not quiet yet. */
-    struct list waiting_puts; /* For those. */
+    uint64_t lease_entries; /* Blocks and ranges, in all leases. */
+    uint32_t ending_leases; /* Released, and not quiet yet. */
+    uint64_t ended_leases;
+    struct map accounts;
+    struct list waiting_accounts;
+    struct load reserved; /* By all accounts. */
     struct listing listing;
     uint8_t answer[ANSWER_BYTES(CALL_MAX_BLOCKS)];
 };
@@ -59,14 +95,20 @@ void node_refuse(qs_cache_server *server, qs_request request, qs_status status);
 bool node_read_order(const qs_incoming *call, bool is_put, struct order *order,
                      struct key_reader *keys);
 
+/* accounts.c */
+/* Finds or makes the account, which account_drop() lets go. NULL if out of memory. */
+struct account *account_use(qs_cache_server *server, qs_peer peer);
+void account_drop(struct account *account);
+
 /* leases.c */
+void leases_renew_all(const struct account *account);
 void serve_lease(qs_server *calls, const qs_incoming *call);
 void serve_renew(qs_server *calls, const qs_incoming *call);
 void serve_release(qs_server *calls, const qs_incoming *call);
 
 /* puts.c */
 void serve_put(qs_server *calls, const qs_incoming *call);
-/* A lease has ended. */
+/* Starts the waiting puts that can. Call when memory has been given back. */
 void puts_resume(qs_cache_server *server);
 
 /* listing.c */

@@ -36,11 +36,6 @@ struct block *store_find(const struct store *store, const struct key *key)
     return NULL;
 }
 
-static uint64_t room_of(uint64_t size)
-{
-    return round_up(size, ARENA_UNIT_BYTES);
-}
-
 static void discard(struct store *store, struct block *block)
 {
     list_remove(&block->link);
@@ -77,9 +72,9 @@ static qs_status make_room(struct store *store, struct block *block)
 qs_status store_reserve(struct store *store, const struct key *key, uint64_t size,
                         struct block **block)
 {
-    if (room_of(size) > store->arena.size)
+    if (store_room(size) > store->arena.size)
         return QS_TOO_BIG;
-    if (room_of(size) > store->arena.size - store->stats.held_bytes ||
+    if (store_room(size) > store->arena.size - store->stats.held_bytes ||
         store->pinned_count >= store->max_blocks)
         return QS_AGAIN;
     struct block *made = malloc(sizeof(*made) + key->space.size + key->name.size);
@@ -127,7 +122,7 @@ void store_pin(struct store *store, struct block *block)
         return;
     list_move_to_end(&store->pinned, &block->link);
     store->pinned_count++;
-    store->stats.held_bytes += room_of(block->size);
+    store->stats.held_bytes += store_room(block->size);
 }
 
 void store_unpin(struct store *store, struct block *block)
@@ -135,7 +130,7 @@ void store_unpin(struct store *store, struct block *block)
     if (--block->pins > 0)
         return;
     store->pinned_count--;
-    store->stats.held_bytes -= room_of(block->size);
+    store->stats.held_bytes -= store_room(block->size);
     if (map_holds(&block->entry))
         list_move_to_end(&store->idle, &block->link);
     else

@@ -32,6 +32,12 @@ struct store {
     void (*changed)(struct store *store, uint64_t digest, bool is_visible);
 };
 
+/* The memory that a block of this size takes. */
+static inline uint64_t store_room(uint64_t size)
+{
+    return round_up(size, ARENA_UNIT_BYTES);
+}
+
 void store_init(struct store *store, uint64_t seed);
 void store_destroy(struct store *store);
 struct block *store_find(const struct store *store, const struct key *key);

@@ -61,8 +61,10 @@ qs_status transfer_read(const struct job *job, const struct pin *pin, const qs_o
     qs_piece *pieces =
         malloc((min_u64(count_ranges(job, pin), QS_MAX_RANGES) + 1) * sizeof(*pieces));
     qs_status status = pieces ? QS_OK : fail_with(QS_NO_RESOURCES);
+    qs_remote remote = pin->remote;
     uint64_t offset = 0;
 
+    remote.expires_ns = QS_FOREVER; /* Only the node knows which renewals have reached it. */
     for (size_t next = 0; next < pin->count && status == QS_OK; ++*read_count) {
         size_t count = 0;
 
@@ -75,7 +77,7 @@ qs_status transfer_read(const struct job *job, const struct pin *pin, const qs_o
                 break;
             if (size <= block_room(block))
                 count +=
-                    add_pieces(block, (qs_piece){&pin->remote, offset, NULL, size}, pieces + count);
+                    add_pieces(block, (qs_piece){&remote, offset, NULL, size}, pieces + count);
             offset += size;
         }
         status = qs_readv(job->cache->worker, pin->peer, pieces, count, part, NULL);

@@ -1,39 +1,12 @@
-/*
- * One node's share of a job: a call, and for a fetch the reads that follow. All are parts of the
- * visit's task, so when it finishes the blocks' memory is quiet. Only then is the lease released,
- * or another node allowed to write there.
- */
-#include "cache/client.h"
+/* A visit's life: its call, its reads and its results. */
+#include "cache/visit.h"
 
 #include <stdlib.h>
-
-#define RENEWALS_IN_LIFETIME 3
-
-struct visit {
-    struct job *job;
-    struct pin *pin;
-    qs_op task;
-    bool has_fallback;
-    bool is_retry;
-
-    bool may_hold_lease;
-    bool is_complete;
-    unsigned reads_left;
-    uint64_t renewal_ns;
-    uint8_t renewed[QS_GRANT_BYTES];
-    uint8_t keys[];
-};
 
 static const char *const methods[] = {
     [JOB_PUT] = METHOD_PUT,       [JOB_EXISTS] = METHOD_EXISTS, [JOB_PREFIX] = METHOD_EXISTS,
     [JOB_DELETE] = METHOD_DELETE, [JOB_FETCH] = METHOD_LEASE,   [JOB_PIN] = METHOD_LEASE,
     [JOB_RENEW] = METHOD_RENEW,   [JOB_STAT] = METHOD_STAT};
-
-static qs_op_options part_of(struct visit *visit, qs_callback callback, uint64_t timeout_ns)
-{
-    return QS_OP_OPTIONS(.timeout_ns = timeout_ns, .user = visit, .callback = callback,
-                         .task = visit->task);
-}
 
 static void end(struct visit *visit, qs_status status, const char *why)
 {
@@ -50,35 +23,9 @@ static void read_ended(qs_worker *worker, const qs_event *event)
         end(visit, event->status, event->detail);
 }
 
-static void renew(qs_worker *worker, const qs_event *event);
-
-static qs_status renew_later(struct visit *visit)
-{
-    const qs_op_options timer = part_of(visit, renew, visit->renewal_ns);
-
-    return qs_timer(visit->job->cache->worker, &timer, NULL);
-}
-
-/* A renewal that fails needs no care: the reads then fail, or have finished. */
-static void renew(qs_worker *worker, const qs_event *event)
-{
-    struct visit *visit = event->user;
-    const qs_op_options part =
-        part_of(visit, ignore_completion, visit->renewal_ns * RENEWALS_IN_LIFETIME);
-    uint8_t order[ORDER_BYTES];
-
-    if (renew_later(visit) != QS_OK)
-        return;
-    order_encode(&(struct order){visit->pin->id, visit->job->lease_ns}, order);
-    qs_call(worker, visit->pin->peer,
-            &QS_CALL(.method = METHOD_RENEW, .body = order, .body_size = sizeof(order),
-                     .response = visit->renewed, .response_capacity = sizeof(visit->renewed)),
-            &part, NULL);
-}
-
 static qs_status start_reads(struct visit *visit)
 {
-    const qs_op_options part = part_of(visit, read_ended, 0);
+    const qs_op_options part = visit_part(visit, read_ended, 0);
 
     return transfer_read(visit->job, visit->pin, &part, &visit->reads_left);
 }
@@ -115,16 +62,13 @@ static qs_status take_answer(struct visit *visit, uint64_t size)
         return QS_OK;
     }
     qs_status status = check_answer(visit, size);
-    if (status == QS_OK && (visit->may_hold_lease || kind == JOB_RENEW))
-        status = qs_grant_import(pin->answer, QS_GRANT_BYTES, &pin->remote);
-    if (status != QS_OK || kind != JOB_FETCH || !visit->may_hold_lease)
+    if (status != QS_OK || !(visit->may_hold_lease || kind == JOB_RENEW))
         return status;
-    visit->renewal_ns =
-        max_u64((pin->remote.expires_ns - min_u64(pin->remote.expires_ns, qs_now_ns())) /
-                    RENEWALS_IN_LIFETIME,
-                QS_MS);
-    status = renew_later(visit);
-    return status == QS_OK ? start_reads(visit) : status;
+    status = qs_grant_import(pin->answer, QS_GRANT_BYTES, &pin->remote);
+    if (status != QS_OK)
+        return status;
+    renewal_note_grant(visit);
+    return kind == JOB_FETCH ? start_reads(visit) : QS_OK;
 }
 
 static void answer_came(qs_worker *worker, const qs_event *event)
@@ -140,6 +84,7 @@ static void answer_came(qs_worker *worker, const qs_event *event)
                                    : event->detail);
         return;
     }
+    visit->is_answered = true;
     status = take_answer(visit, event->size);
     if (status != QS_OK || visit->reads_left == 0)
         end(visit, status, qs_last_error());
@@ -171,16 +116,27 @@ static qs_range encode_keys(struct visit *visit)
     return (qs_range){visit->keys, (size_t)(at - visit->keys)};
 }
 
-/* A put's answer waits for its bytes, so a short call ahead of it tells whether the node lives. */
-static qs_status prepare_put(struct visit *visit, uint64_t answer_ns, uint8_t *grant)
+static void probe_answered(qs_worker *worker, const qs_event *event)
 {
-    const qs_op_options probe = part_of(visit, NULL, answer_ns);
-    const qs_op_options offer = part_of(visit, ignore_completion, 0);
+    struct visit *visit = event->user;
+
+    (void)worker;
+    visit->is_answered |= event->status == QS_OK;
+    if (event->status != QS_OK)
+        end(visit, event->status, event->detail);
+}
+
+/* A put's answer waits for its bytes, so a short call ahead of it tells whether the node lives. */
+static qs_status prepare_put(struct visit *visit, uint8_t *grant)
+{
+    const qs_cache *cache = visit->job->cache;
+    const qs_op_options probe = visit_part(visit, probe_answered, 0);
+    const qs_op_options offer = visit_part(visit, ignore_completion, 0);
     qs_status status = QS_OK;
 
-    if (answer_ns != 0)
-        status = qs_call(visit->job->cache->worker, visit->pin->peer,
-                         &QS_CALL(.method = METHOD_STAT), &probe, NULL);
+    if (cache->directory)
+        status =
+            qs_call(cache->worker, visit->pin->peer, &QS_CALL(.method = METHOD_STAT), &probe, NULL);
     return status == QS_OK ? transfer_offer(visit->job, visit->pin, &offer, grant) : status;
 }
 
@@ -190,8 +146,7 @@ static qs_status call_node(struct visit *visit)
     qs_cache *cache = job->cache;
     struct pin *pin = visit->pin;
     bool is_put = job->kind == JOB_PUT;
-    uint64_t answer_ns = cache->directory ? cache->options.node_timeout_ns : 0;
-    const qs_op_options part = part_of(visit, answer_came, is_put ? 0 : answer_ns);
+    const qs_op_options part = visit_part(visit, answer_came, 0);
     const qs_range keys = encode_keys(visit);
     uint8_t order[PUT_ORDER_BYTES];
     qs_status status = QS_OK;
@@ -201,7 +156,7 @@ static qs_status call_node(struct visit *visit)
         status = node_peer(cache, pin->node, &pin->peer);
     }
     if (status == QS_OK && is_put)
-        status = prepare_put(visit, answer_ns, order + ORDER_BYTES);
+        status = prepare_put(visit, order + ORDER_BYTES);
     if (status != QS_OK)
         return status;
     order_encode(&(struct order){pin->id, job->lease_ns, pin->count}, order);
@@ -258,6 +213,7 @@ static bool update_lease(const struct visit *visit)
 
     if (!lease || !visit->is_complete)
         return false;
+    renewal_finish(visit);
     if (visit->job->kind == JOB_PIN && visit->may_hold_lease) {
         list_append(&lease->pins, &visit->pin->link);
         return true;
@@ -317,20 +273,23 @@ static void finish(qs_worker *worker, void *state, qs_event *event)
     job_end_if_done(job);
 }
 
-/* A node that stalls must leave time for the next. */
-static uint64_t time_for(const struct job *job, bool has_fallback)
+static qs_status begin(struct visit *visit)
 {
-    uint64_t deadline_ns = qs_deadline_ns(job->cache->worker, job->task);
+    const struct job *job = visit->job;
+    qs_status status = job_takes_lease(job) || job_uses_lease(job) ? renewal_start(visit) : QS_OK;
 
-    if (!has_fallback || deadline_ns == QS_FOREVER)
-        return 0;
-    return (deadline_ns - min_u64(deadline_ns, qs_now_ns())) / 2 + 1;
+    if (status != QS_OK)
+        return status;
+    if (job->kind == JOB_READ)
+        return start_reads(visit);
+    if (job->cache->directory)
+        status = failover_start(visit);
+    return status == QS_OK ? call_node(visit) : status;
 }
 
 static bool start(struct job *job, struct pin *pin, bool has_fallback, bool is_retry)
 {
-    const qs_op_options options = QS_OP_OPTIONS(.timeout_ns = time_for(job, has_fallback),
-                                                .callback = ignore_completion, .task = job->task);
+    const qs_op_options options = QS_OP_OPTIONS(.callback = ignore_completion, .task = job->task);
     struct visit *visit = malloc(sizeof(*visit) + keys_size(job, pin));
 
     if (visit)
@@ -343,7 +302,7 @@ static bool start(struct job *job, struct pin *pin, bool has_fallback, bool is_r
         return false;
     }
     job->visit_count++;
-    qs_status status = job->kind == JOB_READ ? start_reads(visit) : call_node(visit);
+    qs_status status = begin(visit);
     if (status != QS_OK)
         end(visit, status, qs_last_error());
     return true;

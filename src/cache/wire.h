@@ -26,6 +26,9 @@
 #define METHOD_RELEASE "qs.cache.1.release"
 #define METHOD_STAT "qs.cache.1.stat"
 
+/* For a node's signs of life: empty messages that no receive waits for. */
+#define SPACE_NODE_HEARTBEAT (QS_USER_SPACES + 3)
+
 #define CALL_MAX_BLOCKS 4096
 #define CALL_MAX_KEYS_BYTES                                                                        \
     (1 + QS_MAX_NAMESPACE_BYTES + CALL_MAX_BLOCKS * (9 + QS_MAX_BLOCK_KEY_BYTES))

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-#define MAX_TESTS 32
+#define MAX_TESTS 64
 #define EXIT_USAGE 2
 
 static const struct variant {
