@@ -14,6 +14,8 @@
 /** Each of a node's 65,536 leases is an operation, and calls need theirs too. */
 #define MAX_OPERATIONS (2 * 65536)
 #define EVENT_BATCH 16
+/** How long the start waits for a dead node's listing at the same address to lapse. */
+#define EARLIER_LISTING_WAIT_NS (10 * QS_SECOND)
 
 static qs_cache_server_options options = {.struct_size = sizeof options};
 static uint64_t max_blocks;
@@ -87,13 +89,20 @@ static void work(struct node *node)
     }
 }
 
-/** A script that has seen the node's address may at once look for it in the directory. */
-static void await_first_listing(struct node *node)
+/**
+ * A script that has seen the node's address may at once look for it in the directory. A directory
+ * that is down may come later, but a wrong address stays wrong.
+ */
+static bool await_first_listing(struct node *node)
 {
-    while (options.directory && !stats_of(node).listed_nodes &&
-           !qs_cache_server_trouble(node->server) && !endpoint_was_signalled()) {
+    uint64_t give_up_ns = qs_now_ns() + EARLIER_LISTING_WAIT_NS;
+    qs_status status = QS_OK;
+
+    while (options.directory && (status = qs_cache_server_listed(node->server)) == QS_AGAIN &&
+           qs_now_ns() < give_up_ns && !endpoint_was_signalled()) {
         work(node);
     }
+    return (status != QS_ADDRESS_IN_USE && status != QS_BAD_ADDRESS) || fail_refused();
 }
 
 static void say_directory_news(struct node *node)
@@ -111,6 +120,15 @@ static void say_directory_news(struct node *node)
     }
 }
 
+static bool listen_for_clients(struct node *node, const char *address)
+{
+    qs_status status = qs_cache_listen(node->worker, address, options.directory, node->bound);
+
+    /* Without a key any listening there is refused, and endpoint_bind() has the words for that. */
+    return status == QS_REFUSED ? endpoint_bind(node->worker, address, node->bound)
+                                : is_accepted(status);
+}
+
 static bool start(struct node *node, const char *address)
 {
     qs_cache_server_options chosen = options;
@@ -118,13 +136,13 @@ static bool start(struct node *node, const char *address)
     chosen.max_blocks = (uint32_t)max_blocks;
     chosen.address = options.address ? options.address : node->bound;
     return (!metrics_address || metrics_open(&node->metrics, metrics_address)) &&
-           endpoint_bind(node->worker, address, node->bound) &&
-           is_accepted(qs_cache_server_open(node->worker, &chosen, &node->server));
+           listen_for_clients(node, address) &&
+           is_accepted(qs_cache_server_open(node->worker, &chosen, &node->server)) &&
+           await_first_listing(node);
 }
 
 static void serve(struct node *node)
 {
-    await_first_listing(node);
     endpoint_announce(node->bound);
     if (metrics_address) {
         say("metrics on http://%s/metrics", node->metrics.address);

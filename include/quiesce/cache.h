@@ -26,7 +26,7 @@ typedef struct qs_cache qs_cache;
 typedef struct qs_cache_options {
     uint32_t struct_size; /**< sizeof(qs_cache_options). */
     uint32_t reserved;
-    /** With a directory: how long it or a node may take to answer before the next. Default 1 s. */
+    /** With a directory: how long it, or a node that was asked, may be silent. Default 1 s. */
     uint64_t node_timeout_ns;
 } qs_cache_options;
 
@@ -97,7 +97,7 @@ typedef struct qs_batch {
  * Stores blocks. None is visible until it is whole. A block's status is QS_OK, or:
  *
  * - QS_EXISTS: the key has a block already, which is kept.
- * - QS_AGAIN: leases and other puts hold the memory that it needs.
+ * - QS_AGAIN: leases, or earlier blocks of its batch, hold the memory that it needs.
  * - QS_TOO_BIG: it is larger than the node's memory, or than QS_MAX_BLOCK_BYTES.
  */
 QS_API qs_status qs_cache_put(qs_cache *cache, const qs_batch *batch, const qs_op_options *options,
@@ -116,11 +116,11 @@ QS_API qs_status qs_cache_delete(qs_cache *cache, const qs_batch *batch,
                                  const qs_op_options *options, qs_op *op);
 
 /**
- * Reads blocks into their ranges. Unless the batch names a lease, the fetch takes one, renews it
- * for as long as the worker polls, and releases it once every read is quiet. A block's status is
- * QS_OK, QS_NOT_FOUND, QS_TRUNCATED if it does not fit and so was not read, QS_EXPIRED, or why its
- * holders failed. After either of the last two its ranges' contents are unspecified and will not
- * change.
+ * Reads blocks into their ranges, and renews their lease meanwhile for as long as the worker polls.
+ * Unless the batch names a lease, the fetch takes one, and releases it once every read is quiet. A
+ * block's status is QS_OK, QS_NOT_FOUND, QS_TRUNCATED if it does not fit and so was not read,
+ * QS_EXPIRED, or why its holders failed. After either of the last two its ranges' contents are
+ * unspecified and will not change.
  *
  * @retval QS_STALE  The batch's lease has been released.
  */
@@ -169,6 +169,18 @@ typedef struct qs_cache_stats {
 QS_API qs_status qs_cache_stat(qs_cache *cache, qs_cache_stats *stats, const qs_op_options *options,
                                qs_op *op);
 
+/**
+ * As qs_listen(), but for a wildcard it favours the address that leads to @p host, which the
+ * worker's peers are known to reach too. An RDMA port's still comes first. It blocks while it looks
+ * the host up, and ignores one that is NULL or unknown.
+ */
+QS_API qs_status qs_listen_near(qs_worker *worker, const char *address, const char *host,
+                                char *bound);
+
+/** qs_listen_near() for a node, with the host of its @p directory, which may be NULL. */
+QS_API qs_status qs_cache_listen(qs_worker *worker, const char *address, const char *directory,
+                                 char *bound);
+
 /** A node. It is its worker's server for calls, and belongs to that worker's thread. */
 typedef struct qs_cache_server qs_cache_server;
 
@@ -181,7 +193,8 @@ typedef struct qs_cache_server_options {
     uint64_t max_lease_ns; /**< Default 60 s. */
     /** NULL, or a `redis://` address at which to list this node's blocks. */
     const char *directory;
-    const char *address; /**< With a directory: where clients reach this node. */
+    /** With a directory: where clients reach this node, such as qs_cache_listen() gives. */
+    const char *address;
     /** How long the listing outlives the node. Default 5 s, from 100 ms to an hour. */
     uint64_t listing_ns;
 } qs_cache_server_options;
@@ -191,9 +204,12 @@ typedef struct qs_cache_server_options {
 
 /**
  * Starts a node, which clients reach wherever the worker listens. The directory may come later.
- * Blocks while the pool grows. Closing the worker closes the node too.
+ * Blocks while the pool grows, and for an `address` that only this machine can reach, while it
+ * looks up the directory's host. Closing the worker closes the node too.
  *
- * @retval QS_BUSY  The worker has a server already.
+ * @retval QS_BUSY         The worker has a server already.
+ * @retval QS_BAD_ADDRESS  The `address` is a wildcard, or is loopback or shared memory while the
+ *                         directory is on another machine.
  */
 QS_API qs_status qs_cache_server_open(qs_worker *worker, const qs_cache_server_options *options,
                                       qs_cache_server **server);
@@ -203,6 +219,18 @@ QS_API void qs_cache_server_close(qs_cache_server *server);
 
 /** Reads this node's figures. */
 QS_API qs_status qs_cache_server_query(const qs_cache_server *server, qs_cache_stats *stats);
+
+/**
+ * Whether the directory lists the node. It keeps trying after any failure, and serves meanwhile at
+ * its own address.
+ *
+ * @retval QS_AGAIN           Its first try is under way, or an earlier node's listing must lapse.
+ * @retval QS_ADDRESS_IN_USE  Another node, which is alive, is listed at its `address`.
+ * @retval QS_BAD_ADDRESS     The directory's machine cannot reach its `address`.
+ * @retval QS_INVALID         It has no directory.
+ * @return Otherwise QS_OK, or how the directory failed.
+ */
+QS_API qs_status qs_cache_server_listed(const qs_cache_server *server);
 
 /** Why the directory last failed, or NULL if it has worked since. Valid until the next poll. */
 QS_API const char *qs_cache_server_trouble(const qs_cache_server *server);

@@ -184,6 +184,20 @@ static qs_status answer_later(const struct directory *directory, struct answer g
     return status == QS_OK ? QS_OK : qs_task_end(directory->worker, answer->task, status, NULL);
 }
 
+qs_status directory_host(const char *address, char host[DIRECTORY_HOST_BYTES])
+{
+    (void)address;
+    memcpy(host, "localhost", sizeof("localhost"));
+    return QS_OK;
+}
+
+/* The simulated directory is on every host. */
+qs_status directory_check_node(const char *address, const char *node_address)
+{
+    (void)address, (void)node_address;
+    return QS_OK;
+}
+
 qs_status directory_open(qs_worker *worker, qs_op owner, const char *address, uint64_t timeout_ns,
                          struct directory **directory)
 {

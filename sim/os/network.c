@@ -64,9 +64,10 @@ bool os_address_is_local(const union ip_address *address)
            (sim_locate(address, &host, &link) && host == sim_caller()->host);
 }
 
-bool os_outward_address(int family, union ip_address *address)
+unsigned os_outward_addresses(int family, const union ip_address *host,
+                              union ip_address addresses[OS_MAX_OUTWARD_ADDRESSES])
 {
-    if (family == AF_INET)
-        *address = sim_address(sim_caller()->host, 0);
-    return family == AF_INET;
+    (void)family, (void)host;
+    addresses[0] = sim_address(sim_caller()->host, 0);
+    return 1;
 }

@@ -12,6 +12,7 @@
 #define DIRECTORY_SCHEME "redis://"
 #define DIRECTORY_TLS_SCHEME "rediss://"
 #define DIRECTORY_MAX_NODES 256
+#define DIRECTORY_HOST_BYTES 256
 
 struct directory;
 
@@ -32,7 +33,10 @@ static inline bool node_holds(const struct listed_node *node, size_t index)
     return node->holds[index / 8] >> index % 8 & 1;
 }
 
-/* A step in one node's listing. It fails as QS_STALE if the directory lacks the step before it. */
+/*
+ * A step in one node's listing. It fails as QS_STALE if the directory lacks the step before it. A
+ * first step fails as qs_cache_server_listed() says if the node may not have its address.
+ */
 struct listing_update {
     const char *address;
     uint64_t listing;     /* Names the listing. A new one replaces the node's last. */
@@ -42,6 +46,10 @@ struct listing_update {
     const bool *is_present; /* NULL if all are. */
     size_t count;
 };
+
+qs_status directory_host(const char *address, char host[DIRECTORY_HOST_BYTES]);
+/* Refuses a node's address that the directory's users cannot reach. It may look up a host. */
+qs_status directory_check_node(const char *address, const char *node_address);
 
 /* The directory's own operations are parts of `owner`. Each exchange has `timeout_ns`. */
 qs_status directory_open(qs_worker *worker, qs_op owner, const char *address, uint64_t timeout_ns,

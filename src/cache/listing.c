@@ -51,6 +51,7 @@ static void note_outcome(struct listing *listing, qs_status status, const char *
     bool is_behind =
         status == QS_STALE || (status == QS_OK && listing->changes_sent < listing->changes_made);
 
+    listing->status = status;
     listing->version = status == QS_OK ? listing->version + 1 : 0;
     note_replace(&listing->trouble, status == QS_OK ? NULL : note_new(why));
     server->store.stats.directory_failures += status != QS_OK;
@@ -140,9 +141,12 @@ qs_status listing_open(qs_cache_server *server)
         return FAIL(QS_INVALID,
                     "a node in a directory needs the address at which clients reach it; give one");
     qs_status status = qs_address_check(address);
+    if (status == QS_OK)
+        status = directory_check_node(server->options.directory, address);
     if (status != QS_OK)
         return status;
     memcpy(listing->address, address, strlen(address) + 1);
+    listing->status = QS_AGAIN;
     listing->id = server->task.id ^ qs_now_ns() << 16;
     listing->digests = malloc(MAX_CHANGES * sizeof(*listing->digests));
     listing->is_present = malloc(MAX_CHANGES * sizeof(*listing->is_present));

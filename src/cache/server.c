@@ -201,6 +201,29 @@ qs_status qs_cache_server_query(const qs_cache_server *server, qs_cache_stats *s
     return sized_write(stats, &full, sizeof(full), "qs_cache_stats");
 }
 
+qs_status qs_cache_listen(qs_worker *worker, const char *address, const char *directory,
+                          char *bound)
+{
+    char host[DIRECTORY_HOST_BYTES];
+    qs_status status = directory ? directory_host(directory, host) : QS_OK;
+
+    return status == QS_OK ? qs_listen_near(worker, address, directory ? host : NULL, bound)
+                           : status;
+}
+
+qs_status qs_cache_server_listed(const qs_cache_server *server)
+{
+    if (!server)
+        return fail_null("the server");
+    const struct listing *listing = &server->listing;
+    if (!listing->directory)
+        return FAIL(QS_INVALID, "the node has no directory; open it with one");
+    if (listing->status == QS_OK)
+        return QS_OK;
+    return listing->trouble ? FAIL(listing->status, "%s", listing->trouble->text)
+                            : fail_with(listing->status);
+}
+
 const char *qs_cache_server_trouble(const qs_cache_server *server)
 {
     return server && server->listing.trouble ? server->listing.trouble->text : NULL;

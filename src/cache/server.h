@@ -20,6 +20,7 @@ struct listing {
     char address[QS_ADDRESS_BYTES];
     uint64_t id;
     uint64_t version; /* Zero while the directory lacks the listing. */
+    qs_status status; /* Of the latest update. */
     bool is_failing;  /* No reply waits, and no change hurries the next try. */
     qs_op pause;
     uint64_t *digests; /* Changes that wait for the next update. */

@@ -1,6 +1,8 @@
 /* Listening. A HOST:PORT address listens on every transport that the machine has. */
 #include "core/worker.h"
 
+#include <quiesce/cache.h>
+
 #include <stdio.h>
 
 #define MAX_LISTENERS 64
@@ -71,20 +73,49 @@ static qs_status listen_on_all(qs_worker *worker, struct endpoint *endpoint)
     return status;
 }
 
-/* Nobody can connect to a wildcard, so name an address that it covers. */
-static struct endpoint for_clients(qs_transport transport, const union ip_address *bound)
+/* Only an RDMA port's address can be bound by itself on that transport. */
+static bool is_rdma_port(qs_worker *worker, const union ip_address *ip)
 {
-    union ip_address ip = *bound;
-    const char *why = NULL;
+    struct endpoint endpoint = endpoint_at(QS_TRANSPORT_RDMA, ip);
+    struct listener *listener = NULL;
 
-    if (ip_is_wildcard(bound) && !os_outward_address(bound->any.sa_family, &ip) &&
-        !os_outward_address(AF_INET, &ip))
-        os_resolve(bound->any.sa_family == AF_INET ? "127.0.0.1" : "::1", true, &ip, 1, &why);
+    if (transport_of(QS_TRANSPORT_RDMA)->listen(&worker->host, &endpoint, &listener) != QS_OK)
+        return false;
+    listener->transport->unlisten(listener);
+    return true;
+}
+
+/* Nobody can connect to a wildcard, so name the best of the addresses that it covers. */
+static union ip_address choose_for_wildcard(qs_worker *worker, qs_transport transport, int family,
+                                            const char *host)
+{
+    union ip_address outward[OS_MAX_OUTWARD_ADDRESSES];
+    union ip_address near;
+    const char *why = NULL;
+    bool has_host = host && os_resolve(host, false, &near, 1, &why) > 0;
+    unsigned count = os_outward_addresses(family, has_host ? &near : NULL, outward);
+
+    if (count == 0)
+        os_resolve(family == AF_INET ? "127.0.0.1" : "::1", true, outward, 1, &why);
+    for (unsigned i = 0; count > 1 && i < count && transport != QS_TRANSPORT_TCP; i++) {
+        if (is_rdma_port(worker, &outward[i]))
+            return outward[i];
+    }
+    return outward[0];
+}
+
+static struct endpoint for_clients(qs_worker *worker, qs_transport transport,
+                                   const union ip_address *bound, const char *host)
+{
+    union ip_address ip = ip_is_wildcard(bound)
+                              ? choose_for_wildcard(worker, transport, bound->any.sa_family, host)
+                              : *bound;
+
     ip_set_port(&ip, ip_port(bound));
     return endpoint_at(transport, &ip);
 }
 
-static qs_status listen_on(qs_worker *worker, const struct address *address,
+static qs_status listen_on(qs_worker *worker, const struct address *address, const char *host,
                            struct endpoint *endpoint)
 {
     union ip_address ip;
@@ -107,11 +138,11 @@ static qs_status listen_on(qs_worker *worker, const struct address *address,
     qs_status status = address->transport == QS_TRANSPORT_NONE ? listen_on_all(worker, endpoint)
                                                                : listen_at(worker, endpoint);
     if (status == QS_OK)
-        *endpoint = for_clients(address->transport, &endpoint->ip);
+        *endpoint = for_clients(worker, address->transport, &endpoint->ip, host);
     return status;
 }
 
-qs_status qs_listen(qs_worker *worker, const char *address, char *bound)
+qs_status qs_listen_near(qs_worker *worker, const char *address, const char *host, char *bound)
 {
     struct address addresses[QS_MAX_LANES];
     char list[QS_ADDRESS_BYTES] = "";
@@ -128,7 +159,7 @@ qs_status qs_listen(qs_worker *worker, const char *address, char *bound)
         struct endpoint endpoint;
         size_t used = strlen(list);
 
-        status = listen_on(worker, &addresses[i], &endpoint);
+        status = listen_on(worker, &addresses[i], host, &endpoint);
         if (status == QS_OK)
             (void)snprintf(list + used, sizeof(list) - used, "%s%s", i ? "," : "",
                            endpoint_format(&endpoint, text));
@@ -142,4 +173,9 @@ qs_status qs_listen(qs_worker *worker, const char *address, char *bound)
     if (before == 0 && strlen(list) <= QS_MAX_NAME_BYTES)
         memcpy(worker->name, list, strlen(list) + 1);
     return QS_OK;
+}
+
+qs_status qs_listen(qs_worker *worker, const char *address, char *bound)
+{
+    return qs_listen_near(worker, address, NULL, bound);
 }

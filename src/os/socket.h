@@ -21,8 +21,17 @@ union ip_address {
 unsigned os_resolve(const char *host, bool numeric_only, union ip_address *addresses,
                     unsigned capacity, const char **why);
 bool os_address_is_local(const union ip_address *address);
-/* An address by which others reach this machine; false if it has only loopback. */
-bool os_outward_address(int family, union ip_address *address);
+/* The address of this machine's from which it would reach another. False if there is no route. */
+bool os_route_source(const union ip_address *address, union ip_address *source);
+void os_copy_address(union ip_address *to, const struct sockaddr *from);
+
+#define OS_MAX_OUTWARD_ADDRESSES 32
+/*
+ * Lists the addresses by which others may reach a socket of this family, the most likely first, and
+ * returns their count: zero if there is only loopback. `host` is NULL, or one that they are near.
+ */
+unsigned os_outward_addresses(int family, const union ip_address *host,
+                              union ip_address addresses[OS_MAX_OUTWARD_ADDRESSES]);
 
 /* These return a descriptor. Listening stores the real port in the address. */
 int os_tcp_listen(union ip_address *address);

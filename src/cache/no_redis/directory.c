@@ -7,6 +7,19 @@ static qs_status refuse(void)
                 "this build of the library has no directory; install hiredis and build it again");
 }
 
+qs_status directory_host(const char *address, char host[DIRECTORY_HOST_BYTES])
+{
+    (void)address;
+    host[0] = '\0';
+    return refuse();
+}
+
+qs_status directory_check_node(const char *address, const char *node_address)
+{
+    (void)address, (void)node_address;
+    return refuse();
+}
+
 qs_status directory_open(qs_worker *worker, qs_op owner, const char *address, uint64_t timeout_ns,
                          struct directory **directory)
 {

@@ -1,15 +1,18 @@
 /* Commands and replies, with every failure put into words. */
 #include "base/bytes.h"
+#include "base/private_fd.h"
 #include "cache/redis/redis.h"
 
 #include <errno.h>
-#include <fcntl.h>
+#include <netdb.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
 #include <sys/time.h>
 
 void connection_drop(struct connection *connection)
 {
     if (connection->context)
-        redisFree(connection->context);
+        private_fd_close(redisFreeKeepFd(connection->context));
     connection->context = NULL;
 }
 
@@ -87,6 +90,29 @@ qs_status connection_take(struct connection *connection, int type, redisReply **
     return status;
 }
 
+qs_status connection_commit(struct connection *connection, size_t commands, redisReply **results)
+{
+    qs_status status = QS_OK;
+
+    connection_send(connection, "EXEC");
+    for (size_t i = 0; i <= commands && status == QS_OK; i++)
+        status = connection_take(connection, REDIS_REPLY_STATUS, NULL);
+    if (status == QS_OK)
+        status = connection_take(connection, REDIS_REPLY_ARRAY, results);
+    if (status != QS_OK)
+        return status;
+    if ((*results)->elements != commands)
+        status = fail(connection, QS_INCOMPATIBLE, "its reply is of the wrong length");
+    for (size_t i = 0; i < commands && status == QS_OK; i++) {
+        if ((*results)->element[i]->type == REDIS_REPLY_ERROR)
+            status = FAIL(QS_FAILED, "the directory refused a change: %s; check Redis",
+                          (*results)->element[i]->str);
+    }
+    if (status != QS_OK)
+        freeReplyObject(*results);
+    return status;
+}
+
 static qs_status log_in(struct connection *connection)
 {
     const struct redis_address *address = &connection->address;
@@ -105,20 +131,56 @@ static qs_status log_in(struct connection *connection)
     return connection_take(connection, REDIS_REPLY_STATUS, NULL);
 }
 
+int redis_look_up(const struct redis_address *address, int socket_type, struct addrinfo **places)
+{
+    const struct addrinfo hints = {.ai_flags = AI_NUMERICSERV, .ai_socktype = socket_type};
+    char port[sizeof("4294967295")];
+
+    (void)snprintf(port, sizeof(port), "%u", address->port);
+    return getaddrinfo(address->host, port, &hints, places);
+}
+
+/*
+ * The socket is made here and not by hiredis, so that no fork can come before it is private.
+ * Returns it, or a negated errno value.
+ */
+static int connect_to(const struct addrinfo *place, uint64_t timeout_ns)
+{
+    const struct timeval timeout = {(time_t)(timeout_ns / QS_SECOND),
+                                    (suseconds_t)(timeout_ns % QS_SECOND / QS_US)};
+    int fd = PRIVATE_FD(socket(place->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+
+    if (fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout)) == 0 &&
+        setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)) == 0 &&
+        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) == 0 &&
+        connect(fd, place->ai_addr, place->ai_addrlen) == 0)
+        return fd;
+    int error = errno == EINPROGRESS ? ETIMEDOUT : errno;
+    private_fd_close(fd);
+    return -error;
+}
+
+/* The name is looked up for each connection, and each of its addresses is tried. */
 qs_status connection_ready(struct connection *connection)
 {
     uint64_t timeout_ns = min_u64(max_u64(connection->timeout_ns, QS_MS), 3600 * QS_SECOND);
-    const struct timeval timeout = {(time_t)(timeout_ns / QS_SECOND),
-                                    (suseconds_t)(timeout_ns % QS_SECOND / QS_US)};
+    struct addrinfo *places = NULL;
+    int fd = -ENOENT;
 
     if (connection->context)
         return QS_OK;
-    redisContext *context = connection->context =
-        redisConnectWithTimeout(connection->address.host, (int)connection->address.port, timeout);
-    if (!context)
-        return fail_with(QS_NO_RESOURCES);
-    if (context->err || redisSetTimeout(context, timeout) != REDIS_OK)
-        return fail(connection, QS_UNREACHABLE, context->errstr);
-    fcntl(context->fd, F_SETFD, FD_CLOEXEC);
-    return log_in(connection);
+    int error = redis_look_up(&connection->address, SOCK_STREAM, &places);
+    if (error)
+        return fail(connection, QS_UNREACHABLE, gai_strerror(error));
+    for (const struct addrinfo *place = places; place && fd < 0; place = place->ai_next)
+        fd = connect_to(place, timeout_ns);
+    freeaddrinfo(places);
+    if (fd < 0)
+        return fail(connection, QS_UNREACHABLE, strerrordesc_np(-fd));
+    connection->is_remote = reach_is_remote(fd);
+    connection->context = redisConnectFd(fd);
+    if (connection->context)
+        return log_in(connection);
+    private_fd_close(fd);
+    return fail_with(QS_NO_RESOURCES);
 }

@@ -3,6 +3,7 @@
  * do not wait for Redis. The thread touches only the request's own copies, and its SIGPIPE is
  * masked.
  */
+#include "base/private_fd.h"
 #include "base/thread.h"
 #include "cache/redis/redis.h"
 
@@ -11,7 +12,6 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <time.h>
-#include <unistd.h>
 
 #define CLOSE_PATIENCE_NS (200 * QS_MS)
 
@@ -62,13 +62,17 @@ static qs_status attempt(struct connection *connection, struct errand *errand)
                : schema_update(connection, &errand->update);
 }
 
-/* A connection that has been idle may have been closed since. */
+/*
+ * A connection that has been idle may have been closed since, or be dead in silence behind a proxy.
+ * An update that timed out may still land, so its node tries again itself, with a new listing.
+ */
 static qs_status perform(struct connection *connection, struct errand *errand)
 {
     bool was_connected = connection->context != NULL;
     qs_status status = attempt(connection, errand);
+    bool may_be_dead = status == QS_UNREACHABLE || (status == QS_TIMED_OUT && errand->destination);
 
-    return status == QS_UNREACHABLE && was_connected ? attempt(connection, errand) : status;
+    return may_be_dead && was_connected ? attempt(connection, errand) : status;
 }
 
 static void report(struct directory *directory, struct errand *errand, qs_status status)
@@ -94,7 +98,8 @@ static void fail_waiting(struct directory *directory, qs_status status)
 
 static void destroy(struct directory *directory)
 {
-    close(directory->doorbell);
+    private_fd_close(directory->doorbell);
+    claim_close(&directory->connection.claim);
     pthread_cond_destroy(&directory->changed);
     pthread_mutex_destroy(&directory->lock);
     free(directory);
@@ -247,8 +252,8 @@ qs_status directory_open(qs_worker *worker, qs_op owner, const char *address, ui
         return fail_with(QS_NO_RESOURCES);
     *opened = (struct directory){.worker = worker,
                                  .owner = owner,
-                                 .doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
-                                 .connection.timeout_ns = timeout_ns,
+                                 .doorbell = PRIVATE_FD(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
+                                 .connection = {.timeout_ns = timeout_ns, .claim.life_sign = -1},
                                  .lock = PTHREAD_MUTEX_INITIALIZER,
                                  .changed = PTHREAD_COND_INITIALIZER};
     list_init(&opened->waiting);

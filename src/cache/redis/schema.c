@@ -70,7 +70,9 @@ static qs_status find_live(struct connection *connection, const redisReply *entr
             break;
         if (exists->integer == 1 && is_entry(pair)) {
             live[*live_count] = pair;
-            *live_count += *live_count < DIRECTORY_MAX_NODES;
+            /* A node on the loopback of the directory's machine is of no use on another. */
+            *live_count += *live_count < DIRECTORY_MAX_NODES &&
+                           reach_check(pair[0]->str, connection->is_remote) == QS_OK;
         } else if (pair[0]->type == REDIS_REPLY_STRING) {
             /* A node that has only just come back is entered again by its next heartbeat. */
             connection_send(connection, "HDEL " NODES_KEY " %b", pair[0]->str, pair[0]->len);
@@ -155,62 +157,70 @@ static size_t send_changes(struct connection *connection, const struct listing_u
     return commands;
 }
 
-/* Sets *first to the result of the first command. */
-static qs_status commit(struct connection *connection, size_t commands, long long *first)
+/* The transaction's first results say whether the listing was there, and whose its address is. */
+static qs_status commit_step(struct connection *connection, size_t commands, bool needs_mark)
 {
     redisReply *results = NULL;
-    qs_status status = QS_OK;
+    qs_status status = connection_commit(connection, commands, &results);
 
-    connection_send(connection, "EXEC");
-    for (size_t i = 0; i <= commands && status == QS_OK; i++)
-        status = connection_take(connection, REDIS_REPLY_STATUS, NULL);
-    if (status == QS_OK)
-        status = connection_take(connection, REDIS_REPLY_ARRAY, &results);
     if (status != QS_OK)
         return status;
-    for (size_t i = 0; i < results->elements && status == QS_OK; i++) {
-        if (results->element[i]->type == REDIS_REPLY_ERROR)
-            status = FAIL(QS_FAILED, "the directory refused a change: %s; check Redis",
-                          results->element[i]->str);
-    }
-    *first = results->elements > 0 ? results->element[0]->integer : 0;
+    if ((needs_mark && results->element[0]->integer != 1) ||
+        !claim_is_own(&connection->claim, results->element[1]))
+        status = FAIL(QS_STALE, "the directory had lost this node's listing");
     freeReplyObject(results);
     return status;
 }
 
-/* Each transaction renews the listing's lifetime, so no key is ever left without one. */
+/*
+ * Each transaction renews the listing's lifetime, so no key is ever left without one. Only a node
+ * that has just claimed its address replaces the entry there.
+ */
+static qs_status write_listing(struct connection *connection, const struct listing_update *update,
+                               const char *key)
+{
+    unsigned long long lifetime_ms = update->lifetime_ns / QS_MS;
+    unsigned long long version = update->version;
+    size_t next = 0;
+
+    for (;;) {
+        connection_send(connection, "MULTI");
+        connection_send(connection, "SREM %s listing-version-%llu", key, version);
+        connection_send(connection, "GET " CLAIM_PREFIX "%s", update->address);
+        connection_send(connection, "SADD %s listing-version-%llu", key,
+                        (unsigned long long)update->version + 1);
+        size_t commands = 5 + send_changes(connection, update, key, &next);
+        connection_send(connection, "PEXPIRE %s %llu", key, lifetime_ms);
+        connection_send(connection, "PEXPIRE " CLAIM_PREFIX "%s %llu", update->address,
+                        lifetime_ms);
+        if (next == update->count) {
+            connection_send(connection, "%s " NODES_KEY " %s %s",
+                            update->version == 0 ? "HSET" : "HSETNX", update->address, key);
+            connection_send(connection, "PEXPIRE " NODES_KEY " %d", NODES_LIFETIME_MS);
+            commands += 2;
+        }
+        qs_status status = commit_step(connection, commands, version > 0);
+        if (status != QS_OK || next == update->count)
+            return status;
+        version = update->version + 1;
+    }
+}
+
 qs_status schema_update(struct connection *connection, const struct listing_update *update)
 {
     char key[LISTING_KEY_BYTES];
-    unsigned long long version = update->version;
-    size_t next = 0;
+    qs_status status = QS_OK;
 
     (void)snprintf(key, sizeof(key), LISTING_PREFIX "%016" PRIx64 ":%s", update->listing,
                    update->address);
     if (update->lifetime_ns == 0) {
         connection_send(connection, "UNLINK %s", key);
-        return connection_take(connection, REDIS_REPLY_INTEGER, NULL);
+        status = connection_take(connection, REDIS_REPLY_INTEGER, NULL);
+        return status == QS_OK ? claim_withdraw(connection, update->address) : status;
     }
-    for (;;) {
-        long long had_mark = 0;
-
-        connection_send(connection, "MULTI");
-        connection_send(connection, "SREM %s listing-version-%llu", key, version);
-        connection_send(connection, "SADD %s listing-version-%llu", key,
-                        (unsigned long long)update->version + 1);
-        size_t commands = 3 + send_changes(connection, update, key, &next);
-        connection_send(connection, "PEXPIRE %s %llu", key,
-                        (unsigned long long)(update->lifetime_ns / QS_MS));
-        if (next == update->count) {
-            connection_send(connection, "HSET " NODES_KEY " %s %s", update->address, key);
-            connection_send(connection, "PEXPIRE " NODES_KEY " %d", NODES_LIFETIME_MS);
-            commands += 2;
-        }
-        qs_status status = commit(connection, commands, &had_mark);
-        if (status == QS_OK && version > 0 && had_mark != 1)
-            return FAIL(QS_STALE, "the directory had lost this node's listing");
-        if (status != QS_OK || next == update->count)
-            return status;
-        version = update->version + 1;
-    }
+    if (update->version == 0)
+        status = reach_check(update->address, connection->is_remote);
+    if (update->version == 0 && status == QS_OK)
+        status = claim_address(connection, update);
+    return status == QS_OK ? write_listing(connection, update, key) : status;
 }

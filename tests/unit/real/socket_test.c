@@ -26,8 +26,9 @@ UNIT_TEST(numeric_lookup_takes_both_families_and_no_name)
     assert_true(strlen(why) > 0);
     address = numeric("127.0.0.2");
     assert_true(os_address_is_local(&address));
-    assert_false(os_outward_address(AF_INET, &address) && ip_is_loopback(&address));
-    assert_false(os_outward_address(AF_INET6, &address) && ip_is_loopback(&address));
+    union ip_address outward[OS_MAX_OUTWARD_ADDRESSES];
+    for (unsigned left = os_outward_addresses(AF_INET6, &address, outward); left > 0; left--)
+        assert_false(ip_is_loopback(&outward[left - 1]));
 }
 
 UNIT_TEST(tcp_gives_data_and_then_the_end_though_input_was_unread)
@@ -94,7 +95,8 @@ UNIT_TEST(sockets_fail_cleanly_without_descriptors)
     assert_int_equal(os_local_listen(own_name()), -EMFILE);
     assert_int_equal(os_local_connect(own_name(), &remote), -EMFILE);
     assert_false(os_address_is_local(&address));
-    assert_false(os_outward_address(AF_INET, &address));
+    union ip_address outward[OS_MAX_OUTWARD_ADDRESSES];
+    assert_int_equal(os_outward_addresses(AF_INET, NULL, outward), 0);
 }
 
 UNIT_TEST(local_socket_passes_a_descriptor_or_says_that_it_was_lost)
