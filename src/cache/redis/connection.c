@@ -165,6 +165,7 @@ qs_status connection_ready(struct connection *connection)
 {
     uint64_t timeout_ns = min_u64(max_u64(connection->timeout_ns, QS_MS), 3600 * QS_SECOND);
     struct addrinfo *places = NULL;
+    char cause[QS_TEXT_BYTES];
     int fd = -ENOENT;
 
     if (connection->context)
@@ -176,7 +177,7 @@ qs_status connection_ready(struct connection *connection)
         fd = connect_to(place, timeout_ns);
     freeaddrinfo(places);
     if (fd < 0)
-        return fail(connection, QS_UNREACHABLE, strerrordesc_np(-fd));
+        return fail(connection, QS_UNREACHABLE, strerror_r(-fd, cause, sizeof(cause)));
     connection->is_remote = reach_is_remote(fd);
     connection->context = redisConnectFd(fd);
     if (connection->context)
