@@ -46,13 +46,11 @@ static bool is_for_directory(const char *address)
 
 static qs_status open_nodes(qs_cache *cache, const char *address)
 {
-    qs_peer peer;
-
     if (is_for_directory(address))
         return directory_open(cache->worker, cache->task, address, cache->options.node_timeout_ns,
                               &cache->directory);
     struct node *only = node_use(cache, address);
-    return only ? node_peer(cache, only, &peer) : fail_with(QS_NO_RESOURCES);
+    return only ? node_connect(cache, only) : fail_with(QS_NO_RESOURCES);
 }
 
 qs_status qs_cache_open(qs_worker *worker, const char *address, const qs_cache_options *options,
@@ -101,6 +99,6 @@ void qs_cache_close(qs_cache *cache)
         qs_task_end(cache->worker, job->task, QS_CLOSED,
                     "the cache's client was closed; open another");
     LIST_FOR_EACH (node, &cache->nodes, struct node, link)
-        node_disconnect(cache, node, node->peer);
+        node_disconnect(cache, node);
     qs_task_end(cache->worker, cache->task, QS_CLOSED, NULL);
 }

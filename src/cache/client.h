@@ -130,10 +130,9 @@ void client_free_if_unused(qs_cache *cache);
 struct node *node_use(qs_cache *cache, const char *address);
 void node_drop(struct node *node);
 void nodes_prune(qs_cache *cache);
-/* Connects if the node has no peer, or one whose association has ended. */
-qs_status node_peer(qs_cache *cache, struct node *node, qs_peer *peer);
-/* The peer has failed, so the next visit needs another. */
-void node_disconnect(qs_cache *cache, struct node *node, qs_peer peer);
+/* Gives the node a new peer. That connects again by itself, unless its first try fails. */
+qs_status node_connect(qs_cache *cache, struct node *node);
+void node_disconnect(qs_cache *cache, struct node *node);
 
 /* pins.c */
 struct pin *pin_new(struct node *node, const uint32_t *indexes, size_t count);

@@ -31,14 +31,14 @@ void node_drop(struct node *node)
     node->dropped_ns = qs_now_ns();
 }
 
-void node_disconnect(qs_cache *cache, struct node *node, qs_peer peer)
+void node_disconnect(qs_cache *cache, struct node *node)
 {
     const qs_op_options at_once =
         QS_OP_OPTIONS(.flags = QS_FORCE, .callback = ignore_completion, .task = cache->task);
 
-    if (peer.id == 0 || peer.id != node->peer.id)
+    if (node->peer.id == 0)
         return;
-    qs_status status = qs_close(cache->worker, peer, &at_once, NULL);
+    qs_status status = qs_close(cache->worker, node->peer, &at_once, NULL);
     if (status == QS_OK || status == QS_STALE)
         node->peer.id = 0;
 }
@@ -52,7 +52,7 @@ void nodes_prune(qs_cache *cache)
         if (node->uses > 0 || now_ns - node->dropped_ns < QS_SECOND ||
             (now_ns - node->listed_ns < UNLISTED_NS && ++idle_count <= DIRECTORY_MAX_NODES))
             continue;
-        node_disconnect(cache, node, node->peer);
+        node_disconnect(cache, node);
         if (node->peer.id == 0) {
             list_remove(&node->link);
             free(node);
@@ -60,18 +60,10 @@ void nodes_prune(qs_cache *cache)
     }
 }
 
-qs_status node_peer(qs_cache *cache, struct node *node, qs_peer *peer)
+qs_status node_connect(qs_cache *cache, struct node *node)
 {
-    qs_peer_info info = QS_INIT(qs_peer_info);
-    qs_status status = QS_OK;
-
-    if (node->peer.id != 0 && (qs_peer_query(cache->worker, node->peer, &info) != QS_OK ||
-                               info.state == QS_PEER_STATE_DOWN))
-        node_disconnect(cache, node, node->peer);
-    if (node->peer.id == 0)
-        status = qs_connect(cache->worker, node->address,
-                            &QS_OP_OPTIONS(.callback = ignore_completion, .task = cache->task),
-                            &node->peer, NULL);
-    *peer = node->peer;
-    return status;
+    node_disconnect(cache, node);
+    return qs_connect(cache->worker, node->address,
+                      &QS_OP_OPTIONS(.callback = ignore_completion, .task = cache->task),
+                      &node->peer, NULL);
 }

@@ -146,19 +146,18 @@ static qs_status call_node(struct visit *visit)
     qs_cache *cache = job->cache;
     struct pin *pin = visit->pin;
     bool is_put = job->kind == JOB_PUT;
-    const qs_op_options part = visit_part(visit, answer_came, 0);
+    qs_op_options part = visit_part(visit, answer_came, 0);
     const qs_range keys = encode_keys(visit);
     uint8_t order[PUT_ORDER_BYTES];
     qs_status status = QS_OK;
 
-    if (job->kind != JOB_RENEW) {
+    if (job->kind != JOB_RENEW)
         pin->id = ++cache->pins_made;
-        status = node_peer(cache, pin->node, &pin->peer);
-    }
-    if (status == QS_OK && is_put)
+    if (is_put)
         status = prepare_put(visit, order + ORDER_BYTES);
     if (status != QS_OK)
         return status;
+    part.flags = visit->attempt == ATTEMPT_AFTER_DEATH ? QS_FAIL_FAST : 0;
     order_encode(&(struct order){pin->id, job->lease_ns, pin->count}, order);
     status = qs_call(cache->worker, pin->peer,
                      &QS_CALL(.method = methods[job->kind], .body = order,
@@ -195,8 +194,9 @@ static void note_failure(const struct visit *visit, const qs_event *event)
 
     /* A lease ends with its peer, and a node that has restarted denies that it gave one. */
     if (status == QS_REVOKED || status == QS_EXPIRED ||
-        (job_uses_lease(job) && (status == QS_STALE || status == QS_DENIED ||
-                                 status == QS_PEER_CLOSED || status == QS_PEER_RESTARTED))) {
+        (job_uses_lease(job) &&
+         (status == QS_STALE || status == QS_DENIED || status == QS_PEER_CLOSED ||
+          status == QS_PEER_RESTARTED || status == QS_UNREACHABLE))) {
         status = QS_EXPIRED;
         job_note_failure(job, status, NULL);
     } else {
@@ -247,26 +247,37 @@ static void settle(const struct visit *visit, const qs_event *event, bool job_ru
 }
 
 /*
- * A connection may have ended long ago, unnoticed. Any request can safely be made again, but a
- * lease has ended with the connection.
+ * A node may have restarted just before the request, unnoticed. Any request can safely be made
+ * again, but a lease has ended with its association. Shared memory tells of a death at once, and
+ * not of a successor, so then the second attempt only looks whether there is one.
  */
-static bool deserves_retry(const struct visit *visit, qs_status status)
+static enum attempt next_attempt(const struct visit *visit, qs_status status)
 {
-    return (status == QS_PEER_RESTARTED || status == QS_PEER_CLOSED) && !visit->is_complete &&
-           !visit->is_retry && !job_uses_lease(visit->job);
+    qs_peer_info info = QS_INIT(qs_peer_info);
+
+    if (visit->is_complete || visit->attempt != ATTEMPT_FIRST || job_uses_lease(visit->job))
+        return ATTEMPT_NONE;
+    if (status == QS_PEER_RESTARTED || status == QS_PEER_CLOSED || status == QS_CLOSED)
+        return ATTEMPT_AGAIN;
+    return status == QS_UNREACHABLE &&
+                   qs_peer_query(visit->job->cache->worker, visit->pin->peer, &info) == QS_OK &&
+                   info.transport == QS_TRANSPORT_SHM
+               ? ATTEMPT_AFTER_DEATH
+               : ATTEMPT_NONE;
 }
 
-static bool start(struct job *job, struct pin *pin, bool has_fallback, bool is_retry);
+static bool start(struct job *job, struct pin *pin, bool has_fallback, enum attempt attempt);
 
 static void finish(qs_worker *worker, void *state, qs_event *event)
 {
     struct visit *visit = state;
     struct job *job = visit->job;
     bool job_runs = qs_deadline_ns(worker, job->task) != 0;
+    enum attempt attempt = job_runs ? next_attempt(visit, event->status) : ATTEMPT_NONE;
 
-    if (!job_runs || !deserves_retry(visit, event->status))
+    if (attempt == ATTEMPT_NONE)
         settle(visit, event, job_runs);
-    else if (!start(job, visit->pin, visit->has_fallback, true))
+    else if (!start(job, visit->pin, visit->has_fallback, attempt))
         qs_task_end(worker, job->task, QS_NO_RESOURCES, NULL);
     free(visit);
     job->visit_count--;
@@ -287,22 +298,44 @@ static qs_status begin(struct visit *visit)
     return status == QS_OK ? call_node(visit) : status;
 }
 
-static bool start(struct job *job, struct pin *pin, bool has_fallback, bool is_retry)
+static qs_status start_task(struct visit *visit, qs_peer peer, uint32_t flags)
 {
-    const qs_op_options options = QS_OP_OPTIONS(.callback = ignore_completion, .task = job->task);
+    const struct job *job = visit->job;
+
+    return qs_task(job->cache->worker, peer, finish, visit,
+                   &QS_OP_OPTIONS(.flags = flags, .callback = ignore_completion, .task = job->task),
+                   &visit->task);
+}
+
+/* Tied to the node's peer, a put's grant and its call wait for the same association. */
+static qs_status start_at_node(struct visit *visit)
+{
+    struct node *node = visit->pin->node;
+    qs_status status = node->peer.id != 0 ? start_task(visit, node->peer, QS_RECONNECT) : QS_STALE;
+
+    if (status == QS_STALE && (status = node_connect(visit->job->cache, node)) == QS_OK)
+        status = start_task(visit, node->peer, QS_RECONNECT);
+    visit->pin->peer = node->peer;
+    return status;
+}
+
+static bool start(struct job *job, struct pin *pin, bool has_fallback, enum attempt attempt)
+{
     struct visit *visit = malloc(sizeof(*visit) + keys_size(job, pin));
 
     if (visit)
         *visit = (struct visit){
-            .job = job, .pin = pin, .has_fallback = has_fallback, .is_retry = is_retry};
-    if (!visit ||
-        qs_task(job->cache->worker, QS_ANY_PEER, finish, visit, &options, &visit->task) != QS_OK) {
+            .job = job, .pin = pin, .has_fallback = has_fallback, .attempt = attempt};
+    qs_status status = visit && !job_uses_lease(job) ? start_at_node(visit) : QS_OK;
+    /* A visit that cannot reach its node still has a task, whose end reports that. */
+    if (!visit || (visit->task.id == 0 && start_task(visit, QS_ANY_PEER, 0) != QS_OK)) {
         free(visit);
         pin_free(pin);
         return false;
     }
     job->visit_count++;
-    qs_status status = begin(visit);
+    if (status == QS_OK)
+        status = begin(visit);
     if (status != QS_OK)
         end(visit, status, qs_last_error());
     return true;
@@ -310,5 +343,5 @@ static bool start(struct job *job, struct pin *pin, bool has_fallback, bool is_r
 
 bool visit_start(struct job *job, struct pin *pin, bool has_fallback)
 {
-    return start(job, pin, has_fallback, false);
+    return start(job, pin, has_fallback, ATTEMPT_FIRST);
 }

@@ -9,12 +9,19 @@
 #include "base/hearing.h"
 #include "cache/client.h"
 
+enum attempt {
+    ATTEMPT_NONE,
+    ATTEMPT_FIRST,
+    ATTEMPT_AGAIN,
+    ATTEMPT_AFTER_DEATH /* It fails unless a new node is there already. */
+};
+
 struct visit {
     struct job *job;
     struct pin *pin;
     qs_op task;
     bool has_fallback;
-    bool is_retry;
+    enum attempt attempt;
 
     bool is_answered;
     bool may_hold_lease;

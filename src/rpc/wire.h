@@ -29,7 +29,7 @@
     (RPC_HEAD_BYTES + QS_MAX_METHOD_BYTES + QS_MAX_BODY_BYTES + RPC_SHORT_ATTACHMENT_BYTES +       \
      RPC_TRAILER_BYTES)
 
-/* The tag of a probe or a heartbeat: an empty reply or cancel that belongs to no call. */
+/* The tag of a probe: an empty reply that belongs to no call. */
 #define RPC_NO_CALL 0
 
 enum rpc_space {
@@ -72,14 +72,6 @@ void request_head_encode(const struct request_head *head, uint8_t *bytes);
 /* Takes any bytes. */
 qs_status request_head_decode(const uint8_t *bytes, size_t size, struct request_head *head);
 qs_status method_name_measure(const char *name, uint32_t *size);
-
-struct heartbeat {
-    qs_peer peer;
-    qs_op task;
-};
-
-/* Tells the server that its caller is alive, until the call's task ends. It keeps the pointer. */
-void heartbeat_start(qs_worker *worker, struct heartbeat *heartbeat);
 
 /*
  * A verdict is the negated status, these flags, and the handler's code in the upper half. Other

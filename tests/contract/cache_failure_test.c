@@ -200,6 +200,52 @@ BASIC_TEST(cache_block_of_a_put_that_stalls_is_never_visible_and_its_memory_come
     close_caches();
 }
 
+static void count_pin(qs_worker *caller, const qs_event *event)
+{
+    (void)caller;
+    assert_status(event->status, QS_OK);
+    ++*(size_t *)event->user;
+}
+
+/* Takes all the leases that one client may have, a batch at a time. */
+static void pin_all_step(void *unused)
+{
+    static qs_block blocks[256];
+    const uint64_t key = 0;
+    size_t pinned = 0;
+    qs_lease lease;
+
+    (void)unused;
+    while (pinned < 65536) {
+        size_t goal = pinned + COUNT_OF(blocks);
+
+        for (size_t i = 0; i < COUNT_OF(blocks); i++) {
+            blocks[i] = (qs_block){.key = &key, .key_size = sizeof key};
+            assert_status(
+                qs_cache_pin(cache,
+                             &QS_BATCH(.blocks = &blocks[i], .count = 1, .lease_ns = QS_FOREVER),
+                             &QS_OP_OPTIONS(.user = &pinned, .callback = count_pin), &lease, NULL),
+                QS_OK);
+        }
+        WAIT_UNTIL(pinned == goal);
+    }
+}
+
+TEST_WHERE(variant.transport == QS_TRANSPORT_TCP,
+           cache_client_frozen_with_all_its_leases_leaves_leases_for_others)
+{
+    connect_to_cache(.memory_bytes = BLOCK_BYTES);
+    put_block(client, 0, BLOCK_BYTES, PAYLOAD);
+    join_cache(bystander);
+    RUN_ON(client, pin_all_step);
+    freeze(client);
+    assert_int_equal(node_stats().leases, 65536);
+
+    expect_block(bystander, 0, BLOCK_BYTES, PAYLOAD);
+    thaw(client);
+    close_caches();
+}
+
 LOGIC_TEST(cache_client_closed_under_a_fetch_leaves_its_buffer_quiet_and_nothing_pinned)
 {
     connect_to_cache(.memory_bytes = large_size());

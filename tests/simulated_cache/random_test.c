@@ -109,6 +109,9 @@ static void restart(struct cluster *cluster, unsigned number)
         node_stop(node);
     else
         user_stop(&cluster->users[number - cluster->holder_count]);
+    /* The scene polls nobody else while a close waits for its peers. */
+    for (size_t i = 0; i < USERS; i++)
+        cluster->users[i].thawed_ns = sim_now_ns();
     if (is_holder)
         start_holder(cluster, number);
     else

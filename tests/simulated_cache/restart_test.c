@@ -52,3 +52,48 @@ CACHE_TEST(first_stat_after_a_restart_reaches_the_new_node, 1)
     assert_true(stats.nodes == 1 && stats.blocks == 1);
     assert_true(worker_stats(client.node).lane_failures > 0);
 }
+
+/* The client may or may not have looked at its connections since: that depends on the clock. */
+CACHE_TEST(first_puts_after_a_restart_reach_the_new_node_however_long_ago_it_was, 1)
+{
+    for (uint64_t pause_ns = 0; pause_ns <= 20 * QS_MS; pause_ns += 20 * QS_MS) {
+        struct holder holder = holder_start(0, 2 * BLOCK_BYTES, false);
+        struct client client = client_start(holder.node->address);
+        struct batch *puts[] = {batch_new(&client, 1, 1, BLOCK_BYTES),
+                                batch_new(&client, 2, 1, BLOCK_BYTES)};
+
+        assert_ok(put_blocks(&client, 0, 1, BLOCK_BYTES));
+        node_freeze(client.node, true);
+        node_kill(holder.node);
+        holder = holder_start(0, 2 * BLOCK_BYTES, false);
+        run_for(pause_ns);
+        node_freeze(client.node, false);
+        for (size_t i = 0; i < COUNT_OF(puts); i++)
+            batch_start(&client, qs_cache_put, puts[i], 0);
+        for (size_t i = 0; i < COUNT_OF(puts); i++)
+            assert_ok(await(puts[i]->outcome));
+        assert_int_equal(holder_stats(&holder).puts, COUNT_OF(puts));
+        node_stop(client.node);
+        node_stop(holder.node);
+    }
+}
+
+/* Only shared memory makes a death certain. Elsewhere the request waits for the next node. */
+CACHE_TEST(request_under_way_when_its_node_is_killed_fails_at_once_or_reaches_the_next, 1)
+{
+    struct holder holder = holder_start(0, BLOCK_BYTES, false);
+    struct client client = client_start(holder.node->address);
+    struct batch *query = batch_new(&client, 0, 1, BLOCK_BYTES);
+
+    assert_ok(batch_run(&client, qs_cache_exists, query));
+    node_freeze(holder.node, true);
+    batch_start(&client, qs_cache_exists, query, 0);
+    run_for(QS_MS);
+    node_kill(holder.node);
+    run_for(NODE_TIMEOUT_NS);
+    assert_int_equal(query->outcome->done, transport == QS_TRANSPORT_SHM);
+
+    holder_start(0, BLOCK_BYTES, false);
+    assert_status(await(query->outcome), transport == QS_TRANSPORT_SHM ? QS_UNREACHABLE : QS_OK);
+    assert_ok(batch_run(&client, qs_cache_exists, query));
+}
