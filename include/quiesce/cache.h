@@ -26,7 +26,7 @@ typedef struct qs_cache qs_cache;
 typedef struct qs_cache_options {
     uint32_t struct_size; /**< sizeof(qs_cache_options). */
     uint32_t reserved;
-    /** With a directory: how long it, or a node that was asked, may be silent. Default 1 s. */
+    /** With a directory: how long it or a node may be silent before the next try. Default 1 s. */
     uint64_t node_timeout_ns;
 } qs_cache_options;
 

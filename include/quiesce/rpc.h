@@ -52,7 +52,7 @@ typedef struct qs_call_arguments {
  * - QS_FAILED: the handler called qs_reply_error(); `data` has the code and `detail` the text.
  * - QS_NO_METHOD, QS_TOO_BIG: the server refused the call.
  * - QS_TRUNCATED: the handler's reply does not fit, and none of it came.
- * - QS_DISCARDED, QS_WITHDRAWN: the server dropped the call while its bytes were moving.
+ * - QS_DISCARDED, QS_WITHDRAWN: the server dropped the call, as it does when it closes.
  *
  * @retval QS_TOO_BIG  The body is over QS_MAX_BODY_BYTES.
  */
@@ -130,9 +130,9 @@ QS_API qs_status qs_server_open(qs_worker *worker, const qs_server_options *opti
                                 qs_server **server);
 
 /**
- * Stops taking calls, and drops those under way, which end by their callers' deadlines or when
- * their peers close. Requests that are held end with their memory. Replies' `done` callbacks still
- * run. NULL is allowed.
+ * Stops taking calls, and drops those that it has taken, which fail as QS_DISCARDED or
+ * QS_WITHDRAWN. Requests that are held end with their memory. Replies' `done` callbacks still run.
+ * NULL is allowed.
  */
 QS_API void qs_server_close(qs_server *server);
 

@@ -16,7 +16,7 @@ struct node {
     qs_peer peer; /* Zero, or perhaps stale, until it is needed. */
     uint32_t uses;
     uint64_t dropped_ns;
-    uint64_t listed_ns; /* When the directory last had it. */
+    uint64_t listed_ns;        /* When the directory last had it. */
     uint64_t longest_lease_ns; /* QS_FOREVER until it has granted less than was asked. */
     char address[];
 };

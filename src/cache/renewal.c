@@ -58,8 +58,8 @@ qs_status renewal_start(struct visit *visit)
     if (visit->job->kind != JOB_READ)
         return renew_after(visit, interval_ns(pin));
     /* Part of this lease's time has gone already. */
-    return renew_after(visit, min_u64(interval_ns(pin),
-                                      max_u64(time_left_ns(pin) / RENEWALS_IN_LIFETIME, 1)));
+    return renew_after(
+        visit, min_u64(interval_ns(pin), max_u64(time_left_ns(pin) / RENEWALS_IN_LIFETIME, 1)));
 }
 
 void renewal_note_grant(struct visit *visit)

@@ -43,7 +43,8 @@ static qs_status reserve(struct put *put, const struct key_reader *keys, struct 
         return QS_TOO_BIG;
     if (!fits(put->kept, keys->size, unleased, 1))
         return awaits_lease ? STATUS_OPEN : QS_AGAIN;
-    if (account->reserved.blocks > 0 && !fits(account->reserved, keys->size, unheld, WINDOW_DIVISOR))
+    if (account->reserved.blocks > 0 &&
+        !fits(account->reserved, keys->size, unheld, WINDOW_DIVISOR))
         return STATUS_OPEN;
     qs_status status = store_reserve(store, &keys->key, keys->size, block);
     if (status != QS_AGAIN || (!awaits_lease && server->reserved.blocks == 0))

@@ -76,8 +76,7 @@ qs_status transfer_read(const struct job *job, const struct pin *pin, const qs_o
             if (count + block->range_count > QS_MAX_RANGES)
                 break;
             if (size <= block_room(block))
-                count +=
-                    add_pieces(block, (qs_piece){&remote, offset, NULL, size}, pieces + count);
+                count += add_pieces(block, (qs_piece){&remote, offset, NULL, size}, pieces + count);
             offset += size;
         }
         status = qs_readv(job->cache->worker, pin->peer, pieces, count, part, NULL);

@@ -77,10 +77,10 @@ static NOINLINE void fetch_request(struct request *request, qs_message message)
 {
     qs_worker *worker = request->server->worker;
     qs_op_options part = request_part(request, SPACE_REQUEST, claimed_request_came);
-    qs_status status = request->bytes ? qs_recv_claimed(worker, message,
-                                                        &(qs_range){request->bytes, request->size},
-                                                        1, &part, NULL)
-                                      : fail_with(QS_NO_RESOURCES);
+    qs_status status =
+        request->bytes ? qs_recv_claimed(worker, message,
+                                         &(qs_range){request->bytes, request->size}, 1, &part, NULL)
+                       : fail_with(QS_NO_RESOURCES);
 
     request->stage = REQUEST_ARRIVING;
     if (status == QS_OK) {

@@ -88,7 +88,8 @@ static void drop_transfers(struct caller *caller, uint64_t timeout_ns)
     struct request *request = NULL;
 
     while (caller->hearing.silent_ns >= timeout_ns && (request = oldest_transfer(caller)) &&
-           (server->patrol.checks - request->transfer_began - 1) * period_ns(server) >= timeout_ns) {
+           (server->patrol.checks - request->transfer_began - 1) * period_ns(server) >=
+               timeout_ns) {
         list_remove(&request->in_transfers);
         if (request->stage == REQUEST_HELD)
             qs_task_end(server->worker, request->receive, QS_TIMED_OUT, why);
@@ -109,7 +110,8 @@ static void check_caller(struct caller *caller, bool is_contended)
     budget_set_silent(&server->calls, &caller->calls, is_silent);
     budget_set_silent(&server->bytes, &caller->bytes, is_silent);
     /* Calls that wait for bytes which slow callers hold are just as slow. */
-    if (is_contended && (is_slow(caller) || budget_is_crowded_out(&server->bytes, &caller->bytes))) {
+    if (is_contended &&
+        (is_slow(caller) || budget_is_crowded_out(&server->bytes, &caller->bytes))) {
         budget_set_aside(&server->calls, &caller->calls);
         budget_set_aside(&server->bytes, &caller->bytes);
     }

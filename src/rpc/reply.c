@@ -27,7 +27,8 @@ COLD void reply_notice(qs_server *server, qs_peer peer, uint64_t id, enum rpc_sp
     options.user = caller;
     options.callback = notice_sent;
     options.task = server->task;
-    if (caller->notice_count + server->notice_count >= BUDGET_CEILING_FACTOR * server->calls.limit ||
+    if (caller->notice_count + server->notice_count >=
+            BUDGET_CEILING_FACTOR * server->calls.limit ||
         qs_send(server->worker, peer, id, NULL, 0, &options, NULL) != QS_OK) {
         caller_drop(caller);
         return;
@@ -37,20 +38,27 @@ COLD void reply_notice(qs_server *server, qs_peer peer, uint64_t id, enum rpc_sp
 }
 
 /* A notice goes in place of each of the reply's messages that will not arrive. */
-COLD void reply_give_up(struct request *request, qs_status status, const char *why)
+COLD void reply_tell_loss(struct request *request, qs_status status)
 {
-    qs_server *server = request->server;
     qs_peer peer = request->incoming.peer;
-    bool has_run = request->stage == REQUEST_ANSWERED;
-    bool caller_waits =
-        qs_deadline_ns(server->worker, request->task) != 0 && status != QS_DISCARDED;
+    bool is_answered = request->stage == REQUEST_ANSWERED;
+    bool has_run = is_answered || request->stage == REQUEST_HELD;
     uint64_t verdict = verdict_of(status, has_run ? 0 : VERDICT_NOT_RUN, 0);
 
-    qs_task_end(server->worker, request->task, status, why);
-    if (caller_waits && request->sends_attachment)
-        reply_notice(server, peer, request->id, SPACE_REPLY_ATTACHMENT, verdict);
-    if (caller_waits && (request->sends_response || !has_run))
-        reply_notice(server, peer, request->id, SPACE_REPLY, verdict);
+    if (request->sends_attachment)
+        reply_notice(request->server, peer, request->id, SPACE_REPLY_ATTACHMENT, verdict);
+    if (request->sends_response || !is_answered)
+        reply_notice(request->server, peer, request->id, SPACE_REPLY, verdict);
+}
+
+COLD void reply_give_up(struct request *request, qs_status status, const char *why)
+{
+    qs_worker *worker = request->server->worker;
+    bool caller_waits = qs_deadline_ns(worker, request->task) != 0 && status != QS_DISCARDED;
+
+    qs_task_end(worker, request->task, status, why);
+    if (caller_waits)
+        reply_tell_loss(request, status);
 }
 
 static void note_sent(const qs_event *event, bool *is_sending)

@@ -56,12 +56,8 @@ static COLD void skip(struct request *request)
 
     server->stats.skipped++;
     schedule_remove(request);
-    if (request->stage != REQUEST_QUEUED)
-        return;
-    qs_discard(server->worker, request->message);
-    if (server->is_closed)
-        reply_notice(server, request->incoming.peer, request->id, SPACE_REPLY,
-                     verdict_of(QS_DISCARDED, VERDICT_NOT_RUN, 0));
+    if (request->stage == REQUEST_QUEUED)
+        qs_discard(server->worker, request->message);
 }
 
 static void finish(qs_worker *worker, void *state, qs_event *event)
@@ -75,6 +71,8 @@ static void finish(qs_worker *worker, void *state, qs_event *event)
     map_remove(&server->by_id, &request->by_id);
     if (UNLIKELY(request->attachment_asked) && qs_deadline_ns(worker, request->receive) != 0)
         qs_cancel(worker, request->receive);
+    if (UNLIKELY(server->is_closed && event->status != QS_OK))
+        reply_tell_loss(request, QS_DISCARDED);
     if (UNLIKELY(request->stage < REQUEST_HELD))
         skip(request);
     else if (UNLIKELY(event->status != QS_OK))

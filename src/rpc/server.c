@@ -91,6 +91,7 @@ void qs_server_close(qs_server *server)
 {
     if (!server)
         return;
+    request_track_held(server); /* So that its end tells its caller. */
     server->is_closed = true;
     qs_task_end(server->worker, server->task, QS_CLOSED, NULL);
 }

@@ -183,7 +183,7 @@ struct request *request_new(qs_server *server, const qs_event *message, bool is_
 qs_status request_track(struct request *request);
 /* The same for one that has not reached a handler. Returns false if it has been dealt with. */
 bool request_admit(struct request *request);
-/* Tracks the untracked request, if there is one. Only a callback may call it. */
+/* Tracks the untracked request, if there is one. */
 void request_track_held(qs_server *server);
 void request_free(struct request *request);
 /* QS_OK while its task runs. */
@@ -206,6 +206,8 @@ static inline qs_status part_refusal(qs_status status)
 /* reply.c */
 /* Fails a request that no handler has had, with the cause in qs_last_error(). */
 void reply_refuse(struct request *request, qs_status status);
+/* Tells the caller that its reply, or the rest of it, will not come. */
+void reply_tell_loss(struct request *request, qs_status status);
 /* Ends a request whose bytes will not move, and tells its caller if that still waits. */
 void reply_give_up(struct request *request, qs_status status, const char *why);
 /* The last resort for a call that can get no proper reply. */

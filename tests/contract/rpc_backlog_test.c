@@ -145,3 +145,16 @@ LOGIC_TEST(handlers_that_wait_nest_no_deeper_than_the_servers_calls)
     }
     RUN_ON(server, nest_step);
 }
+
+BASIC_TEST(closed_server_tells_the_callers_that_it_held_and_those_that_waited)
+{
+    connect_to_service(.max_calls = 1);
+    struct op held = start_call(nothing(client), .method = "hold", .timeout_ns = QS_FOREVER);
+    struct op queued = start_call(nothing(client), .method = "echo", .timeout_ns = QS_FOREVER);
+    await_visit(server, 0);
+    round_trip();
+
+    close_service(server);
+    assert_int_equal(expect(held, QS_DISCARDED).effect, QS_EFFECT_UNKNOWN);
+    assert_int_equal(expect(queued, QS_DISCARDED).effect, QS_EFFECT_NONE);
+}

@@ -44,8 +44,8 @@ static qs_status make_identity(struct claim *claim)
     struct stat network = {0};
     unsigned long long random = 0;
 
-    bool has_place = file && fgets(boot, sizeof(boot), file) &&
-                     stat("/proc/thread-self/ns/net", &network) == 0;
+    bool has_place =
+        file && fgets(boot, sizeof(boot), file) && stat("/proc/thread-self/ns/net", &network) == 0;
     if (file)
         (void)fclose(file);
     randombytes_buf(&random, sizeof(random));

@@ -155,7 +155,7 @@ static int connect_to(const struct addrinfo *place, uint64_t timeout_ns)
         setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) == 0 &&
         connect(fd, place->ai_addr, place->ai_addrlen) == 0)
         return fd;
-    int error = errno == EINPROGRESS ? ETIMEDOUT : errno;
+    int error = errno;
     private_fd_close(fd);
     return -error;
 }
@@ -176,6 +176,8 @@ qs_status connection_ready(struct connection *connection)
     for (const struct addrinfo *place = places; place && fd < 0; place = place->ai_next)
         fd = connect_to(place, timeout_ns);
     freeaddrinfo(places);
+    if (fd == -EINPROGRESS)
+        return fail(connection, QS_TIMED_OUT, "it did not answer in time");
     if (fd < 0)
         return fail(connection, QS_UNREACHABLE, strerror_r(-fd, cause, sizeof(cause)));
     connection->is_remote = reach_is_remote(fd);

@@ -14,6 +14,7 @@
 #include <time.h>
 
 #define CLOSE_PATIENCE_NS (200 * QS_MS)
+#define SILENT_ATTEMPTS 3
 
 struct errand {
     struct link link; /* In `waiting` or `done`; in neither while it runs. */
@@ -63,16 +64,20 @@ static qs_status attempt(struct connection *connection, struct errand *errand)
 }
 
 /*
- * A connection that has been idle may have been closed since, or be dead in silence behind a proxy.
- * An update that timed out may still land, so its node tries again itself, with a new listing.
+ * A connection that has been idle may have been closed since. A silent one may be dead behind a
+ * proxy, or have lost packets on a crowded link, so a lookup tries new ones. An update that timed
+ * out may still land, so its node tries again itself, with a new listing.
  */
 static qs_status perform(struct connection *connection, struct errand *errand)
 {
     bool was_connected = connection->context != NULL;
     qs_status status = attempt(connection, errand);
-    bool may_be_dead = status == QS_UNREACHABLE || (status == QS_TIMED_OUT && errand->destination);
 
-    return may_be_dead && was_connected ? attempt(connection, errand) : status;
+    if (status == QS_UNREACHABLE && was_connected)
+        status = attempt(connection, errand);
+    for (int i = 1; i < SILENT_ATTEMPTS && status == QS_TIMED_OUT && errand->destination; i++)
+        status = attempt(connection, errand);
+    return status;
 }
 
 static void report(struct directory *directory, struct errand *errand, qs_status status)

@@ -76,9 +76,10 @@ qs_status reach_check(const char *node_address, bool directory_is_remote)
     enum scope scope = scope_of_list(node_address);
 
     if (scope == SCOPE_WILDCARD)
-        return FAIL(QS_BAD_ADDRESS,
-                    "nobody can connect to the wildcard in %s; list the address that listening gave",
-                    node_address);
+        return FAIL(
+            QS_BAD_ADDRESS,
+            "nobody can connect to the wildcard in %s; list the address that listening gave",
+            node_address);
     if (scope != SCOPE_WIDE && directory_is_remote)
         return FAIL(QS_BAD_ADDRESS,
                     "only this machine can reach %s, and the directory is on another; listen on an "
