@@ -24,7 +24,9 @@ numbers = itertools.count(1)
 
 
 def run(command: str, **options: Any) -> str:
-    return subprocess.run(command.split(), check=True, stdout=subprocess.PIPE, **options).stdout.decode()
+    return subprocess.run(
+        command.split(), check=True, stdout=subprocess.PIPE, **options
+    ).stdout.decode()
 
 
 def make_switch() -> None:
@@ -80,7 +82,8 @@ class Host:
         wait_until(lambda: "state UP" in self.run(f"ip link show {name}"))
 
     def plug_in(self) -> None:
-        run(f"ip link add name {self.port} up master br0 type veth peer name eth0 netns {self.holder.pid}")
+        far_end = f"peer name eth0 netns {self.holder.pid}"
+        run(f"ip link add name {self.port} up master br0 type veth {far_end}")
         self._bring_up("eth0", f"{self.address}/24")
 
     def add_dead_end(self, name: str, address: str) -> None:
@@ -107,7 +110,7 @@ class Host:
 
 
 class Proxy:
-    """A TCP proxy on the switch. It takes whatever its clients send, as one with large buffers does."""
+    """A TCP proxy on the switch. It keeps a connection open when its target vanishes."""
 
     def __init__(self, target: tuple[str, int]) -> None:
         self.target = target

@@ -88,7 +88,9 @@ class Listings(DeploymentTest):
 
     def test_a_node_on_the_directorys_own_loopback_is_hidden_from_other_hosts(self):
         self.serve(self.redis_host, "127.0.0.1:7471", *self.listed)
-        local = self.start("cache", "stat", self.directory, "--json", preexec_fn=self.redis_host.enter)
+        local = self.start(
+            "cache", "stat", self.directory, "--json", preexec_fn=self.redis_host.enter
+        )
         self.assertEqual(self.reports(local)["nodes"], 1)
         self.assertEqual(self.cache("stat", self.directory)["nodes"], 0)
 
