@@ -21,7 +21,7 @@ struct amount {
     char text[32];
 };
 
-/** False unless @p text comes to a whole number of the smallest unit that fits in 63 bits. */
+/** False if @p text is malformed, or its value does not fit in 63 bits. */
 bool parse_quantity(enum quantity quantity, const char *text, uint64_t *value);
 
 struct amount format_quantity(enum quantity quantity, uint64_t value);

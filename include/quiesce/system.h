@@ -21,14 +21,19 @@ QS_API uint64_t qs_now_ns(void);
 QS_API int qs_has_passed(uint64_t time_ns);
 
 /**
- * Reads a time such as `250ms` or `1.5 min`. The units are ns, us, ms, s, m or min, and h, in any
- * case, and a bare number is seconds.
+ * Reads a time such as `250ms`, `.5`, `1.5 min` or `1h 30m`, to the nearest nanosecond. The units
+ * are ns, us, ms, s, m or min, h, d and w, or their names in full, in any case. A bare number is
+ * seconds. Several parts each need a unit, the largest first. Blanks around them are ignored.
  *
- * @retval QS_INVALID  It does not come to a whole number of nanoseconds below 2^63.
+ * @retval QS_INVALID  It is malformed, has a fraction of the unit ns, rounds to zero from above, or
+ *                     is 2^63 ns or more.
  */
 QS_API qs_status qs_time_parse(const char *text, uint64_t *time_ns);
 
-/** As qs_time_parse(), for `4096`, `64K` or `1MiB`. K, M, G and T are powers of 1024. */
+/**
+ * As qs_time_parse(), for one number of bytes such as `4096`, `64K`, `1Mi` or `1.1 GiB`. K, M, G, T
+ * and P are powers of 1024, with or without `i` and `B`.
+ */
 QS_API qs_status qs_size_parse(const char *text, uint64_t *size);
 
 /**
