@@ -8,15 +8,64 @@
 
 #define KEY_MIN_BYTES 16
 #define KEY_MAX_BYTES 4096
+#define KEY_MAX_GIVEN_BYTES 8192 /* With its blank space. */
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 #define KEY_FILE_VARIABLE "QUIESCE_KEY_FILE"
 
-static qs_status use_key(struct secrets *secrets, const void *key, size_t size, const char *origin)
+static bool is_blank(char byte)
 {
-    if (size < KEY_MIN_BYTES || size > KEY_MAX_BYTES)
+    return byte == ' ' || (byte >= '\t' && byte <= '\r');
+}
+
+static bool is_text(const char *key, size_t size)
+{
+    while (size > 0 && (is_blank(key[size - 1]) || (key[size - 1] > ' ' && key[size - 1] <= '~')))
+        size--;
+    return size == 0;
+}
+
+/*
+ * Copies a key without what editors add: a byte order mark, blank lines, and blanks around a line.
+ * Every key gets this, binary or not and from a file or not, so the same bytes are the same key.
+ */
+static size_t trim_key(char *key, const char *given, size_t given_size)
+{
+    const size_t mark_size = strlen(BYTE_ORDER_MARK);
+    bool has_mark = given_size >= mark_size && memcmp(given, BYTE_ORDER_MARK, mark_size) == 0;
+    size_t kept = 0; /* Up to the last byte that is not blank. */
+    size_t size = 0;
+
+    for (size_t i = has_mark ? mark_size : 0; i < given_size; i++) {
+        if (given[i] == '\n' || given[i] == '\r') {
+            size = kept;
+            if (kept > 0)
+                key[size++] = '\n';
+        } else if (!is_blank(given[i])) {
+            key[size++] = given[i];
+            kept = size;
+        } else if (size > 0 && key[size - 1] != '\n') {
+            key[size++] = given[i];
+        }
+    }
+    return kept;
+}
+
+static qs_status use_key(struct secrets *secrets, const char *given, size_t given_size,
+                         const char *origin)
+{
+    char key[KEY_MAX_GIVEN_BYTES];
+    size_t size = given_size <= sizeof(key) ? trim_key(key, given, given_size) : 0;
+    bool is_long = given_size > sizeof(key) || size > KEY_MAX_BYTES;
+    /* Sixteen random bytes are enough even if some happen to be blanks. */
+    bool is_short = !is_long && (is_text(key, size) ? size : given_size) < KEY_MIN_BYTES;
+
+    crypto_generichash(secrets->shared_key, sizeof(secrets->shared_key), (uint8_t *)key, size, NULL,
+                       0);
+    sodium_memzero(key, sizeof(key));
+    if (is_short || is_long)
         return FAIL(QS_INVALID, "the key in %.200s is %s %d bytes; make one with quiesce keygen",
-                    origin, size < KEY_MIN_BYTES ? "shorter than" : "longer than",
-                    size < KEY_MIN_BYTES ? KEY_MIN_BYTES : KEY_MAX_BYTES);
-    crypto_generichash(secrets->shared_key, sizeof(secrets->shared_key), key, size, NULL, 0);
+                    origin, is_short ? "shorter than" : "longer than",
+                    is_short ? KEY_MIN_BYTES : KEY_MAX_BYTES);
     secrets->keyed = true;
     return QS_OK;
 }
@@ -38,7 +87,7 @@ static qs_status fail_key_file(int error, const char *path, const char *origin)
 
 static qs_status use_key_file(struct secrets *secrets, const char *given)
 {
-    char key[KEY_MAX_BYTES + 3];
+    char key[KEY_MAX_GIVEN_BYTES + 1];
     const char *path = given ? given : os_variable(KEY_FILE_VARIABLE);
 
     if (!path || !*path)
@@ -47,8 +96,6 @@ static qs_status use_key_file(struct secrets *secrets, const char *given)
     if (size < 0)
         return fail_key_file((int)-size, path,
                              given ? "the path" : "the path in " KEY_FILE_VARIABLE);
-    if (size > 0 && key[size - 1] == '\n')
-        size -= size > 1 && key[size - 2] == '\r' ? 2 : 1;
     qs_status status = use_key(secrets, key, (size_t)size, path);
     sodium_memzero(key, sizeof(key));
     return status;

@@ -138,8 +138,8 @@ UNIT_TEST(key_file_that_is_missing_or_forbidden_says_which)
     assert_fails(status, QS_DENIED, "Permission denied");
 }
 
-/* The status of a connect to a worker that has KEY. */
-static qs_status connect_as(qs_worker_options options)
+/* The status of a connect to a worker that has `key`. */
+static qs_status connect_to(const char *key, qs_worker_options options)
 {
     char address[QS_ADDRESS_BYTES];
     qs_worker *server = NULL;
@@ -147,8 +147,8 @@ static qs_status connect_as(qs_worker_options options)
     qs_event event = {0};
     qs_peer peer;
 
-    assert_int_equal(qs_worker_open(&QS_WORKER_OPTIONS(.key = KEY, .key_size = 16), &server),
-                     QS_OK);
+    assert_int_equal(
+        qs_worker_open(&QS_WORKER_OPTIONS(.key = key, .key_size = strlen(key)), &server), QS_OK);
     assert_int_equal(qs_worker_open(&options, &client), QS_OK);
     assert_int_equal(qs_listen(server, "tcp://127.0.0.1:0", address), QS_OK);
     assert_int_equal(qs_connect(client, address, NULL, &peer, NULL), QS_OK);
@@ -157,6 +157,11 @@ static qs_status connect_as(qs_worker_options options)
     assert_int_equal(qs_worker_close(client), QS_OK);
     assert_int_equal(qs_worker_close(server), QS_OK);
     return event.status;
+}
+
+static qs_status connect_as(qs_worker_options options)
+{
+    return connect_to(KEY, options);
 }
 
 UNIT_TEST(variable_names_the_key_unless_the_options_give_one_or_none)
@@ -172,16 +177,45 @@ UNIT_TEST(variable_names_the_key_unless_the_options_give_one_or_none)
     assert_int_equal(connect_as(QS_WORKER_OPTIONS()), QS_REFUSED);
 }
 
-static qs_status connect_with(const char *text)
+static qs_worker_options with_file(const char *text)
 {
-    return connect_as(QS_WORKER_OPTIONS(.key_file = write_file(text, strlen(text))));
+    return QS_WORKER_OPTIONS(.key_file = write_file(text, strlen(text)));
 }
 
-UNIT_TEST(key_file_means_the_same_with_any_line_end)
+UNIT_TEST(key_file_means_the_same_however_an_editor_saves_it)
 {
-    assert_int_equal(connect_with(KEY), QS_OK);
-    assert_int_equal(connect_with(KEY "\n"), QS_OK);
-    assert_int_equal(connect_with(KEY "\r\n"), QS_OK);
-    assert_int_equal(connect_with(KEY "\n\n"), QS_REFUSED);
-    assert_int_equal(connect_with(KEY " \n"), QS_REFUSED);
+    static const char *const texts[] = {KEY,
+                                        KEY "\n",
+                                        KEY "\r\n",
+                                        KEY "\n\n",
+                                        KEY " \t\r\n \r\n",
+                                        "\n  " KEY,
+                                        "\xEF\xBB\xBF" KEY "\r\n"};
+
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        assert_int_equal(connect_as(with_file(texts[i])), QS_OK);
+    assert_int_equal(connect_to(KEY "\n" KEY, with_file(KEY " \r\n\r\n  " KEY "\r\n")), QS_OK);
+    assert_int_equal(connect_as(with_file("01234567 89abcdef")), QS_REFUSED);
+    assert_int_equal(connect_as(with_file(KEY "\n.")), QS_REFUSED);
+}
+
+UNIT_TEST(same_bytes_are_the_same_key_in_a_file_and_in_the_options)
+{
+    static const char *const keys[] = {KEY "\n", " " KEY " ", "\t\x80\x01sixteen byte\n"};
+
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        assert_int_equal(connect_to(keys[i], with_file(keys[i])), QS_OK);
+}
+
+UNIT_TEST(blanks_count_towards_neither_limit_of_a_key)
+{
+    char text[8194] = "";
+
+    assert_fails(try_options(with_file("fifteen letters \n\n")), QS_INVALID, "shorter than 16");
+    memset(text, ' ', 8192);
+    assert_fails(try_options(with_file(text)), QS_INVALID, "shorter than 16");
+    memset(text, 'k', 4096);
+    assert_int_equal(try_options(with_file(text)), QS_OK);
+    text[8192] = 'k';
+    assert_fails(try_options(with_file(text)), QS_INVALID, "longer than 4096");
 }
