@@ -6,13 +6,14 @@ pkg_check_modules(HIREDIS IMPORTED_TARGET GLOBAL hiredis)
 # Everything that makes no system call of its own. The simulator links this too.
 file(GLOB_RECURSE portable_sources CONFIGURE_DEPENDS
      base/*.c wire/*.c transport/*.c core/*.c protocol/*.c rpc/*.c)
+list(FILTER portable_sources EXCLUDE REGEX /base/memory_limit.c$)
 file(GLOB cache_sources CONFIGURE_DEPENDS cache/*.c)
 add_library(quiesce-portable OBJECT ${portable_sources} ${cache_sources})
 target_include_directories(quiesce-portable PUBLIC . ${PROJECT_SOURCE_DIR}/include
                            ${RDMA_INCLUDE_DIRS} ${XXHASH_INCLUDE_DIRS})
 target_link_libraries(quiesce-portable PUBLIC PkgConfig::SODIUM)
 
-file(GLOB system_sources CONFIGURE_DEPENDS os/*.c runner/*.c volume/*.c)
+file(GLOB system_sources CONFIGURE_DEPENDS base/memory_limit.c os/*.c runner/*.c volume/*.c)
 add_library(quiesce-system OBJECT ${system_sources})
 target_link_libraries(quiesce-system PUBLIC quiesce-portable PkgConfig::RDMA Threads::Threads)
 if(HIREDIS_FOUND)
