@@ -1,6 +1,7 @@
 /* A node's life, and the calls that it answers at once. */
 #include "cache/server.h"
 
+#include "base/memory_limit.h"
 #include "base/sized.h"
 
 #include <stdlib.h>
@@ -130,7 +131,7 @@ static qs_status read_options(const qs_cache_server_options *given,
         return FAIL(QS_INVALID, "memory_bytes is over the limit of 2^46; check it");
     if (options->listing_ns < 100 * QS_MS || options->listing_ns > 3600 * QS_SECOND)
         return FAIL(QS_INVALID, "listing_ns is from 100 ms to an hour; check it");
-    return QS_OK;
+    return memory_limit_check(options->memory_bytes, "a cache");
 }
 
 /* Every grant and read was a part of the node's task, so the memory is quiet. */
