@@ -3,6 +3,10 @@
  * A remote block volume: a server exports a file or a block device, and clients read and write it
  * at any offset. Each side has threads of its own, so a forked child must not use either.
  *
+ * A volume has an id, and a client uses no other volume than the one that it opened. By default the
+ * id follows from the image itself: it outlives restarts, reboots and renames, and differs for a
+ * copy, for a new file at the same path, and on another machine.
+ *
  * These calls block, and may come from any thread. qs_status_errno() gives the errno value that a
  * block device would.
  */
@@ -13,6 +17,9 @@
 
 QS_BEGIN_DECLS
 
+/** Room for an id: up to 63 letters, digits, dots, dashes and underscores, and a zero. */
+#define QS_VOLUME_ID_BYTES 64
+
 /** A call refuses a flag that is not meant for it. */
 enum qs_volume_flags {
     /** Server options, info: writes, trims and zeroes fail as QS_READ_ONLY. */
@@ -20,7 +27,9 @@ enum qs_volume_flags {
     /** Write, trim, zero: succeed only once the change is on stable storage. */
     QS_VOLUME_WRITE_THROUGH = 1 << 1,
     /** Zero: the range may become a hole, where a later write can find the disk full. */
-    QS_VOLUME_MAY_TRIM = 1 << 2
+    QS_VOLUME_MAY_TRIM = 1 << 2,
+    /** Info: the device has no serial number or UUID, so its id lasts only until a reboot. */
+    QS_VOLUME_TEMPORARY_ID = 1 << 3
 };
 
 /** Exports one file or device. */
@@ -34,6 +43,11 @@ typedef struct qs_volume_server_options {
     uint64_t lock_timeout_ns;
     uint32_t disk_threads; /**< Requests at the disk at once. Default 16, at most 256. */
     uint32_t reserved;
+    /**
+     * The id to serve it under, such as the one that it had before it was moved. Never give two
+     * images the same one. Default: the image's own.
+     */
+    const char *id;
 } qs_volume_server_options;
 
 #define QS_VOLUME_SERVER_OPTIONS(...)                                                              \
@@ -73,6 +87,7 @@ typedef struct qs_volume_options {
      * request for each 4 MiB that it moves, or each 256 MiB that it trims or zeroes.
      */
     uint64_t timeout_ns;
+    const char *id; /**< Open only the volume with this id. Default: whichever the server has. */
 } qs_volume_options;
 
 #define QS_VOLUME_OPTIONS(...)                                                                     \
@@ -82,6 +97,7 @@ typedef struct qs_volume_options {
  * Connects to the server at @p address, which is as for qs_connect(). It may start later.
  *
  * @retval QS_TIMED_OUT     No server answered.
+ * @retval QS_NOT_FOUND     Until the timeout, only a volume with another id answered.
  * @retval QS_INCOMPATIBLE  What answered is not a volume server of this version.
  * @return Otherwise as qs_connect() and its completion.
  */
@@ -100,10 +116,14 @@ typedef struct qs_volume_info {
     uint64_t lane_failures;
     uint64_t requests; /**< Requests that have been sent, retries included. */
     uint64_t retries;
+    char id[QS_VOLUME_ID_BYTES];
 } qs_volume_info;
 
 /** Describes the volume, and does not ask the server. */
 QS_API qs_status qs_volume_query(qs_volume *volume, qs_volume_info *info);
+
+/** Gives the `flags`, `size` and `id` of a server's volume, and zero in the other fields. */
+QS_API qs_status qs_volume_server_query(const qs_volume_server *server, qs_volume_info *info);
 
 /*
  * A buffer is the caller's again when its call returns, whatever the result. A change that failed
@@ -113,7 +133,8 @@ QS_API qs_status qs_volume_query(qs_volume *volume, qs_volume_info *info);
  * - QS_OUT_OF_RANGE: a read or trim reaches past the end.
  * - QS_NO_SPACE: a write or zero reaches past the end, or the disk is full.
  * - QS_READ_ONLY: the volume takes no changes.
- * - QS_STALE: the server came back with a volume of another size, which is left untouched.
+ * - QS_STALE: the server came back with another size, or had another volume until the timeout.
+ *   That is left untouched.
  * - QS_IO_ERROR: the disk failed.
  */
 
@@ -136,10 +157,11 @@ QS_API qs_status qs_volume_zero(qs_volume *volume, uint64_t offset, uint64_t siz
 
 /**
  * Puts every change that succeeded before this call on stable storage. Once the server's disk has
- * failed a sync, every flush and write-through fails until the server is restarted. The flags must
- * be zero.
+ * failed a sync, every flush and write-through fails until the server is restarted. If this client
+ * had changes unflushed then, all its later flushes fail too. The flags must be zero.
  *
- * @retval QS_IO_ERROR  Also, once: the server's machine rebooted with changes unflushed.
+ * @retval QS_IO_ERROR  Also, once: changes were unflushed when the server's machine rebooted, its
+ *                      image moved, or it was killed and the kernel cannot show that they are safe.
  */
 QS_API qs_status qs_volume_flush(qs_volume *volume, uint32_t flags);
 

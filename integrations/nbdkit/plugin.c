@@ -10,11 +10,13 @@
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #define MIN_TIMEOUT_NS QS_MS
 #define MAX_TIMEOUT_NS (QS_SECOND * 3600 * 24 * 365)
 
 static const char *address;
+static const char *id;
 static char *key_file;
 static uint64_t timeout_ns;
 
@@ -46,13 +48,17 @@ static int configure(const char *key, const char *value)
         address = nbdkit_strdup_intern(value);
         return address ? 0 : -1;
     }
+    if (strcmp(key, "id") == 0) {
+        id = nbdkit_strdup_intern(value);
+        return id ? 0 : -1;
+    }
     if (strcmp(key, "timeout") == 0) {
         return set_timeout(value);
     }
     if (strcmp(key, "key-file") == 0) {
         return set_key_file(value);
     }
-    nbdkit_error("'%s' is not a parameter; give address=, timeout= or key-file=", key);
+    nbdkit_error("'%s' is not a parameter; give address=, id=, timeout= or key-file=", key);
     return -1;
 }
 
@@ -78,14 +84,15 @@ static int open_volume(void)
 {
     const qs_worker_options worker = QS_WORKER_OPTIONS(.key_file = key_file, .log = log_line);
     const qs_volume_options options =
-        QS_VOLUME_OPTIONS(.worker = &worker, .timeout_ns = timeout_ns);
+        QS_VOLUME_OPTIONS(.worker = &worker, .timeout_ns = timeout_ns, .id = id);
 
     if (qs_volume_open(address, &options, &volume) != QS_OK ||
         qs_volume_query(volume, &info) != QS_OK) {
         nbdkit_error("%s", qs_last_error());
         return -1;
     }
-    nbdkit_debug("quiesce: the volume is on %s", qs_transport_name(info.transport));
+    nbdkit_debug("quiesce: the volume is on %s, with the id %s", qs_transport_name(info.transport),
+                 info.id);
     return 0;
 }
 
@@ -101,7 +108,20 @@ static int try_volume(void)
     int result = open_volume();
 
     close_volume();
+    id = info.id; /* The client that serves must find the same volume. */
     return result;
+}
+
+/** Each NBD connection takes descriptors. Raised only now, the limit does not pass to --run. */
+static int start_serving(void)
+{
+    struct rlimit files;
+
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        (void)setrlimit(RLIMIT_NOFILE, &files);
+    }
+    return open_volume();
 }
 
 static void clean_up(void)
@@ -205,11 +225,12 @@ static struct nbdkit_plugin plugin = {
     .config = configure,
     .config_complete = finish_configuring,
     .config_help = "address=ADDRESS  (required) The address that the server printed.\n"
+                   "id=ID            Use only the volume with this id. Default: the first found.\n"
                    "timeout=TIME     How long a request waits for the server. Default 30s.\n"
                    "key-file=FILE    The shared key. Default $QUIESCE_KEY_FILE.",
     .magic_config_key = "address",
     .get_ready = try_volume,
-    .after_fork = open_volume,
+    .after_fork = start_serving,
     .cleanup = clean_up,
     .unload = unload,
     .open = open_connection,

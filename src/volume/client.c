@@ -52,7 +52,9 @@ qs_status qs_volume_open(const char *address, const qs_volume_options *given, qs
         return fail_with(QS_NO_RESOURCES);
     *volume =
         (qs_volume){.timeout_ns = options.timeout_ns ? options.timeout_ns : DEFAULT_TIMEOUT_NS};
-    qs_status status = connect_to(volume, address, options.worker);
+    qs_status status = options.id ? volume_id_read(volume->description.id, options.id) : QS_OK;
+    if (status == QS_OK)
+        status = connect_to(volume, address, options.worker);
     if (status != QS_OK)
         qs_volume_close(volume);
     else
@@ -83,8 +85,8 @@ qs_status qs_volume_query(qs_volume *volume, qs_volume_info *given)
     if (qs_runner_enter(volume->runner, &worker) != QS_OK)
         return QS_CLOSED;
     qs_peer_query(worker, volume->server, &peer);
-    const qs_volume_info info = {
-        .flags = volume->description.flags & QS_VOLUME_READ_ONLY,
+    qs_volume_info info = {
+        .flags = volume->description.flags & (QS_VOLUME_READ_ONLY | QS_VOLUME_TEMPORARY_ID),
         .size = volume->description.size,
         .transport = peer.transport,
         .lanes = peer.lanes,
@@ -92,6 +94,7 @@ qs_status qs_volume_query(qs_volume *volume, qs_volume_info *given)
         .requests = volume->requests,
         .retries = volume->retries,
     };
+    memcpy(info.id, volume->description.id, sizeof(info.id));
     qs_runner_leave(volume->runner);
     return sized_write(given, &info, sizeof(info), "qs_volume_info");
 }

@@ -11,13 +11,13 @@ struct qs_volume {
     /* One for life: the order of calls, and so of writes, belongs to a peer handle. */
     qs_peer server;
     uint64_t timeout_ns;
-    struct volume_description description; /* As it was at the open. */
+    struct volume_description description; /* As at the open. Before it, only the id asked for. */
     struct durability account;
     uint64_t requests;
     uint64_t retries;
 };
 
-/* Makes one request, within the limit on size, and retries it until the deadline. */
+/* Makes one request of this volume, within the limit on size, and retries it until the deadline. */
 qs_status request_run(qs_volume *volume, const struct volume_request *request, void *data,
                       uint64_t deadline_ns);
 

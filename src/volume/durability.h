@@ -1,6 +1,6 @@
 /*
  * A client's account of the changes that the server has acknowledged and may hold only in its page
- * cache. That cache outlives the server's process, but not its machine's boot.
+ * cache. Those that are not flushed when the server's epoch ends may be lost.
  */
 #ifndef VOLUME_DURABILITY_H
 #define VOLUME_DURABILITY_H
@@ -8,11 +8,12 @@
 #include "volume/protocol.h"
 
 struct durability {
-    char boot_id[VOLUME_BOOT_ID_BYTES]; /* From the latest reply. */
+    uint64_t epoch; /* Its number, from the latest reply. */
     uint64_t changes;
     uint64_t settled; /* So many of the first changes are flushed, or counted as lost. */
-    uint64_t losses;  /* Reboots that came with changes unsettled. */
+    uint64_t losses;  /* Epochs that ended with changes unsettled. */
     uint64_t reported_losses;
+    bool met_failed_sync; /* A sync failed with changes unsettled. No flush succeeds after that. */
 };
 
 /*
@@ -20,6 +21,9 @@ struct durability {
  * account as it was when the request began.
  */
 qs_status durability_note(struct durability *account, const struct durability *before,
-                          const struct volume_request *request, const char *boot_id);
+                          const struct volume_request *request, struct volume_epoch epoch);
+
+/* Takes the server's answer that its disk failed a flush. */
+void durability_note_failed_sync(struct durability *account);
 
 #endif

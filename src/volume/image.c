@@ -1,5 +1,7 @@
 #include "volume/image.h"
 
+#include "base/private_fd.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/fs.h>
@@ -73,7 +75,7 @@ static int try_open(struct image *image, const char *path, bool read_only)
     if (!S_ISREG(status.st_mode) && !S_ISBLK(status.st_mode))
         return S_ISDIR(status.st_mode) ? EISDIR : ENOTBLK;
     int access = read_only ? O_RDONLY : O_RDWR | (S_ISBLK(status.st_mode) ? O_EXCL : 0);
-    image->fd = open(path, access | O_CLOEXEC | O_NOCTTY);
+    image->fd = PRIVATE_FD(open(path, access | O_CLOEXEC | O_NOCTTY));
     if (image->fd < 0)
         return errno;
     /* Even a cached read could wait for the journal, to note its time. Only an owner may ask. */
@@ -125,8 +127,7 @@ qs_status image_open(struct image *image, const char *path, bool read_only,
 
 void image_close(struct image *image)
 {
-    if (image->fd >= 0)
-        close(image->fd);
+    private_fd_close(image->fd);
     image->fd = -1;
 }
 

@@ -89,14 +89,13 @@ static void enter(qs_volume_server *server)
 static void run_sync(struct chore *chore)
 {
     qs_volume_server *server = CONTAINER_OF(chore, qs_volume_server, sync);
-    int error = image_sync(&server->image);
+    int error = epoch_sync(&server->keeper);
 
     enter(server);
-    if (!server->sync_error)
-        server->sync_error = error;
+    server->description.epoch = server->keeper.epoch;
     LIST_FOR_EACH (job, &server->this_sync, struct job, link) {
         list_remove(&job->link);
-        answer(job, server_sync_result(server));
+        answer(job, server_sync_result(error));
     }
     start_sync(server);
     qs_runner_leave(server->runner);

@@ -2,8 +2,8 @@
  * What a volume's client and server say to each other. Numbers are little-endian. The version is in
  * the methods' names, so a side that lacks it refuses the call.
  *
- * The server keeps nothing about a client. Each request names the size that the client knows, and
- * each reply the server's boot id, so a restart needs no new greeting and none can be missed.
+ * The server keeps nothing about a client. Each request names the volume that the client knows, and
+ * each reply the server's epoch, so a restart needs no new greeting and none can be missed.
  */
 #ifndef VOLUME_PROTOCOL_H
 #define VOLUME_PROTOCOL_H
@@ -12,9 +12,9 @@
 
 #include <quiesce/volume.h>
 
-#define VOLUME_REQUEST_BYTES 32
-#define VOLUME_BOOT_ID_BYTES 36
-#define VOLUME_DESCRIPTION_BYTES (16 + VOLUME_BOOT_ID_BYTES)
+#define VOLUME_REQUEST_BYTES (32 + QS_VOLUME_ID_BYTES)
+#define VOLUME_EPOCH_BYTES 16
+#define VOLUME_DESCRIPTION_BYTES (16 + VOLUME_EPOCH_BYTES + QS_VOLUME_ID_BYTES)
 /* The most that one request moves, and the most that it trims or zeroes. */
 #define VOLUME_MAX_DATA_BYTES (4 * MIB)
 #define VOLUME_MAX_ERASE_BYTES (256 * MIB)
@@ -47,19 +47,36 @@ struct volume_request {
     uint64_t offset;
     uint64_t size;
     uint64_t flags;
+    char id[QS_VOLUME_ID_BYTES]; /* Padded with zeroes. Empty only to describe any volume. */
+};
+
+enum volume_epoch_flags {
+    VOLUME_AFTER_FAILED_SYNC = 1 /* That is what ended the epoch before. */
+};
+
+/* While its number stays the same, a flush covers every change that has been acknowledged. */
+struct volume_epoch {
+    uint64_t number;
+    uint64_t flags;
 };
 
 /* The body of every reply but a read's. */
 struct volume_description {
     uint64_t size;
     uint32_t flags;
-    char boot_id[VOLUME_BOOT_ID_BYTES];
+    struct volume_epoch epoch;
+    char id[QS_VOLUME_ID_BYTES];
 };
 
 void volume_request_encode(const struct volume_request *request, uint8_t *bytes);
 struct volume_request volume_request_decode(enum volume_action action, const uint8_t *bytes);
 void volume_description_encode(const struct volume_description *description, uint8_t *bytes);
 struct volume_description volume_description_decode(const uint8_t *bytes);
+void volume_epoch_encode(struct volume_epoch epoch, uint8_t *bytes);
+struct volume_epoch volume_epoch_decode(const uint8_t *bytes);
+
+/* Checks an id that a user gave, and copies it with its padding. */
+qs_status volume_id_read(char id[QS_VOLUME_ID_BYTES], const char *given);
 
 /* Checks the flags and the range. As everywhere in the volume, an error comes with its text. */
 qs_status volume_request_check(const struct volume_request *request);

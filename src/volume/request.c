@@ -12,9 +12,12 @@
 #include <poll.h>
 #include <quiesce/peer.h>
 #include <quiesce/system.h>
+#include <stdio.h>
 
 /* A call waits for a lost server by itself. This only keeps a refusal from spinning. */
 #define RETRY_PAUSE_MS 2
+/* Each try at a server of another volume costs a lookup and a connection. */
+#define WRONG_VOLUME_PAUSE_MS 100
 
 /* Whether the same call could succeed later. The server gives up on a transfer that stalls. */
 static bool is_passing(qs_status status)
@@ -28,6 +31,7 @@ static bool is_passing(qs_status status)
     case QS_PEER_RESTARTED:
     case QS_UNREACHABLE:
     case QS_EVICTED:
+    case QS_NO_ADDRESS:
         return true;
     default:
         return false;
@@ -50,17 +54,37 @@ static qs_event attempt(qs_volume *volume, qs_worker *worker, const qs_call_argu
     return event;
 }
 
+/*
+ * A server of another volume counts as none, since the name may soon lead to the right one. If the
+ * deadline comes first, `other_id` has what the latest such server said that it has.
+ */
 static qs_event persist(qs_volume *volume, qs_worker *worker, const qs_call_arguments *call,
-                        uint64_t deadline_ns)
+                        uint64_t deadline_ns, char other_id[QS_VOLUME_ID_BYTES])
 {
     for (;; volume->retries++) {
         qs_event event = attempt(volume, worker, call, deadline_ns);
-        if (!is_passing(event.status) || qs_now_ns() >= deadline_ns)
+        bool is_other = event.status == QS_FAILED && service_status(&event) == QS_NOT_FOUND;
+        if (is_other) {
+            (void)snprintf(other_id, QS_VOLUME_ID_BYTES, "%.63s", qs_last_error());
+            event.status = QS_AGAIN;
+        }
+        uint64_t now_ns = qs_now_ns();
+        if (!is_passing(event.status) || now_ns >= deadline_ns)
             return event;
         qs_runner_leave(volume->runner);
-        (void)poll(NULL, 0, RETRY_PAUSE_MS);
+        (void)poll(NULL, 0,
+                   (int)min_u64(is_other ? WRONG_VOLUME_PAUSE_MS : RETRY_PAUSE_MS,
+                                (deadline_ns - now_ns) / QS_MS + 1));
         (void)qs_runner_enter(volume->runner, &worker);
     }
+}
+
+static qs_status fail_other_volume(const struct volume_request *request, const char *other_id)
+{
+    return FAIL(request->action == VOLUME_DESCRIBE ? QS_NOT_FOUND : QS_STALE,
+                "the server has the volume %s, not %s; check the address, or if the image was "
+                "moved, serve it with its old id (--id)",
+                other_id, request->id);
 }
 
 static qs_status fail_timed_out(const qs_volume *volume, const qs_worker *worker, const char *verb)
@@ -102,6 +126,16 @@ static qs_status check_reply(const qs_event *event, const qs_call_arguments *cal
     return QS_OK;
 }
 
+static qs_status take_reply(qs_volume *volume, const struct durability *before,
+                            const struct volume_request *request, const uint8_t *reply)
+{
+    const struct volume_description description = volume_description_decode(reply);
+
+    if (request->action == VOLUME_DESCRIBE)
+        volume->description = description;
+    return durability_note(&volume->account, before, request, description.epoch);
+}
+
 qs_status request_run(qs_volume *volume, const struct volume_request *request, void *data,
                       uint64_t deadline_ns)
 {
@@ -115,21 +149,23 @@ qs_status request_run(qs_volume *volume, const struct volume_request *request, v
                 .response_capacity = is_read ? 0 : sizeof(reply), .attachment = &range,
                 .attachment_count = request->action == VOLUME_WRITE, .reply_attachment = &range,
                 .reply_attachment_count = is_read);
+    struct volume_request named = *request;
+    char other_id[QS_VOLUME_ID_BYTES] = "";
     qs_worker *worker = NULL;
 
-    volume_request_encode(request, body);
+    memcpy(named.id, volume->description.id, sizeof(named.id));
+    volume_request_encode(&named, body);
     if (qs_runner_enter(volume->runner, &worker) != QS_OK)
         return QS_CLOSED;
     const struct durability before = volume->account;
-    const qs_event event = persist(volume, worker, &call, deadline_ns);
-    qs_status status = is_passing(event.status) ? fail_timed_out(volume, worker, rule->verb)
-                                                : check_reply(&event, &call);
-    if (status == QS_OK && !is_read) {
-        const struct volume_description description = volume_description_decode(reply);
-        if (request->action == VOLUME_DESCRIBE)
-            volume->description = description;
-        status = durability_note(&volume->account, &before, request, description.boot_id);
-    }
+    const qs_event event = persist(volume, worker, &call, deadline_ns, other_id);
+    qs_status status = !is_passing(event.status) ? check_reply(&event, &call)
+                       : other_id[0]             ? fail_other_volume(&named, other_id)
+                                                 : fail_timed_out(volume, worker, rule->verb);
+    if (status == QS_OK && !is_read)
+        status = take_reply(volume, &before, request, reply);
+    else if (request->action == VOLUME_FLUSH && (status == QS_IO_ERROR || status == QS_NO_SPACE))
+        durability_note_failed_sync(&volume->account);
     qs_runner_leave(volume->runner);
     return status;
 }

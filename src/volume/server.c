@@ -3,13 +3,10 @@
 
 #include "base/sized.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <quiesce/peer.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/random.h>
-#include <unistd.h>
 
 #define DEFAULT_DISK_THREADS 16
 #define DEFAULT_LOCK_TIMEOUT_NS (5 * QS_SECOND)
@@ -17,27 +14,27 @@
 void server_answer(qs_volume_server *server, qs_request call, qs_status status)
 {
     char text[QS_TEXT_BYTES];
+    uint8_t reply[VOLUME_DESCRIPTION_BYTES];
 
     if (status != QS_OK) {
         (void)snprintf(text, sizeof(text), "%s", qs_last_error());
         qs_reply_error(server->calls, call, volume_code_of_status(status), text);
     } else {
-        qs_reply(server->calls, call,
-                 &QS_REPLY(.response = server->description,
-                           .response_size = sizeof(server->description)));
+        volume_description_encode(&server->description, reply);
+        qs_reply(server->calls, call, &QS_REPLY(.response = reply, .response_size = sizeof(reply)));
     }
 }
 
-qs_status server_sync_result(const qs_volume_server *server)
+qs_status server_sync_result(int error)
 {
     char cause[128];
 
-    if (!server->sync_error)
+    if (!error)
         return QS_OK;
-    return FAIL(image_status(server->sync_error),
+    return FAIL(image_status(error),
                 "the server's disk failed a sync (%s), so acknowledged writes may be lost; mend "
                 "the disk, restart the server and check the data",
-                strerror_r(server->sync_error, cause, sizeof(cause)));
+                strerror_r(error, cause, sizeof(cause)));
 }
 
 static qs_status fail_malformed(const char *fault)
@@ -68,6 +65,21 @@ static qs_status check_request(const qs_volume_server *server, const qs_incoming
     return volume_request_check(request);
 }
 
+static bool is_for_this_volume(const qs_volume_server *server, const struct volume_request *request)
+{
+    return strcmp(request->id, server->description.id) == 0 ||
+           (request->action == VOLUME_DESCRIBE && !request->id[0]);
+}
+
+/* The close ends the client's association, so that it looks its server's name up again. */
+static void turn_away(qs_volume_server *server, const qs_incoming *call)
+{
+    const qs_peer peer = call->peer;
+
+    server_answer(server, call->request, FAIL(QS_NOT_FOUND, "%s", server->description.id));
+    qs_close(qs_server_worker(server->calls), peer, NULL, NULL);
+}
+
 static void take_call(qs_server *calls, const qs_incoming *call)
 {
     const struct volume_method *method = call->user;
@@ -79,6 +91,10 @@ static void take_call(qs_server *calls, const qs_incoming *call)
         return;
     }
     struct volume_request request = volume_request_decode(method->action, call->body);
+    if (!is_for_this_volume(server, &request)) {
+        turn_away(server, call);
+        return;
+    }
     qs_status status = check_request(server, call, &request);
     if (status == QS_OK && request.action != VOLUME_DESCRIBE)
         job_start(server, call, &request);
@@ -136,33 +152,44 @@ static qs_status open_runner(qs_volume_server *server, const qs_worker_options *
     return status;
 }
 
-/* Without /proc the id is random, which makes every restart count as a reboot. */
-static qs_status find_boot_id(char id[VOLUME_BOOT_ID_BYTES])
+static qs_status open_image(qs_volume_server *server, const char *path,
+                            const qs_volume_server_options *options)
 {
-    int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
-    bool found = fd >= 0 && read(fd, id, VOLUME_BOOT_ID_BYTES) > 0;
-
-    if (fd >= 0)
-        close(fd);
-    if (found || getentropy(id, VOLUME_BOOT_ID_BYTES) == 0)
-        return QS_OK;
-    return FAIL(QS_IO_ERROR, "cannot read this machine's boot id; mount /proc");
-}
-
-static qs_status start(qs_volume_server *server, const char *path, qs_volume_server_options options)
-{
-    qs_status status =
-        image_open(&server->image, path, server->read_only,
-                   options.lock_timeout_ns ? options.lock_timeout_ns : DEFAULT_LOCK_TIMEOUT_NS);
-    struct volume_description description = {.size = server->image.size, .flags = options.flags};
+    struct volume_description *description = &server->description;
+    qs_status status = options->id ? volume_id_read(description->id, options->id) : QS_OK;
 
     if (status == QS_OK)
-        status = find_boot_id(description.boot_id);
-    volume_description_encode(&description, server->description);
+        status = image_open(&server->image, path, server->read_only,
+                            options->lock_timeout_ns ? options->lock_timeout_ns
+                                                     : DEFAULT_LOCK_TIMEOUT_NS);
+    if (status == QS_OK)
+        status = identity_find(&server->identity, server->image.fd);
+    if (status != QS_OK)
+        return status;
+    description->size = server->image.size;
+    description->flags = options->flags;
+    if (!options->id) {
+        memcpy(description->id, server->identity.text, sizeof(server->identity.text));
+        description->flags |= server->identity.is_temporary ? QS_VOLUME_TEMPORARY_ID : 0;
+    }
+    return QS_OK;
+}
+
+/* The epoch comes last, so that a server which cannot start leaves its record as it was. */
+static qs_status start(qs_volume_server *server, const char *path, qs_volume_server_options options)
+{
+    qs_status status = open_image(server, path, &options);
+
     if (status == QS_OK)
         status = crew_start(&server->crew,
                             options.disk_threads ? options.disk_threads : DEFAULT_DISK_THREADS);
-    return status != QS_OK ? status : open_runner(server, options.worker);
+    if (status == QS_OK)
+        status = open_runner(server, options.worker);
+    if (status == QS_OK) {
+        epoch_open(&server->keeper, &server->image, &server->identity, !server->read_only);
+        server->description.epoch = server->keeper.epoch;
+    }
+    return status;
 }
 
 /* The lock on the image goes last, when nothing here can write any more. */
@@ -198,6 +225,7 @@ qs_status qs_volume_server_open(const char *path, const qs_volume_server_options
     if (!server)
         return fail_with(QS_NO_RESOURCES);
     server->read_only = options.flags & QS_VOLUME_READ_ONLY;
+    server->image.fd = -1;
     crew_init(&server->crew);
     jobs_init(server);
     qs_status status = start(server, path, options);
@@ -213,6 +241,16 @@ qs_runner *qs_volume_server_runner(const qs_volume_server *server)
     return server ? server->runner : NULL;
 }
 
+qs_status qs_volume_server_query(const qs_volume_server *server, qs_volume_info *given)
+{
+    if (!server)
+        return fail_null("the server");
+    qs_volume_info info = {.flags = server->description.flags, .size = server->description.size};
+
+    memcpy(info.id, server->description.id, sizeof(info.id));
+    return sized_write(given, &info, sizeof(info), "qs_volume_info");
+}
+
 qs_status qs_volume_server_close(qs_volume_server *server)
 {
     if (!server)
@@ -220,12 +258,10 @@ qs_status qs_volume_server_close(qs_volume_server *server)
     /* Disk threads use the worker's memory, so they stop first. */
     crew_stop(&server->crew);
     bool is_stuck = qs_runner_close(server->runner) == QS_STUCK;
-    int error = server->read_only ? 0 : image_sync(&server->image);
-    if (!server->sync_error)
-        server->sync_error = error;
+    int error = epoch_close(&server->keeper);
     if (is_stuck)
         return QS_STUCK;
-    qs_status status = server_sync_result(server);
+    qs_status status = server_sync_result(error);
     free_server(server);
     return status;
 }

@@ -3,7 +3,7 @@
 #define VOLUME_SERVER_H
 
 #include "volume/crew.h"
-#include "volume/image.h"
+#include "volume/epoch.h"
 
 #include <quiesce/rpc.h>
 
@@ -18,8 +18,9 @@ struct qs_volume_server {
     qs_server *calls;
     struct volume_method methods[VOLUME_ACTIONS];
     struct image image;
+    struct identity identity;
     bool read_only;
-    uint8_t description[VOLUME_DESCRIPTION_BYTES];
+    struct volume_description description;
     struct crew crew;
 
     /* Each job that is not yet answered is in one of these lists, in order of arrival. */
@@ -29,7 +30,7 @@ struct qs_volume_server {
     struct list this_sync; /* Not empty exactly while `sync` is with the crew. */
 
     struct chore sync;
-    int sync_error; /* The first errno value. The kernel tells it once, and drops the data. */
+    struct epoch_keeper keeper; /* It belongs to the thread that runs `sync`, entered or not. */
 };
 
 void jobs_init(qs_volume_server *server);
@@ -47,7 +48,7 @@ void jobs_free(qs_volume_server *server);
 /* Answers with the description, or with an error and the text of qs_last_error(). */
 void server_answer(qs_volume_server *server, qs_request call, qs_status status);
 
-/* Sets the text for `sync_error`, if there is one, and gives its status. */
-qs_status server_sync_result(const qs_volume_server *server);
+/* Sets the text for a sync's errno value, unless that is zero, and gives its status. */
+qs_status server_sync_result(int error);
 
 #endif

@@ -1,7 +1,8 @@
 file(GLOB volume_sources CONFIGURE_DEPENDS *.c)
 add_executable(quiesce-volume-test ${volume_sources})
 target_include_directories(quiesce-volume-test PRIVATE ../contract)
-target_link_libraries(quiesce-volume-test PRIVATE Quiesce::quiesce PkgConfig::CMOCKA Threads::Threads)
+target_link_libraries(quiesce-volume-test PRIVATE Quiesce::quiesce PkgConfig::CMOCKA Threads::Threads
+                      ${CMAKE_DL_LIBS})
 
 string(MD5 build_name ${PROJECT_BINARY_DIR})
 add_test(NAME volume-shm COMMAND quiesce-volume-test shm://volume-${build_name})

@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <stdarg.h>
 #include <sys/file.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -84,6 +85,16 @@ SEEN_BY_LIBRARY int fdatasync(int fd)
     return error ? fail_as(error) : (int)syscall(SYS_fdatasync, fd);
 }
 
+/** The real one would wait for everything else that this machine has written. */
+SEEN_BY_LIBRARY int syncfs(int fd)
+{
+    STALL_WHILE(disk->stalls_syncs);
+    int error = atomic_exchange(&disk->file_system_error, 0);
+
+    disk->file_system_syncs++;
+    return error ? fail_as(error) : (int)syscall(SYS_fdatasync, fd);
+}
+
 SEEN_BY_LIBRARY int flock(int fd, int operation)
 {
     int result = (int)syscall(SYS_flock, fd, operation);
@@ -92,12 +103,17 @@ SEEN_BY_LIBRARY int flock(int fd, int operation)
     return result;
 }
 
-/** Nothing in this program creates a file this way, so there is no mode to pass on. */
 SEEN_BY_LIBRARY int open(const char *path, int flags, ...)
 {
-    if (disk->has_rebooted && strcmp(path, "/proc/sys/kernel/random/boot_id") == 0)
+    va_list rest;
+
+    va_start(rest, flags);
+    mode_t mode = flags & O_CREAT ? va_arg(rest, mode_t) : 0;
+    va_end(rest);
+    if ((disk->has_rebooted && strcmp(path, "/proc/sys/kernel/random/boot_id") == 0) ||
+        (disk->is_elsewhere && strcmp(path, "/etc/machine-id") == 0))
         path = "/proc/sys/kernel/random/uuid";
-    return (int)syscall(SYS_openat, AT_FDCWD, path, flags, 0);
+    return (int)syscall(SYS_openat, AT_FDCWD, path, flags, mode);
 }
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -9,6 +9,7 @@
 
 #include "harness/base.h"
 
+#include <quiesce/volume.h>
 #include <stdatomic.h>
 
 #define MAX_LOGGED_WRITES 256
@@ -25,17 +26,21 @@ struct disk {
     atomic_bool stalls_syncs;
     atomic_int write_error;
     atomic_int sync_error;
+    atomic_int file_system_error; /**< For the next syncfs(). */
     atomic_bool cannot_erase;
     atomic_bool has_rebooted; /**< A server that starts now finds another boot id. */
+    atomic_bool is_elsewhere; /**< It finds another machine's id. */
 
     atomic_int waiting; /**< Calls that are stalled now. */
     atomic_int syncs;
+    atomic_int file_system_syncs;
     atomic_int refused_locks;
     atomic_int writes;
     struct logged_write log[MAX_LOGGED_WRITES];
 
     atomic_int listeners; /**< Servers that have got as far as listening, last at `address`. */
     char address[QS_ADDRESS_BYTES];
+    char id[QS_VOLUME_ID_BYTES]; /**< For a server that starts now to state, unless it is empty. */
 };
 
 extern struct disk *disk;

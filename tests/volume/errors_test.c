@@ -90,6 +90,8 @@ static void wrong_arguments_are_named(void **state)
                  QS_INVALID, "reserved");
     assert_error(qs_volume_open(disk->address, &QS_VOLUME_OPTIONS(.worker = &keyed), &client),
                  QS_REFUSED, "key");
+    assert_error(qs_volume_open(disk->address, &QS_VOLUME_OPTIONS(.id = ""), &client), QS_INVALID,
+                 "1 to 63 letters");
     assert_error(qs_volume_flush(NULL, 0), QS_INVALID, "NULL");
     assert_error(qs_volume_flush(rig.client, 1), QS_INVALID, "flags 0x1");
     assert_error(qs_volume_read(rig.client, 0, (char[1]){0}, 1, QS_VOLUME_WRITE_THROUGH),
@@ -98,6 +100,9 @@ static void wrong_arguments_are_named(void **state)
     assert_error(write_block(rig.client, 'A', 0, QS_VOLUME_MAY_TRIM), QS_INVALID, "flags");
 
     assert_error(qs_volume_server_open(NULL, NULL, &server), QS_INVALID, "NULL");
+    assert_error(qs_volume_server_query(NULL, NULL), QS_INVALID, "NULL");
+    assert_error(qs_volume_server_open(rig.image, &QS_VOLUME_SERVER_OPTIONS(.id = "a b"), &server),
+                 QS_INVALID, "'a b' cannot be");
     assert_error(
         qs_volume_server_open(rig.image, &QS_VOLUME_SERVER_OPTIONS(.disk_threads = 257), &server),
         QS_INVALID, "at most 256");
@@ -118,11 +123,11 @@ static void server_checks_what_a_faulty_client_sends(void **state)
         uint64_t size;
         const char *words;
     } cases[] = {
-        {"qs.volume.1.read", 31, 0, 1, "body"},
-        {"qs.volume.1.read", 32, 0, 1, "no room"},
-        {"qs.volume.1.read", 32, 0, 5 * MIB, "too long"},
-        {"qs.volume.1.write", 32, 0, 1, "attachment"},
-        {"qs.volume.1.zero", 32, UINT64_MAX, 2, "stay within"},
+        {"qs.volume.2.read", 95, 0, 1, "body"},
+        {"qs.volume.2.read", 96, 0, 1, "no room"},
+        {"qs.volume.2.read", 96, 0, 5 * MIB, "too long"},
+        {"qs.volume.2.write", 96, 0, 1, "attachment"},
+        {"qs.volume.2.zero", 96, UINT64_MAX, 2, "stay within"},
     };
     qs_worker *worker = NULL;
     qs_peer server;
@@ -131,11 +136,12 @@ static void server_checks_what_a_faulty_client_sends(void **state)
     assert_status(qs_worker_open(NULL, &worker), QS_OK);
     assert_status(qs_connect(worker, disk->address, NULL, &server, NULL), QS_OK);
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        const uint64_t body[4] = {htole64(IMAGE_BYTES), htole64(cases[i].offset),
-                                  htole64(cases[i].size)};
+        uint64_t body[12] = {htole64(IMAGE_BYTES), htole64(cases[i].offset),
+                             htole64(cases[i].size)};
         const qs_call_arguments call =
             QS_CALL(.method = cases[i].method, .body = body, .body_size = cases[i].body_size);
         qs_event event;
+        memcpy(body + 4, info_of(rig.client).id, QS_VOLUME_ID_BYTES);
         assert_error(qs_call_wait(worker, server, &call, NULL, &event), QS_FAILED, cases[i].words);
     }
     assert_status(qs_worker_close(worker), QS_OK);

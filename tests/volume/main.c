@@ -5,9 +5,8 @@ static const struct {
     const char *name;
     int (*run)(void);
 } groups[] = {
-    {"order", run_order_tests},
-    {"data", run_data_tests},
-    {"durability", run_durability_tests},
+    {"order", run_order_tests},           {"data", run_data_tests},
+    {"durability", run_durability_tests}, {"identity", run_identity_tests},
     {"errors", run_error_tests},
 };
 
@@ -27,6 +26,6 @@ int main(int count, char **words)
     }
     if (groups_run > 0)
         return failures > 0;
-    fprintf(stderr, "usage: %s ADDRESS [order|data|durability|errors]\n", words[0]);
+    fprintf(stderr, "usage: %s ADDRESS [order|data|durability|identity|errors]\n", words[0]);
     return 2;
 }

@@ -47,10 +47,12 @@ static void listen_and_announce(qs_runner *runner)
 
 int server_main(char **arguments)
 {
+    disk = map_disk(STDIN_FILENO);
     const qs_worker_options worker = QS_WORKER_OPTIONS(.flags = QS_NO_AUTH);
     const qs_volume_server_options options =
         QS_VOLUME_SERVER_OPTIONS(.flags = (uint32_t)strtoul(arguments[1], NULL, 10),
-                                 .worker = &worker, .lock_timeout_ns = HANG_GUARD_NS);
+                                 .worker = &worker, .lock_timeout_ns = HANG_GUARD_NS,
+                                 .id = disk->id[0] ? disk->id : NULL);
     qs_volume_server *server = NULL;
     sigset_t stop;
     int number = 0;
@@ -59,7 +61,6 @@ int server_main(char **arguments)
     sigemptyset(&stop);
     sigaddset(&stop, SIGTERM);
     sigprocmask(SIG_BLOCK, &stop, NULL);
-    disk = map_disk(STDIN_FILENO);
     qs_status status = qs_volume_server_open(arguments[0], &options, &server);
     if (status != QS_OK)
         return qs_status_errno(status);
@@ -115,6 +116,21 @@ void kill_server(void)
     assert_int_equal(exit_status_of(rig.server), -SIGKILL);
 }
 
+int stop_server(void)
+{
+    kill(rig.server, SIGTERM);
+    return exit_status_of(rig.server);
+}
+
+const char *record_path(void)
+{
+    static char path[128];
+
+    snprintf(path, sizeof(path), "/dev/shm/quiesce-volume-%u-%s", (unsigned)geteuid(),
+             info_of(rig.client).id);
+    return path;
+}
+
 qs_volume *hasty_client(void)
 {
     const qs_volume_options options =
@@ -146,6 +162,9 @@ int rig_set_up(void **state)
 /** A server that ends cleanly has had its memory checked, in a sanitized build. */
 int rig_tear_down(void **state)
 {
+    const char *record = record_path();
+    int status = 0;
+
     (void)state;
     disk->stalled_byte = 0;
     disk->stalls_reads = false;
@@ -156,11 +175,12 @@ int rig_tear_down(void **state)
     unlink(rig.image);
     close(image_fd);
     close(disk_fd);
-    if (!rig.server)
-        return 0;
-    kill(rig.server, SIGCONT);
-    kill(rig.server, SIGTERM);
-    return exit_status_of(rig.server);
+    if (rig.server) {
+        kill(rig.server, SIGCONT);
+        status = stop_server();
+    }
+    unlink(record);
+    return status;
 }
 
 qs_volume_info info_of(qs_volume *client)

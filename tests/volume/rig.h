@@ -46,7 +46,12 @@ void spawn_server(uint32_t flags);
 void start_server(uint32_t flags);
 void pause_server(void);
 void kill_server(void);
+/** Returns its exit status. */
+int stop_server(void);
 int exit_status_of(pid_t server);
+
+/** Where a server keeps the record of the image that the test began with, while it runs. */
+const char *record_path(void);
 
 /** A client whose requests soon time out. There is one for each test. */
 qs_volume *hasty_client(void);
@@ -75,6 +80,7 @@ int finish_errand(struct errand *errand);
 
 int run_order_tests(void);
 int run_durability_tests(void);
+int run_identity_tests(void);
 int run_data_tests(void);
 int run_error_tests(void);
 

@@ -3,7 +3,7 @@
 import os
 import unittest
 
-from cli_harness import MIB, noise
+from cli_harness import MIB, noise, read_line, stop
 from volume_harness import VolumeTest
 
 from tests.soak.links import guest_lanes
@@ -44,11 +44,52 @@ class Guest(VolumeTest):
         self.assertGreaterEqual(counts["lane failures"], 2)
         self.assertGreater(counts["retries"], 0)
 
+    def use_device_on(self, backing, *options):
+        losetup = self.tool("losetup", "--find", "--show", *options, backing)
+        self.image.unlink(missing_ok=True)
+        self.image.symlink_to(self.succeeds(losetup).decode().strip())
+
+    def small_folder(self):
+        small = self.target.parent
+        self.succeeds(self.tool("mount", "-t", "tmpfs", "-o", "size=64k", "small", small))
+        self.addCleanup(lambda: self.succeeds(self.tool("umount", "--lazy", small)))
+        return small
+
+    def id_of_device_on(self, backing, *options):
+        self.use_device_on(backing, *options)
+        self.serve(PLACES[0], "--no-auth", "--read-only")
+        stop(self.server)
+        return self.id
+
+    def test_a_device_is_known_by_what_it_is_and_not_by_its_number(self):
+        backing = self.file_of(bytes(MIB))
+        first = self.id_of_device_on(backing)
+        self.assertEqual(self.id_of_device_on(backing, "--read-only"), first)
+        self.assertNotEqual(self.id_of_device_on(backing, "--offset=4096"), first)
+        self.assertNotEqual(self.id_of_device_on(self.file_of(bytes(MIB), "copy")), first)
+        (self.folder / "copy").unlink()
+        self.serve(PLACES[0], "--no-auth")
+        self.assertIn("changes at a reboot; give --id", read_line(self.server))
+
+    def test_writes_that_a_device_lost_are_never_flushed(self):
+        """The device is larger than the file system under it, so its syncs really fail."""
+        self.image = self.small_folder() / "backing"
+        self.make_image(MIB)
+        backing, self.image = self.image, self.folder / "image"
+        self.use_device_on(backing)
+        self.serve(PLACES[0], "--no-auth")
+        self.attach()
+        for size, status in ((4096, 0), (MIB, 1)):
+            self.succeeds(self.tool("nbdcopy", self.file_of(noise(size)), self.uri))
+            self.server.kill()
+            self.serve(self.address, "--no-auth")
+            self.finish(self.tool("nbdcopy", "--flush", self.file_of(b""), self.uri), status)
+        self.assertIn("failed a sync", self.log.read_text())
+
     def test_a_block_device_is_changed_at_any_offset(self):
         data = bytearray(noise(MIB))
         backing = self.file_of(data)
-        device = self.succeeds(self.tool("losetup", "--find", "--show", backing)).decode().strip()
-        self.image.symlink_to(device)
+        self.use_device_on(backing)
         self.serve(PLACES[0], "--no-auth")
         self.attach()
         changes = ("write -P 65 100 70000", "write -z 512 20k", "write -zu 200k 9k")
@@ -60,10 +101,7 @@ class Guest(VolumeTest):
         self.assert_holds(backing, data)
 
     def test_a_full_disk_gives_enospc(self):
-        small = self.target.parent
-        self.succeeds(self.tool("mount", "-t", "tmpfs", "-o", "size=64k", "small", small))
-        self.addCleanup(lambda: self.succeeds(self.tool("umount", "--lazy", small)))
-        self.image = small / "image"
+        self.image = self.small_folder() / "image"
         self.make_image(MIB)
         self.serve(PLACES[0], "--no-auth")
         self.attach()

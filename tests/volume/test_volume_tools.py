@@ -6,7 +6,7 @@ import signal
 import unittest
 from pathlib import Path
 
-from cli_harness import MIB, TCP, limited, noise, shm, wait_until
+from cli_harness import MIB, TCP, limited, noise, shm, stop, wait_until
 from volume_harness import VolumeTest
 
 SOURCES = Path(__file__).resolve().parents[2] / "src"
@@ -24,6 +24,27 @@ class OnOneTransport:
         counts = self.end_load()
         self.assertGreaterEqual(counts["lane failures"], RESTARTS)
         self.assertGreater(counts["retries"], 0)
+
+    def test_a_client_goes_on_with_a_copy_only_if_it_is_given_the_id(self):
+        self.make_image(MIB)
+        self.serve(self.place())
+        self.attach("timeout=500ms")
+        first_id = self.id
+        stop(self.server)
+        self.succeeds(self.tool("cp", "--archive", self.image, "copy"))
+        self.image = self.folder / "copy"
+        self.serve(self.address)
+
+        def is_refused():
+            self.assertEqual(self.qemu_io("write -P 65 0 512").wait(), 1)
+            return f"has the volume {self.id}, not {first_id}" in self.log.read_text()
+
+        wait_until(is_refused)
+        self.assert_holds(self.image, bytes(MIB))
+        stop(self.server)
+        self.serve(self.address, "--id", first_id)
+        wait_until(lambda: self.qemu_io("write -P 65 0 512", "flush").wait() == 0)
+        self.assert_holds(self.image, (b"A" * 512).ljust(MIB, b"\0"))
 
     def test_a_copied_file_system_is_the_same(self):
         size = 24 * MIB

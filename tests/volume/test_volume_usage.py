@@ -1,6 +1,7 @@
 """Wrong usage of `quiesce volume serve` and of the plugin, and keys."""
 
 import os
+import resource
 import unittest
 
 from cli_harness import MIB, TCP, shm
@@ -23,6 +24,7 @@ class Usage(VolumeTest):
             ((TCP, self.folder / "absent"), "absent: No such file.*truncate", 1),
             ((TCP, self.folder), "regular file or a block device", 1),
             ((TCP, self.folder / "fifo"), "regular file or a block device", 1),
+            ((TCP, self.image, "--id", "a/b"), "'a/b' cannot be a volume's id", 1),
             (("nonsense", self.image), "nonsense", 2),
         ]
         for words, pattern, status in cases:
@@ -35,7 +37,8 @@ class Usage(VolumeTest):
         self.fails(self.start(*second), "busy; stop the other server")
         self.listen(*second, "--read-only")
         self.server.terminate()
-        self.assertEqual(self.reports(self.server), {"lane_failures": 0, "refused_lanes": 0})
+        expected = {"id": self.id, "lane_failures": 0, "refused_lanes": 0}
+        self.assertEqual(self.reports(self.server), expected)
 
     def test_the_plugin_names_each_mistake(self):
         address = f"address={shm()}"
@@ -44,8 +47,19 @@ class Usage(VolumeTest):
         self.plugin_fails("'speed' is not a parameter", address, "speed=1")
         self.plugin_fails("absent", address, "key-file=absent")
         self.plugin_fails("cannot connect", address, "timeout=20ms")
-        for time in ("", "soon", "0", "-1s", "1e3", "5 days", "9000h"):
+        for time in ("", "soon", "0", "-1s", "1e3", "5 parsecs", "9000h"):
             self.plugin_fails("timeout= takes a time", address, f"timeout={time}")
+
+    def test_the_plugin_insists_on_an_id(self):
+        self.serve(shm(), "--id", "vol-a")
+        self.assertEqual(self.id, "vol-a")
+        self.plugin_fails("has the volume vol-a, not vol-b", self.address, "id=vol-b", "timeout=.5")
+        self.attach("id=vol-a", "timeout=1m30s")
+
+    def test_the_plugin_raises_its_limit_on_open_files(self):
+        self.serve(shm())
+        self.attach(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (40, 400)))
+        self.assertEqual(resource.prlimit(self.nbdkit.pid, resource.RLIMIT_NOFILE), (400, 400))
 
     def test_the_plugin_gives_up_on_another_kind_of_server(self):
         address = self.listen("soak", "serve", shm())[1]

@@ -6,7 +6,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from cli_harness import HANG_GUARD_S, MIB, Process, ProgramTest, wait_until
+from cli_harness import HANG_GUARD_S, MIB, Process, ProgramTest, read_line, wait_until
 
 PLUGIN = Path(os.environ["QUIESCE_PLUGIN"]).resolve()
 # nbdkit can load a sanitized plugin only after the sanitizer's own library.
@@ -46,6 +46,7 @@ class VolumeTest(ProgramTest):
     def serve(self, address: str, *options: object) -> None:
         self.serve_options = options
         self.server, self.address = self.listen("volume", "serve", address, self.image, *options)
+        self.id = read_line(self.server).removeprefix("volume id ")
 
     def start_nbdkit(self, *words: object, **options) -> Process:
         sanitizer = {"LD_PRELOAD": PRELOAD, "ASAN_OPTIONS": "detect_leaks=0"} if PRELOAD else {}
@@ -54,12 +55,12 @@ class VolumeTest(ProgramTest):
             "nbdkit", *fixed, PLUGIN, *words, env=self.environment | sanitizer, **options
         )
 
-    def attach(self, *parameters: str) -> None:
+    def attach(self, *parameters: str, **options) -> None:
         """Shows the volume at `self.uri`."""
         debug = ("--verbose", "-D", "nbdkit.backend.datapath=0")
         with self.log.open("wb") as log:
             self.nbdkit = self.start_nbdkit(
-                f"address={self.address}", *parameters, *debug, stderr=log
+                f"address={self.address}", *parameters, *debug, stderr=log, **options
             )
         # The plugin connects once to check its address, and again to serve.
         line = f"the volume is on {self.address.partition(':')[0]}"

@@ -4,12 +4,12 @@
 
 UNIT_TEST(volume_methods_keep_their_names)
 {
-    assert_string_equal(volume_rules[VOLUME_DESCRIBE].method, "qs.volume.1.describe");
-    assert_string_equal(volume_rules[VOLUME_READ].method, "qs.volume.1.read");
-    assert_string_equal(volume_rules[VOLUME_WRITE].method, "qs.volume.1.write");
-    assert_string_equal(volume_rules[VOLUME_TRIM].method, "qs.volume.1.trim");
-    assert_string_equal(volume_rules[VOLUME_ZERO].method, "qs.volume.1.zero");
-    assert_string_equal(volume_rules[VOLUME_FLUSH].method, "qs.volume.1.flush");
+    assert_string_equal(volume_rules[VOLUME_DESCRIBE].method, "qs.volume.2.describe");
+    assert_string_equal(volume_rules[VOLUME_READ].method, "qs.volume.2.read");
+    assert_string_equal(volume_rules[VOLUME_WRITE].method, "qs.volume.2.write");
+    assert_string_equal(volume_rules[VOLUME_TRIM].method, "qs.volume.2.trim");
+    assert_string_equal(volume_rules[VOLUME_ZERO].method, "qs.volume.2.zero");
+    assert_string_equal(volume_rules[VOLUME_FLUSH].method, "qs.volume.2.flush");
 }
 
 static void check_request(const char *name, enum volume_action action, uint64_t flags)
@@ -18,7 +18,8 @@ static void check_request(const char *name, enum volume_action action, uint64_t 
                                         .volume_size = WORD(1),
                                         .offset = WORD(2),
                                         .size = WORD(3),
-                                        .flags = flags};
+                                        .flags = flags,
+                                        .id = "vol-a"};
     uint8_t bytes[VOLUME_REQUEST_BYTES];
 
     volume_request_encode(&sent, bytes);
@@ -28,6 +29,7 @@ static void check_request(const char *name, enum volume_action action, uint64_t 
     assert_int_equal(got.offset, sent.offset);
     assert_int_equal(got.size, sent.size);
     assert_int_equal(got.flags, sent.flags);
+    assert_string_equal(got.id, sent.id);
 }
 
 UNIT_TEST(volume_requests_match_their_records)
@@ -38,22 +40,26 @@ UNIT_TEST(volume_requests_match_their_records)
 
 UNIT_TEST(volume_description_matches_its_record)
 {
-    struct volume_description sent = {.size = WORD(1), .flags = QS_VOLUME_READ_ONLY};
+    const struct volume_description sent = {.size = WORD(1),
+                                            .flags = QS_VOLUME_READ_ONLY,
+                                            .epoch = {WORD(2), VOLUME_AFTER_FAILED_SYNC},
+                                            .id = "vol-a"};
     uint8_t bytes[VOLUME_DESCRIPTION_BYTES];
 
-    copy_bytes(sent.boot_id, "01234567-89ab-cdef-0123-456789abcdef", sizeof(sent.boot_id));
     volume_description_encode(&sent, bytes);
     struct record record = assert_recorded("volume-description", bytes, sizeof(bytes));
     struct volume_description got = volume_description_decode(record.bytes);
     assert_int_equal(got.size, sent.size);
     assert_int_equal(got.flags, sent.flags);
-    assert_memory_equal(got.boot_id, sent.boot_id, sizeof(sent.boot_id));
+    assert_memory_equal(&got.epoch, &sent.epoch, sizeof(sent.epoch));
+    assert_string_equal(got.id, sent.id);
 }
 
 UNIT_TEST(volume_error_code_is_the_negated_status)
 {
-    const qs_status statuses[] = {QS_IO_ERROR,     QS_INVALID, QS_NO_SPACE,  QS_READ_ONLY,
-                                  QS_NO_RESOURCES, QS_STALE,   QS_TIMED_OUT, QS_OUT_OF_RANGE};
+    const qs_status statuses[] = {QS_IO_ERROR,  QS_INVALID,      QS_NO_SPACE,
+                                  QS_READ_ONLY, QS_NO_RESOURCES, QS_STALE,
+                                  QS_TIMED_OUT, QS_OUT_OF_RANGE, QS_NOT_FOUND};
     qs_event failed = {.status = QS_FAILED};
 
     assert_int_equal(service_status(&failed), QS_BROKEN);
