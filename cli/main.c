@@ -1,6 +1,8 @@
 /** @file Finds the command, runs it, and turns its outcome into one line and an exit status. */
 #include "commands.h"
+#include "common/descriptors.h"
 #include "common/output.h"
+#include "common/signals.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -61,6 +63,12 @@ static bool run(const struct command *command, int count, char **words)
     if (arguments.help) {
         command_print_help(command);
         return true;
+    }
+    if (command->action && strcmp(command->action, "serve") == 0) {
+        signals_catch_for_server();
+    }
+    if (command != &info_command) { /* That shows the limit which other programs get. */
+        descriptors_raise_limit();
     }
     return command->run(&arguments);
 }

@@ -2,48 +2,57 @@
 #include "commands.h"
 #include "common/endpoint.h"
 #include "common/output.h"
+#include "common/signals.h"
 
 #include <quiesce/volume.h>
-#include <signal.h>
 #include <sys/param.h>
 
 /** A server that is dying lets go of the file well within this, and one that lives never does. */
 #define LOCK_TIMEOUT_NS (5 * QS_SECOND)
 
 static bool read_only;
+static const char *id;
 
 static const struct option_rule rules[] = {
     {.name = "read-only", .help = "refuse writes, trims and zeroes", .flag = &read_only},
+    {"id", "ID", "the id that clients know it by, as after a move (default the image's own)",
+     .text = &id},
     {0},
 };
 
-static bool serve(qs_runner *runner, const char *address, qs_worker_stats *stats)
+static void say_id(const qs_volume_info *volume)
 {
-    const sigset_t signals = endpoint_stop_signals();
-    qs_worker *worker = NULL;
-    int number = 0;
+    say("volume id %s", volume->id);
+    if (volume->flags & QS_VOLUME_TEMPORARY_ID) {
+        say("this device has no serial number or UUID, so its id changes at a reboot; give --id "
+            "to keep one");
+    }
+}
 
-    /* The server's own threads mask every signal, so these wait for sigwait(). */
-    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+static bool serve(qs_runner *runner, const char *address, const qs_volume_info *volume,
+                  qs_worker_stats *stats)
+{
+    qs_worker *worker = NULL;
+
     qs_runner_enter(runner, &worker);
     bool listens = endpoint_listen(worker, address);
     qs_runner_leave(runner);
     if (!listens) {
         return false;
     }
-    sigwait(&signals, &number);
-    /* A second signal ends a server whose disk is stuck. */
-    pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
+    say_id(volume);
+    signals_await();
     qs_runner_enter(runner, &worker);
     qs_worker_query(worker, stats);
     qs_runner_leave(runner);
     return true;
 }
 
-static bool report(const qs_worker_stats *stats)
+static bool report(const qs_volume_info *volume, const qs_worker_stats *stats)
 {
     cJSON *object = cJSON_CreateObject();
 
+    cJSON_AddStringToObject(object, "id", volume->id);
     cJSON_AddNumberToObject(object, "lane_failures", (double)stats->lane_failures);
     cJSON_AddNumberToObject(object, "refused_lanes", (double)stats->refused_lanes);
     return print_json(object);
@@ -54,8 +63,10 @@ static bool run_server(const struct arguments *arguments)
     const qs_worker_options worker = endpoint_options(arguments, QS_WORKER_OPTIONS());
     const qs_volume_server_options options =
         QS_VOLUME_SERVER_OPTIONS(.flags = read_only ? QS_VOLUME_READ_ONLY : 0, .worker = &worker,
-                                 .lock_timeout_ns = MIN(LOCK_TIMEOUT_NS, arguments->timeout_ns));
+                                 .lock_timeout_ns = MIN(LOCK_TIMEOUT_NS, arguments->timeout_ns),
+                                 .id = id);
     qs_worker_stats stats = QS_INIT(qs_worker_stats);
+    qs_volume_info volume = QS_INIT(qs_volume_info);
     qs_volume_server *server = NULL;
 
     if (is_standard_stream(arguments->operands[1])) {
@@ -64,11 +75,12 @@ static bool run_server(const struct arguments *arguments)
     if (qs_volume_server_open(arguments->operands[1], &options, &server) != QS_OK) {
         return fail_refused();
     }
-    bool served = serve(qs_volume_server_runner(server), arguments->operands[0], &stats);
+    qs_volume_server_query(server, &volume);
+    bool served = serve(qs_volume_server_runner(server), arguments->operands[0], &volume, &stats);
     if (qs_volume_server_close(server) != QS_OK) {
         return fail_refused();
     }
-    return served && (!arguments->json || report(&stats));
+    return served && (!arguments->json || report(&volume, &stats));
 }
 
 const struct command volume_serve_command = {

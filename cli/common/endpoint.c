@@ -1,54 +1,14 @@
 #include "common/endpoint.h"
 
+#include "common/descriptors.h"
 #include "common/output.h"
+#include "common/signals.h"
 
-#include <errno.h>
-#include <stdatomic.h>
 #include <string.h>
 #include <sys/param.h>
 
-static _Atomic(qs_worker *) worker_to_wake;
-static atomic_int stop_signal;
-static atomic_bool was_signalled;
-
-static void note_signal(int number)
-{
-    int saved_errno = errno;
-    qs_worker *worker = worker_to_wake;
-
-    stop_signal = number;
-    was_signalled = true;
-    if (worker) {
-        qs_wake(worker);
-    }
-    errno = saved_errno;
-}
-
-sigset_t endpoint_stop_signals(void)
-{
-    struct sigaction hangup;
-    sigset_t signals;
-
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGINT);
-    sigaddset(&signals, SIGTERM);
-    sigaction(SIGHUP, NULL, &hangup);
-    if (hangup.sa_handler != SIG_IGN) { /* As under nohup. */
-        sigaddset(&signals, SIGHUP);
-    }
-    return signals;
-}
-
-static void catch_signals(void)
-{
-    const sigset_t signals = endpoint_stop_signals();
-
-    for (int number = 1; number < NSIG; number++) {
-        if (sigismember(&signals, number) == 1) {
-            sigaction(number, &(struct sigaction){.sa_handler = note_signal}, NULL);
-        }
-    }
-}
+/** Commands confirm whatever matters before they close, so a frozen peer need not hold them up. */
+#define LINGER_NS (100 * QS_MS)
 
 qs_worker_options endpoint_options(const struct arguments *arguments, qs_worker_options options)
 {
@@ -56,6 +16,8 @@ qs_worker_options endpoint_options(const struct arguments *arguments, qs_worker_
     options.key_file = arguments->key_file;
     options.timeout_ns = arguments->timeout_ns;
     options.peer_timeout_ns = arguments->timeout_ns;
+    options.linger_ns = LINGER_NS;
+    options.log = descriptors_take_log_line;
     return options;
 }
 
@@ -63,20 +25,22 @@ qs_worker *endpoint_open(const struct arguments *arguments, qs_worker_options op
 {
     qs_worker *worker = NULL;
 
+    signals_catch();
     options = endpoint_options(arguments, options);
     if (qs_worker_open(&options, &worker) != QS_OK) {
         fail_refused();
         return NULL;
     }
-    worker_to_wake = worker;
-    catch_signals();
+    signals_wake(worker);
     return worker;
 }
 
 bool endpoint_close(qs_worker *worker)
 {
-    worker_to_wake = NULL;
-    return qs_worker_close(worker) == QS_OK || fail_refused();
+    signals_wake(NULL);
+    qs_status status = qs_worker_close(worker);
+
+    return status == QS_OK || status == QS_UNCONFIRMED || fail_refused();
 }
 
 bool endpoint_bind(qs_worker *worker, const char *address, char bound[QS_ADDRESS_BYTES])
@@ -94,6 +58,7 @@ bool endpoint_bind(qs_worker *worker, const char *address, char bound[QS_ADDRESS
 void endpoint_announce(const char *bound)
 {
     say("listening on %s", bound);
+    descriptors_watch();
 }
 
 bool endpoint_listen(qs_worker *worker, const char *address)
@@ -109,16 +74,17 @@ bool endpoint_listen(qs_worker *worker, const char *address)
 
 bool endpoint_interrupted(void)
 {
-    if (!stop_signal) {
-        return false;
+    int number = signals_take();
+
+    if (number) {
+        fail("stopped by a signal (%s)", strsignal(number));
     }
-    fail("stopped by a signal (%s)", strsignal(atomic_exchange(&stop_signal, 0)));
-    return true;
+    return number != 0;
 }
 
 bool endpoint_was_signalled(void)
 {
-    return was_signalled;
+    return signals_have_come();
 }
 
 qs_event endpoint_await(qs_worker *worker, qs_op op)

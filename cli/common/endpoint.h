@@ -5,15 +5,11 @@
 #include "common/options.h"
 
 #include <quiesce/quiesce.h>
-#include <signal.h>
 
 /** How long the end of a conversation waits for a peer that seems healthy. */
 #define FAREWELL_NS QS_SECOND
 
-/** The signals that ask for a stop: SIGINT, SIGTERM and, unless it is ignored, SIGHUP. */
-sigset_t endpoint_stop_signals(void);
-
-/** Adds the key and the timeout to @p options. */
+/** Adds the key, the timeouts and the log to @p options. */
 qs_worker_options endpoint_options(const struct arguments *arguments, qs_worker_options options);
 
 /**
@@ -22,7 +18,10 @@ qs_worker_options endpoint_options(const struct arguments *arguments, qs_worker_
  */
 qs_worker *endpoint_open(const struct arguments *arguments, qs_worker_options options);
 
-/** Closes the worker. If that fails, buffers of pending operations must not be freed. */
+/**
+ * Closes the worker. If that fails, buffers of pending operations must not be freed. A peer that
+ * left without its last messages is no failure.
+ */
 bool endpoint_close(qs_worker *worker);
 
 /** Listens, and stores the address for clients in @p bound. */

@@ -6,7 +6,8 @@ function(add_cli_test suite label)
                        "QUIESCE_PROGRAM=$<TARGET_FILE:quiesce-cli>;PYTHONPATH=${PROJECT_SOURCE_DIR}")
 endfunction()
 
-foreach(suite usage transfer failures versions perf examples soak resets cache cache_directory cache_soak)
+foreach(suite usage transfer sources failures versions servers memory perf examples soak resets
+              cache cache_directory cache_soak)
   add_cli_test(${suite} cli)
 endforeach()
 

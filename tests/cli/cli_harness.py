@@ -6,6 +6,7 @@ import os
 import random
 import resource
 import select
+import signal
 import socket
 import subprocess
 import tempfile
@@ -63,11 +64,35 @@ def read_exactly(descriptor: int, size: int) -> bytes:
     return bytes(data)
 
 
+def read_line(process: Process) -> str:
+    """The next line of its standard error."""
+    assert process.stderr
+    line = b""
+    while (byte := read_some(process.stderr.fileno(), 1)) not in (b"\n", b""):
+        line += byte
+    return line.decode()
+
+
 def feed(process: Process, data: bytes) -> None:
     assert process.stdin
     rest = memoryview(data)
     while rest:
         rest = rest[os.write(process.stdin.fileno(), rest) :]
+
+
+def stop(process: Process) -> None:
+    process.terminate()
+    process.send_signal(signal.SIGCONT)
+    process.wait(HANG_GUARD_S)
+
+
+def open_files(process: Process) -> list[str]:
+    """What each of its descriptors refers to."""
+    targets = []
+    for link in Path(f"/proc/{process.pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            targets.append(str(link.readlink()))
+    return targets
 
 
 def output_of(process: Process) -> int:
@@ -131,12 +156,11 @@ class ProgramTest(unittest.TestCase):
     def listen(self, *words: object, **options: Any) -> tuple[Process, str]:
         """Starts a server, and returns it with the address that it printed."""
         process = self.start(*words, **options)
-        assert process.stderr
-        line = b""
-        while (byte := read_some(process.stderr.fileno(), 1)) not in (b"\n", b""):
-            line += byte
-        self.assertRegex(line.decode(), r"^listening on \S+$")
-        return process, line.decode().split()[-1]
+        line = read_line(process)
+        self.assertRegex(line, r"^listening on \S+$")
+        if words[0] == "volume":
+            self.addCleanup(stop, process)  # A killed one would leave its record in /dev/shm.
+        return process, line.split()[-1]
 
     def finish(self, process: Process, status: int) -> tuple[bytes, str]:
         output, errors = process.communicate(timeout=HANG_GUARD_S)

@@ -144,5 +144,22 @@ class MtuTest(ProgramTest):
                     ip(f"route change {route}")
 
 
+class Cgroup(ProgramTest):
+    """The guest's cgroups are its own, so a test may make real ones."""
+
+    def test_a_cache_node_that_is_too_big_for_its_cgroup_is_refused(self) -> None:
+        root = self.target.parent
+        subprocess.run(["mount", "-t", "cgroup2", "none", root], check=True)
+        self.addCleanup(subprocess.run, ["umount", "--lazy", root], check=True)
+        (root / "cgroup.subtree_control").write_text("+memory")
+        (root / "pod" / "node").mkdir(parents=True)
+        (root / "pod" / "memory.max").write_text("16M")
+        node = self.start(
+            *("cache", "serve", "shm://node", "--memory", "256MiB"),
+            preexec_fn=lambda: (root / "pod" / "node" / "cgroup.procs").write_text("0"),
+        )
+        self.fails(node, "memory limit is 16 MiB.*pod/memory.max")
+
+
 if __name__ == "__main__":
     unittest.main()

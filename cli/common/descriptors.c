@@ -1,0 +1,56 @@
+#include "common/descriptors.h"
+
+#include "common/output.h"
+
+#include <errno.h>
+#include <quiesce/system.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#define REMINDER_NS (60 * QS_SECOND)
+
+static _Atomic uint64_t quiet_until_ns = QS_FOREVER;
+
+void descriptors_raise_limit(void)
+{
+    struct rlimit files;
+
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        (void)setrlimit(RLIMIT_NOFILE, &files);
+    }
+}
+
+void descriptors_watch(void)
+{
+    quiet_until_ns = 0;
+}
+
+static bool names_error(const char *line, int error)
+{
+    char cause[128];
+
+    return strstr(line, strerror_r(error, cause, sizeof cause)) != NULL;
+}
+
+void descriptors_take_log_line(void *user, qs_log_level level, const char *line)
+{
+    struct rlimit files = {0};
+
+    (void)user;
+    if (level != QS_LOG_WARNING || qs_now_ns() < quiet_until_ns) {
+        return;
+    }
+    if (names_error(line, ENFILE)) {
+        say("clients are kept out: this machine has reached its limit on open files; raise "
+            "fs.file-max");
+    } else if (names_error(line, EMFILE) && getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        say("clients are kept out: this process has reached its limit of %llu open files; raise "
+            "the hard limit (ulimit -Hn, or LimitNOFILE for a service)",
+            (unsigned long long)files.rlim_cur);
+    } else {
+        return;
+    }
+    quiet_until_ns = qs_now_ns() + REMINDER_NS;
+}

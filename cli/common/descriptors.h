@@ -1,0 +1,16 @@
+/** @file The limit on open files, of which each client of a server takes at least one. */
+#ifndef CLI_DESCRIPTORS_H
+#define CLI_DESCRIPTORS_H
+
+#include <quiesce/worker.h>
+
+/** Raises the soft limit to the hard one. */
+void descriptors_raise_limit(void);
+
+/** From now on, says when they have run out: at once, and then at most once a minute. */
+void descriptors_watch(void);
+
+/** The worker's log function, which is where that shows. */
+void descriptors_take_log_line(void *user, qs_log_level level, const char *line);
+
+#endif

@@ -1,0 +1,92 @@
+#include "common/signals.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdatomic.h>
+
+#define REPEAT_NS QS_SECOND
+
+static sigset_t stop_signals;
+static atomic_bool is_server;
+static _Atomic(qs_worker *) worker_to_wake;
+static atomic_int untaken;
+static _Atomic uint64_t noted_ns; /**< When one last counted, or zero. */
+
+static void set_handler(void (*handler)(int))
+{
+    const struct sigaction action = {.sa_handler = handler, .sa_mask = stop_signals};
+
+    for (int number = 1; number < NSIG; number++) {
+        if (sigismember(&stop_signals, number) == 1) {
+            sigaction(number, &action, NULL);
+        }
+    }
+}
+
+static void note_signal(int number)
+{
+    int saved_errno = errno;
+    uint64_t now_ns = qs_now_ns();
+    qs_worker *worker = worker_to_wake;
+
+    if (is_server) {
+        set_handler(SIG_IGN);
+    }
+    if (!noted_ns || now_ns - noted_ns >= REPEAT_NS) {
+        untaken = number;
+        noted_ns = now_ns;
+    }
+    if (worker) {
+        qs_wake(worker);
+    }
+    errno = saved_errno;
+}
+
+void signals_catch(void)
+{
+    struct sigaction hangup;
+
+    if (sigismember(&stop_signals, SIGTERM) == 1) {
+        return;
+    }
+    sigaddset(&stop_signals, SIGINT);
+    sigaddset(&stop_signals, SIGTERM);
+    sigaction(SIGHUP, NULL, &hangup);
+    if (hangup.sa_handler != SIG_IGN) { /* As under nohup. */
+        sigaddset(&stop_signals, SIGHUP);
+    }
+    set_handler(note_signal);
+    pthread_sigmask(SIG_UNBLOCK, &stop_signals, NULL); /* A parent's mask is inherited. */
+}
+
+void signals_catch_for_server(void)
+{
+    is_server = true;
+    signals_catch();
+}
+
+void signals_wake(qs_worker *worker)
+{
+    worker_to_wake = worker;
+}
+
+int signals_take(void)
+{
+    return untaken ? atomic_exchange(&untaken, 0) : 0;
+}
+
+bool signals_have_come(void)
+{
+    return noted_ns != 0;
+}
+
+void signals_await(void)
+{
+    sigset_t before;
+
+    pthread_sigmask(SIG_BLOCK, &stop_signals, &before);
+    while (!signals_have_come()) {
+        sigsuspend(&before);
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
