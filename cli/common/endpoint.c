@@ -146,3 +146,15 @@ bool fail_silent(const qs_worker *worker, qs_peer peer, const char *role, uint64
                 role, format_time(timeout_ns).text,
                 info.lanes ? "frozen or overloaded" : "dead or cut off");
 }
+
+bool fail_lost(const qs_worker *worker, qs_peer peer, const qs_event *event, const char *role,
+               uint64_t timeout_ns)
+{
+    /* On shared memory a peer's death is known at once, so no timeout has passed. */
+    bool is_local = endpoint_describe(worker, peer).transport == QS_TRANSPORT_SHM;
+
+    if (event->status == QS_TIMED_OUT || (event->status == QS_UNREACHABLE && !is_local)) {
+        return fail_silent(worker, peer, role, timeout_ns);
+    }
+    return fail("lost the %s: %s", role, event->detail);
+}

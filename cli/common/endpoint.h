@@ -63,4 +63,8 @@ uint64_t heartbeat_interval_ns(uint64_t own_timeout_ns, uint64_t peer_timeout_ns
 /** Records that @p peer, whose @p role is such as "sender", was silent for @p timeout_ns. */
 bool fail_silent(const qs_worker *worker, qs_peer peer, const char *role, uint64_t timeout_ns);
 
+/** Records why an operation with the peer failed, by its completion. */
+bool fail_lost(const qs_worker *worker, qs_peer peer, const qs_event *event, const char *role,
+               uint64_t timeout_ns);
+
 #endif

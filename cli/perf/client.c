@@ -31,11 +31,8 @@ static bool take_rare_event(struct client *client, const qs_event *event)
                posted(send_word(client->worker, client->server, TAG_BEAT, 0, client)) &&
                set_beat_timer(client);
     }
-    if (event->status == QS_TIMED_OUT || event->status == QS_UNREACHABLE) {
-        return fail_silent(client->worker, client->server, "server", client->timeout_ns);
-    }
     if (event->status != QS_OK) {
-        return fail("lost the server: %s", event->detail);
+        return fail_lost(client->worker, client->server, event, "server", client->timeout_ns);
     }
     if (event->user == &client->reply) {
         client->reply = event->data == REPLY_GOOD ? REPLY_GOOD : REPLY_CORRUPT;

@@ -165,11 +165,8 @@ static bool take_latecomer(struct door *door, const qs_event *event)
 static bool lose_peer(struct transfer *transfer, const qs_event *event)
 {
     transfer->peer_silent = true;
-    if (event->status == QS_UNREACHABLE) {
-        return fail_silent(transfer->worker, transfer->peer, peer_role(transfer),
-                           transfer->arguments->timeout_ns);
-    }
-    return fail("lost the %s: %s", peer_role(transfer), event->detail);
+    return fail_lost(transfer->worker, transfer->peer, event, peer_role(transfer),
+                     transfer->arguments->timeout_ns);
 }
 
 /** Returns whether the transfer goes on. */

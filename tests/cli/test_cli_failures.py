@@ -16,6 +16,7 @@ from cli_harness import (
     noise,
     output_of,
     read_exactly,
+    read_line,
     shm,
 )
 
@@ -125,11 +126,26 @@ class Failures(ProgramTest):
             receiver.terminate()
             self.fails(receiver, "stopped by a signal")
 
+    def test_a_death_on_shared_memory_is_known_without_a_timeout(self) -> None:
+        for victim, role in enumerate(("receiver", "sender")):
+            sides = self.begin_transfer(shm(), "--timeout", "1h")[:2]
+            sides[victim].kill()
+            self.fails(sides[1 - victim], f"lost the {role}: .*exited")
+
+    def test_a_server_stops_cleanly_with_its_last_messages_unconfirmed(self) -> None:
+        server, address = self.listen("soak", "serve", TCP, "--timeout", "1h")
+        client = self.start("soak", "run", address, "--duration", "1h", "--progress", "10ms")
+        for _ in range(3):
+            read_line(client)
+        client.send_signal(signal.SIGSTOP)
+        server.terminate()
+        self.succeeds(server)
+
     def test_a_frozen_or_dead_peer(self) -> None:
         cases = []
         for number in (signal.SIGSTOP, signal.SIGKILL):
             for victim, role in enumerate(("receiver", "sender")):
-                for address in both_transports():
+                for address in both_transports() if number == signal.SIGSTOP else [TCP]:
                     sides = self.begin_transfer(address, "--timeout", "1s")[:2]
                     sides[victim].send_signal(number)
                     cases.append((number, role, sides[victim], sides[1 - victim]))

@@ -4,11 +4,13 @@ import fcntl
 import resource
 import signal
 import socket
+import time
 import unittest
 from collections.abc import Iterator
 from pathlib import Path
 
 from cli_harness import (
+    HANG_GUARD_S,
     MIB,
     TCP,
     Process,
@@ -26,7 +28,8 @@ STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 def pester(process: Process) -> None:
     """Signals it for as long as it lives."""
-    while process.poll() is None:
+    deadline = time.monotonic() + HANG_GUARD_S
+    while process.poll() is None and time.monotonic() < deadline:
         for number in STOP_SIGNALS:
             process.send_signal(number)
 
@@ -55,8 +58,10 @@ class Servers(ProgramTest):
         for words in self.servers(TCP):
             with self.subTest(words):
                 server = self.start(*words, "--json")
-                while not handles_sigterm(server) and server.poll() is None:
-                    pass
+                # No pause between looks, or the start would be over.
+                deadline = time.monotonic() + HANG_GUARD_S
+                while not handles_sigterm(server):
+                    self.assertLess(time.monotonic(), deadline)
                 pester(server)
                 self.assertTrue(self.reports(server))
 
