@@ -133,8 +133,8 @@ QS_API qs_status qs_volume_server_query(const qs_volume_server *server, qs_volum
  * - QS_OUT_OF_RANGE: a read or trim reaches past the end.
  * - QS_NO_SPACE: a write or zero reaches past the end, or the disk is full.
  * - QS_READ_ONLY: the volume takes no changes.
- * - QS_STALE: the server came back with another size, or had another volume until the timeout.
- *   That is left untouched.
+ * - QS_STALE: the server came back with another size, or had another volume or service until the
+ *   timeout. That is left untouched.
  * - QS_IO_ERROR: the disk failed.
  */
 

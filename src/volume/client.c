@@ -14,8 +14,7 @@ static uint64_t next_deadline_ns(const qs_volume *volume)
     return add_saturating(qs_now_ns(), volume->timeout_ns);
 }
 
-static qs_status connect_to(qs_volume *volume, const char *address,
-                            const qs_worker_options *options)
+static qs_status connect_to(qs_volume *volume, const qs_worker_options *options)
 {
     uint64_t deadline_ns = next_deadline_ns(volume);
     qs_worker *worker = NULL;
@@ -26,7 +25,7 @@ static qs_status connect_to(qs_volume *volume, const char *address,
         status = qs_runner_enter(volume->runner, &worker);
     if (status != QS_OK)
         return status;
-    status = qs_connect(worker, address, &QS_OP_OPTIONS(.deadline_ns = deadline_ns),
+    status = qs_connect(worker, volume->address, &QS_OP_OPTIONS(.deadline_ns = deadline_ns),
                         &volume->server, &op);
     if (status == QS_OK)
         status = qs_runner_await(volume->runner, op, NULL);
@@ -52,9 +51,10 @@ qs_status qs_volume_open(const char *address, const qs_volume_options *given, qs
         return fail_with(QS_NO_RESOURCES);
     *volume =
         (qs_volume){.timeout_ns = options.timeout_ns ? options.timeout_ns : DEFAULT_TIMEOUT_NS};
+    volume->address = strdup(address);
     qs_status status = options.id ? volume_id_read(volume->description.id, options.id) : QS_OK;
     if (status == QS_OK)
-        status = connect_to(volume, address, options.worker);
+        status = volume->address ? connect_to(volume, options.worker) : fail_with(QS_NO_RESOURCES);
     if (status != QS_OK)
         qs_volume_close(volume);
     else
@@ -67,6 +67,7 @@ void qs_volume_close(qs_volume *volume)
     if (!volume)
         return;
     volume_free_runner(volume->runner);
+    free(volume->address);
     free(volume);
 }
 
@@ -90,7 +91,7 @@ qs_status qs_volume_query(qs_volume *volume, qs_volume_info *given)
         .size = volume->description.size,
         .transport = peer.transport,
         .lanes = peer.lanes,
-        .lane_failures = peer.lane_failures,
+        .lane_failures = volume->earlier_lane_failures + peer.lane_failures,
         .requests = volume->requests,
         .retries = volume->retries,
     };

@@ -8,10 +8,13 @@
 
 struct qs_volume {
     qs_runner *runner;
-    /* One for life: the order of calls, and so of writes, belongs to a peer handle. */
+    char *address;
+    /* The order of calls belongs to a peer handle, so it stays while it leads to a volume. */
     qs_peer server;
+    uint64_t earlier_lane_failures; /* Of the handles before it. */
     uint64_t timeout_ns;
     struct volume_description description; /* As at the open. Before it, only the id asked for. */
+    bool is_open;
     struct durability account;
     uint64_t requests;
     uint64_t retries;

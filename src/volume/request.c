@@ -18,6 +18,7 @@
 #define RETRY_PAUSE_MS 2
 /* Each try at a server of another volume costs a lookup and a connection. */
 #define WRONG_VOLUME_PAUSE_MS 100
+#define OTHER_BYTES (16 + QS_VOLUME_ID_BYTES)
 
 /* Whether the same call could succeed later. The server gives up on a transfer that stalls. */
 static bool is_passing(qs_status status)
@@ -32,6 +33,7 @@ static bool is_passing(qs_status status)
     case QS_UNREACHABLE:
     case QS_EVICTED:
     case QS_NO_ADDRESS:
+    case QS_CLOSED: /* Another request replaced the peer handle. */
         return true;
     default:
         return false;
@@ -54,20 +56,54 @@ static qs_event attempt(qs_volume *volume, qs_worker *worker, const qs_call_argu
     return event;
 }
 
+/* Makes a new peer handle, which looks the server's name up again, unless that has been done. */
+static void replace_server(qs_volume *volume, qs_worker *worker, qs_peer used)
+{
+    qs_peer_info old = QS_INIT(qs_peer_info);
+    qs_peer fresh;
+
+    if (volume->server.id != used.id ||
+        qs_connect(worker, volume->address, &QS_OP_OPTIONS(.timeout_ns = QS_FOREVER), &fresh,
+                   NULL) != QS_OK)
+        return;
+    qs_peer_query(worker, used, &old);
+    qs_close(worker, used, &QS_OP_OPTIONS(.flags = QS_FORCE), NULL);
+    volume->earlier_lane_failures += old.lane_failures;
+    volume->server = fresh;
+}
+
 /*
- * A server of another volume counts as none, since the name may soon lead to the right one. If the
- * deadline comes first, `other_id` has what the latest such server said that it has.
+ * Whether something else now answers at the volume's address. If so, this sees to it that the next
+ * attempt connects afresh. A volume's server does that itself, by closing its end.
+ */
+static bool met_another(qs_volume *volume, qs_worker *worker, qs_peer used, const qs_event *event,
+                        char other[OTHER_BYTES])
+{
+    if (event->status == QS_FAILED && service_status(event) == QS_NOT_FOUND) {
+        (void)snprintf(other, OTHER_BYTES, "the volume %.63s", qs_last_error());
+        return true;
+    }
+    if (event->status == QS_NO_METHOD && volume->is_open)
+        (void)snprintf(other, OTHER_BYTES, "another service");
+    else if (event->status != QS_STALE) /* That is a new handle that could not connect. */
+        return false;
+    replace_server(volume, worker, used);
+    return true;
+}
+
+/*
+ * A server of anything else counts as none, since the name may soon lead to the right one. If the
+ * deadline comes first, `other` says what the latest such server had.
  */
 static qs_event persist(qs_volume *volume, qs_worker *worker, const qs_call_arguments *call,
-                        uint64_t deadline_ns, char other_id[QS_VOLUME_ID_BYTES])
+                        uint64_t deadline_ns, char other[OTHER_BYTES])
 {
     for (;; volume->retries++) {
+        const qs_peer used = volume->server;
         qs_event event = attempt(volume, worker, call, deadline_ns);
-        bool is_other = event.status == QS_FAILED && service_status(&event) == QS_NOT_FOUND;
-        if (is_other) {
-            (void)snprintf(other_id, QS_VOLUME_ID_BYTES, "%.63s", qs_last_error());
+        bool is_other = met_another(volume, worker, used, &event, other);
+        if (is_other)
             event.status = QS_AGAIN;
-        }
         uint64_t now_ns = qs_now_ns();
         if (!is_passing(event.status) || now_ns >= deadline_ns)
             return event;
@@ -79,12 +115,12 @@ static qs_event persist(qs_volume *volume, qs_worker *worker, const qs_call_argu
     }
 }
 
-static qs_status fail_other_volume(const struct volume_request *request, const char *other_id)
+static qs_status fail_other_volume(const struct volume_request *request, const char *other)
 {
     return FAIL(request->action == VOLUME_DESCRIBE ? QS_NOT_FOUND : QS_STALE,
-                "the server has the volume %s, not %s; check the address, or if the image was "
+                "the server has %s, not %s; check the address, or if the image was "
                 "moved, serve it with its old id (--id)",
-                other_id, request->id);
+                other, request->id);
 }
 
 static qs_status fail_timed_out(const qs_volume *volume, const qs_worker *worker, const char *verb)
@@ -131,8 +167,10 @@ static qs_status take_reply(qs_volume *volume, const struct durability *before,
 {
     const struct volume_description description = volume_description_decode(reply);
 
-    if (request->action == VOLUME_DESCRIBE)
+    if (request->action == VOLUME_DESCRIBE) {
         volume->description = description;
+        volume->is_open = true;
+    }
     return durability_note(&volume->account, before, request, description.epoch);
 }
 
@@ -150,7 +188,7 @@ qs_status request_run(qs_volume *volume, const struct volume_request *request, v
                 .attachment_count = request->action == VOLUME_WRITE, .reply_attachment = &range,
                 .reply_attachment_count = is_read);
     struct volume_request named = *request;
-    char other_id[QS_VOLUME_ID_BYTES] = "";
+    char other[OTHER_BYTES] = "";
     qs_worker *worker = NULL;
 
     memcpy(named.id, volume->description.id, sizeof(named.id));
@@ -158,9 +196,9 @@ qs_status request_run(qs_volume *volume, const struct volume_request *request, v
     if (qs_runner_enter(volume->runner, &worker) != QS_OK)
         return QS_CLOSED;
     const struct durability before = volume->account;
-    const qs_event event = persist(volume, worker, &call, deadline_ns, other_id);
+    const qs_event event = persist(volume, worker, &call, deadline_ns, other);
     qs_status status = !is_passing(event.status) ? check_reply(&event, &call)
-                       : other_id[0]             ? fail_other_volume(&named, other_id)
+                       : other[0]                ? fail_other_volume(&named, other)
                                                  : fail_timed_out(volume, worker, rule->verb);
     if (status == QS_OK && !is_read)
         status = take_reply(volume, &before, request, reply);

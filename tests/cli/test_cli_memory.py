@@ -1,4 +1,4 @@
-"""A cache node that cannot fit is refused. The cgroups here are folders, shown by a made-up /proc."""
+"""A cache node that cannot fit is refused. The cgroups here are plain folders."""
 
 import os
 import subprocess

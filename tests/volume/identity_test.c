@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <netdb.h>
+#include <quiesce/rpc.h>
 #include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -20,10 +21,11 @@ __attribute__((visibility("default"))) int getaddrinfo(const char *host, const c
 {
     __typeof__(getaddrinfo) *real = (__typeof__(real))dlsym(RTLD_NEXT, "getaddrinfo");
     bool is_named = host && strcmp(host, HOST_NAME) == 0;
+    const char *target = named_host;
 
-    if (is_named && (hints->ai_flags & AI_NUMERICHOST))
+    if (is_named && (!target || (hints->ai_flags & AI_NUMERICHOST)))
         return EAI_NONAME;
-    return real(is_named ? named_host : host, service, hints, found);
+    return real(is_named ? target : host, service, hints, found);
 }
 
 static const char *aside(void)
@@ -153,7 +155,7 @@ static int write_a(void)
     return write_block(rig.client, 'A', 0, 0);
 }
 
-/** Starts a write, and returns once a server of another volume has refused it. */
+/** Starts a write, and returns once the wrong server has refused it. */
 static struct errand *write_to_the_wrong_server(void)
 {
     uint64_t retries = info_of(rig.client).retries;
@@ -180,37 +182,68 @@ static void request_waits_out_another_volume_for_its_own(void **state)
     assert_int_equal(stored_byte(0, BLOCK_BYTES), 'A');
 }
 
-static void client_follows_the_name_while_another_volume_has_the_old_address(void **state)
+/** Opens the client by a name that leads to 127.0.0.1, and stops the server. */
+static void open_by_name(void)
 {
     char address[QS_ADDRESS_BYTES];
-    char port[8];
 
-    (void)state;
     assert_int_equal(stop_server(), 0);
     snprintf(disk->address, sizeof(disk->address), "tcp://127.0.0.1:0");
     start_server(0);
-    snprintf(port, sizeof(port), "%s", strrchr(disk->address, ':'));
-    snprintf(address, sizeof(address), "tcp://" HOST_NAME "%s", port);
+    snprintf(address, sizeof(address), "tcp://" HOST_NAME "%s", strrchr(disk->address, ':'));
     named_host = "127.0.0.1";
     qs_volume_close(rig.client);
     assert_int_equal(
         qs_volume_open(address, &QS_VOLUME_OPTIONS(.timeout_ns = HANG_GUARD_NS), &rig.client), 0);
-
     assert_int_equal(stop_server(), 0);
+}
+
+static void move_the_name_and_finish(struct errand *write)
+{
+    strrchr(disk->address, ':')[-1] = '2';
+    start_server(0);
+    named_host = "127.0.0.2";
+    assert_int_equal(finish_errand(write), 0);
+    assert_int_equal(stored_byte(0, BLOCK_BYTES), 'A');
+    assert_int_equal(disk->writes, 1);
+}
+
+static void client_follows_the_name_while_another_volume_has_the_old_address(void **state)
+{
+    (void)state;
+    open_by_name();
     put_another_image_in_its_place();
     start_server(0);
     const pid_t other = rig.server;
     struct errand *write = write_to_the_wrong_server();
 
     assert_int_equal(rename(aside(), rig.image), 0);
-    snprintf(disk->address, sizeof(disk->address), "tcp://127.0.0.2%s", port);
-    start_server(0);
-    named_host = "127.0.0.2";
-    assert_int_equal(finish_errand(write), 0);
-    assert_int_equal(stored_byte(0, BLOCK_BYTES), 'A');
-    assert_int_equal(disk->writes, 1);
+    move_the_name_and_finish(write);
     kill(other, SIGTERM);
     assert_int_equal(exit_status_of(other), 0);
+}
+
+static void client_follows_the_name_while_another_service_has_the_old_address(void **state)
+{
+    qs_runner *other = NULL;
+    qs_worker *worker = NULL;
+    qs_server *calls = NULL;
+
+    (void)state;
+    open_by_name();
+    assert_status(qs_runner_open(NULL, &other), QS_OK);
+    assert_status(qs_runner_enter(other, &worker), QS_OK);
+    assert_status(qs_server_open(worker, NULL, &calls), QS_OK);
+    assert_status(qs_listen(worker, disk->address, NULL), QS_OK);
+    qs_runner_leave(other);
+    struct errand *write = write_to_the_wrong_server();
+
+    /* For a while the name leads nowhere. */
+    uint64_t retries = info_of(rig.client).retries;
+    named_host = NULL;
+    WAIT_UNTIL(write->is_done || info_of(rig.client).retries >= retries + 4);
+    move_the_name_and_finish(write);
+    qs_runner_free(other);
 }
 
 static void forked_child_keeps_no_lock_on_the_image(void **state)
@@ -244,6 +277,7 @@ int run_identity_tests(void)
         RIG_TEST(moved_image_keeps_the_id_that_is_stated_and_not_unflushed_writes),
         RIG_TEST(request_waits_out_another_volume_for_its_own),
         RIG_TEST(client_follows_the_name_while_another_volume_has_the_old_address),
+        RIG_TEST(client_follows_the_name_while_another_service_has_the_old_address),
         RIG_TEST(forked_child_keeps_no_lock_on_the_image),
     };
 
