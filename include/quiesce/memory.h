@@ -28,6 +28,17 @@ QS_API qs_status qs_alloc(qs_worker *worker, size_t size, void **buffer);
  */
 QS_API qs_status qs_free(qs_worker *worker, void *buffer);
 
+typedef struct qs_pool_info {
+    uint32_t struct_size; /**< Set by the caller to sizeof(qs_pool_info). */
+    /** The file behind the pool, or -1 if it is private memory. The worker owns it. */
+    int32_t fd;
+    void *address; /**< Where the file's first byte is mapped. */
+    uint64_t size;
+} qs_pool_info;
+
+/** Describes the pool, for a program that maps it again, such as privately for a forked child. */
+QS_API qs_status qs_pool_query(const qs_worker *worker, qs_pool_info *info);
+
 /** Where a region's memory is. A kind that this version lacks is refused as QS_INVALID. */
 typedef enum qs_memory_kind {
     QS_MEMORY_HOST = 0 /**< The only kind so far. */

@@ -2,6 +2,12 @@
  * @file
  * Tagged messages. Those from one peer match in the order sent, and receives in the order posted.
  * Only a send with QS_IF_EXPECTED or QS_URGENT can pass an earlier one.
+ *
+ * A message costs one lookup for the exact tags that wait and one for each different `tag_ignore`,
+ * however many receives share it. Against thousands of different masks, matching is spread over
+ * several polls, and until it is done a probe does not see that message or later ones of its space.
+ * A receive or a probe also costs a lookup, for exact tags and the 16 masks in most use. With any
+ * other mask, the call itself goes through the unmatched messages.
  */
 #ifndef QUIESCE_MESSAGE_H
 #define QUIESCE_MESSAGE_H
@@ -40,7 +46,8 @@ QS_API qs_status qs_sendv(qs_worker *worker, qs_peer peer, uint64_t tag, const q
 /**
  * Starts receiving the first message from @p peer, or QS_ANY_PEER, whose tag equals @p tag outside
  * the options' `tag_ignore`. After a failure other than QS_TRUNCATED the buffer's contents are
- * unspecified and will not change. Takes QS_CLAIM.
+ * unspecified and will not change. Takes QS_CLAIM and QS_RETURNABLE. Without the latter, a cancel
+ * or a deadline while a long message is arriving uses that message up, and fails its send.
  */
 QS_API qs_status qs_recv(qs_worker *worker, qs_peer peer, uint64_t tag, void *destination,
                          size_t size, const qs_op_options *options, qs_op *op);
@@ -76,12 +83,33 @@ QS_API qs_status qs_probe(qs_worker *worker, qs_peer peer, uint64_t tag,
 QS_API qs_status qs_peek(qs_worker *worker, qs_peer peer, uint64_t tag,
                          const qs_op_options *options, qs_event *found);
 
-/** Starts receiving a claimed message. Its handle is stale from now on, or once its peer closes. */
+/**
+ * Starts receiving a claimed message. Its handle is stale from now on, or once its peer closes.
+ * Takes QS_RETURNABLE.
+ */
 QS_API qs_status qs_recv_claimed(qs_worker *worker, qs_message message, const qs_range *ranges,
                                  size_t count, const qs_op_options *options, qs_op *op);
 
-/** Drops a claimed message. If its send still waits, that fails as QS_DISCARDED. */
+/**
+ * Drops a message that was claimed, or received with QS_RETURNABLE. If its send still waits, that
+ * fails as QS_DISCARDED.
+ */
 QS_API qs_status qs_discard(qs_worker *worker, qs_message message);
+
+/**
+ * Undoes a claim, or a receive with QS_RETURNABLE. The message goes back to its place in the order,
+ * where receives and probes find it, those that wait already included. Its handle is then stale.
+ *
+ * Such a receive gives a `message` if it succeeded, or if it truncated a message that is stored
+ * here whole. That pins the peer, as a claim does, but no longer counts against its credit.
+ *
+ * @param ranges  The memory that received it, unchanged. The call copies a long message from
+ *                there, since its sender has let go. For a claimed message they are not used.
+ * @retval QS_NO_RESOURCES  There is no memory for that copy. The handle stays valid.
+ * @return Otherwise why the sender of a claimed message no longer offers it. It is then dropped.
+ */
+QS_API qs_status qs_put_back(qs_worker *worker, qs_message message, const qs_range *ranges,
+                             size_t count);
 
 QS_END_DECLS
 

@@ -53,7 +53,13 @@ enum qs_op_flags {
      * if that belongs to a new association. So an end that came before it does not refuse or fail
      * it. Every call is such a task.
      */
-    QS_RECONNECT = 1 << 13
+    QS_RECONNECT = 1 << 13,
+    /**
+     * Receive: it can be undone. A cancel or a deadline puts a message that it is fetching back in
+     * its place, with QS_EFFECT_NONE. If the completion has a `message`, pass that to qs_discard()
+     * to be done with it, or to qs_put_back().
+     */
+    QS_RETURNABLE = 1 << 14
 };
 
 /** Zero means the default in every field, and NULL in place of the struct means all defaults. */

@@ -134,6 +134,12 @@ typedef struct qs_peer_info {
 /** Describes a peer, as far as polls have brought news. */
 QS_API qs_status qs_peer_query(const qs_worker *worker, qs_peer peer, qs_peer_info *info);
 
+/**
+ * Counts the program's sends to @p peer that have succeeded and that it has yet to confirm. That is
+ * what a forced close could lose now. It goes through them all, and gives 0 for a stale handle.
+ */
+QS_API uint32_t qs_peer_unconfirmed(qs_worker *worker, qs_peer peer);
+
 typedef struct qs_lane_info {
     uint32_t struct_size;   /**< Set by the caller to sizeof(qs_lane_info). */
     qs_transport transport; /**< QS_TRANSPORT_NONE while no lane works in this place. */

@@ -91,6 +91,18 @@ static inline void map_remove(struct map *map, struct map_entry *entry)
     list_remove(&entry->ring);
 }
 
+/* Moves an entry in front of another that has the same key. */
+static inline void map_move_before(struct map *map, struct map_entry *entry, struct map_entry *next)
+{
+    map_remove(map, entry);
+    struct map_entry **place = map_place(map, next->key[0], next->key[1]);
+    link_before(&next->ring, &entry->ring);
+    if (*place == next) {
+        entry->chain = next->chain;
+        *place = entry;
+    }
+}
+
 static inline void *map_item(struct map_entry *entry, size_t offset)
 {
     return entry ? (char *)entry - offset : NULL;

@@ -49,9 +49,9 @@ void op_describe(const struct op *op, qs_event *event)
     if (UNLIKELY(op->status != QS_OK)) {
         event->status = op->status;
         event->effect = op->effect;
-    } else if (UNLIKELY(op->flags & QS_CLAIM)) {
-        event->message.id = op->claimed;
     }
+    if (UNLIKELY(op->flags & QS_CLAIM) && (op->status == QS_OK || op->status == QS_TRUNCATED))
+        event->message.id = op->claimed;
     if (LIKELY(kind < QS_EVENT_CONNECT))
         return;
     if (kind == QS_EVENT_TASK) {

@@ -88,6 +88,7 @@ struct op {
             uint64_t tag_ignore;
             uint64_t order; /* Zero until it is indexed. */
             struct map_entry entry;
+            struct mask *mask;
             uint64_t used, least_room; /* With OP_MANY. */
         } posted;
         struct {
@@ -95,6 +96,7 @@ struct op {
             uint32_t access_errors;
             struct list retries;
             struct map_entry fetch;
+            uint64_t message;     /* With QS_RETURNABLE: the handle of the stored offer. */
             struct target target; /* For all the segments, unless there are `targets`. */
         } moving;
         struct {

@@ -251,7 +251,7 @@ static void end_parts(struct peer *peer)
 static void end_ops(struct peer *peer, struct list *ops)
 {
     LIST_FOR_EACH (op, ops, struct op, in_peer) {
-        if (reconnect_awaited_by(op, peer))
+        if (reconnect_awaited_by(op, peer) || (peer->awaits_backlog && op->stage == STAGE_POSTED))
             continue;
         if (op->notice.kind == QS_EVENT_FLUSH && op->state == OP_RUNNING)
             peer->lost_sends = QS_OK; /* This one reports them. */
@@ -349,8 +349,11 @@ static void count_unconfirmed(struct peer *peer)
         return;
     peer->unconfirmed_count += count;
     peer->lost_sends = peer->cause;
-    if (!peer->closer.op || !(peer->closer.op->flags & QS_FORCE))
-        peer->unreported_sends += association_count_unconfirmed(peer, QS_USER_SPACES);
+    if (peer->closer.op && (peer->closer.op->flags & QS_FORCE))
+        return;
+    count = association_count_unconfirmed(peer, QS_USER_SPACES);
+    peer->unreported_sends += count;
+    peer->worker->stats.unconfirmed_sends += count;
 }
 
 NOINLINE void peer_end(struct peer *peer, qs_status cause)
@@ -377,6 +380,7 @@ NOINLINE void peer_end(struct peer *peer, qs_status cause)
     count_unconfirmed(peer);
     if (peer->worker->op_limit == 0)
         linger_end(peer);
+    peer->awaits_backlog = peer->backlog_count > 0 && !peer->closer.op;
     peer_end_ops(peer);
     peer->dropped_count += drop_messages(peer);
     if (was_up)
@@ -425,7 +429,11 @@ static void serve_ended(struct peer *peer)
 {
     if (UNLIKELY(peer->worker->op_limit == 0))
         linger_release_listeners(peer->worker);
-    if (!is_quiet(peer))
+    if (peer->awaits_backlog && (peer->backlog_count == 0 || peer->closer.op)) {
+        peer->awaits_backlog = false;
+        peer_end_ops(peer);
+    }
+    if (peer->awaits_backlog || !is_quiet(peer))
         return;
     if (peer->closer.op) {
         finish_closing(peer);

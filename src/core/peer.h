@@ -117,6 +117,8 @@ struct peer {
     struct list messages; /* Unmatched or claimed. */
     struct list strays;   /* Of this association's lanes. */
     struct map_entry held_writer;
+    uint32_t backlog_count; /* Messages that have yet to meet the posted receives. */
+    bool awaits_backlog;    /* It has ended, and its receives stay until they have met those. */
 
     struct list lanes; /* All of them, until they are quiet. */
     struct place places[QS_MAX_LANES];

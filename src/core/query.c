@@ -75,6 +75,16 @@ qs_status qs_peer_query(const qs_worker *worker, qs_peer peer, qs_peer_info *inf
     return sized_write(info, &full, sizeof(full), "qs_peer_info");
 }
 
+uint32_t qs_peer_unconfirmed(qs_worker *worker, qs_peer peer)
+{
+    const struct peer *found = worker ? table_find(&worker->peers, peer.id) : NULL;
+
+    if (!found)
+        return 0;
+    briefs_expand(worker);
+    return association_count_unconfirmed(found, QS_USER_SPACES);
+}
+
 qs_status qs_lane_query(const qs_worker *worker, qs_peer peer, unsigned index, qs_lane_info *info)
 {
     struct peer *found = NULL;

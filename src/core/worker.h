@@ -6,6 +6,7 @@
 #include "base/table.h"
 #include "core/auth.h"
 #include "core/brief.h"
+#include "core/matcher.h"
 #include "core/pool.h"
 #include "transport/upcalls.h"
 #include "wire/frame.h"
@@ -13,7 +14,6 @@
 #include <quiesce/quiesce.h>
 #include <stdatomic.h>
 
-#define EXACT_COUNTS 64
 #define EXPIRED_GRANTS_KEPT 256
 #define ENDED_ASSOCIATIONS_KEPT 256
 #define DELIVERED_NOTES_KEPT 64
@@ -25,22 +25,6 @@ struct region_index {
     struct region_entry *entries;
     uint32_t count;
     uint32_t capacity;
-};
-
-/* The protocol's queues of receives that wait for messages, and messages that wait for receives. */
-struct matcher {
-    struct list recent_receives;         /* Younger than all in the indexes below. */
-    uint32_t exact_counts[EXACT_COUNTS]; /* By a few bits of the tag, to spare most lookups. */
-    struct map exact_receives;           /* By tag, and peer and space. */
-    uint64_t receives_indexed;
-    uint32_t receives_waiting;
-    uint32_t any_source_receives; /* Among the exact ones. */
-    struct map messages_by_tag;
-    struct map messages_by_source;
-    struct map offers;  /* Unmatched or claimed, by peer and the sender's handle. */
-    struct map fetches; /* Receives that matched one, by the same. */
-    struct list masked_receives[QS_SPACES];
-    struct list messages[QS_SPACES];
 };
 
 /* The protocol's record of writes that may still land, though nobody waits for them. */

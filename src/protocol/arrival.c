@@ -1,6 +1,9 @@
 /* Giving a message to the receive or probe that matches it. */
 #include "protocol/protocol.h"
 
+/* What the backlogs may hold of messages that need no credit. Past it, their lane starts again. */
+#define MAX_OPTIONAL_BYTES (64 * MIB)
+
 void receive_describe(struct op *op, struct peer *from, uint64_t tag, uint64_t data, uint64_t size,
                       bool with_data)
 {
@@ -15,7 +18,6 @@ void receive_describe(struct op *op, struct peer *from, uint64_t tag, uint64_t d
 static void copy_payload(struct op *op, const uint8_t *payload)
 {
     op->effect = QS_EFFECT_CONSUMED;
-    op->flags &= ~(uint32_t)QS_CLAIM;
     op_copy_in(op, 0, payload, min_u64(op->size, op->capacity));
     op_end(op, op->size <= op->capacity ? QS_OK : QS_TRUNCATED);
 }
@@ -25,6 +27,8 @@ static NOINLINE void fetch(struct op *op, struct peer *from, uint64_t handle)
     op->effect = QS_EFFECT_CONSUMED;
     if (!op->peer)
         op_bind_peer(op, from);
+    if (UNLIKELY(op->flags & QS_FAIL_FAST))
+        refusal_watch(from);
     op->moving.target = (struct target){.token.handle = handle};
     op->moving.fetch = (struct map_entry){0};
     map_add(&op->worker->matcher.fetches, &op->moving.fetch, from->slot.handle, handle);
@@ -38,31 +42,35 @@ void receive_finish(struct op *op)
     bool taken = op->status == QS_OK || op->status == QS_TRUNCATED;
 
     map_remove(&op->worker->matcher.fetches, &op->moving.fetch);
+    if ((op->flags & QS_RETURNABLE) && returnable_finish(op))
+        return;
     views_forget_offer(op->peer, handle);
     association_send(op->peer, &(struct frame){.type = FRAME_FINISH,
                                                .status = taken ? QS_OK : QS_DISCARDED,
                                                .handle = handle});
 }
 
-static bool takes_bytes(const struct op *op, bool offered, uint64_t size)
+bool receive_takes_bytes(const struct op *op, bool offered, uint64_t size)
 {
     return op->notice.kind == QS_EVENT_RECV &&
            (LIKELY(!(op->flags & QS_CLAIM)) || (!offered && size <= op->capacity));
 }
 
-bool receive_meet(struct op *op, struct message *message)
+void receive_meet(struct op *op, struct message *message)
 {
-    bool takes = op->notice.kind == QS_EVENT_RECV || (op->flags & QS_CLAIM);
-
     receive_describe(op, message->peer, message->tag, message->data, message->size,
                      message->with_data);
-    if (!takes_bytes(op, message->offered, message->size)) {
+    if (!receive_takes_bytes(op, message->offered, message->size)) {
         op->claimed = message->slot.handle;
-        if (takes)
+        if (op->flags & QS_CLAIM)
             matcher_unqueue(&op->worker->matcher, message);
         op_end(op, QS_OK);
-        return takes;
+        return;
     }
+    bool stays = (op->flags & QS_RETURNABLE) && message->status == QS_OK;
+    op->flags &= ~(uint32_t)QS_CLAIM;
+    if (stays)
+        returnable_match(op, message);
     if (UNLIKELY(message->status != QS_OK)) {
         op->effect = QS_EFFECT_CONSUMED;
         op_end(op, message->status);
@@ -71,8 +79,8 @@ bool receive_meet(struct op *op, struct message *message)
     } else {
         copy_payload(op, message_payload(message));
     }
-    message_free(message);
-    return true;
+    if (!stays)
+        message_free(message);
 }
 
 /* Messages can be empty, and can come faster than callbacks run, so room is not the only limit. */
@@ -117,24 +125,14 @@ static struct op *taker_for(struct op *op, uint64_t size)
     return op;
 }
 
-/* Probes that were posted first see the message on its way to the queue or to a receive. */
-static NOINLINE bool store_and_show(struct peer *peer, const struct frame *frame,
-                                    const uint8_t *payload, struct op *op)
+void receive_meet_posted(struct op *op, struct message *message)
 {
-    struct matcher *matcher = &peer->worker->matcher;
-    struct message *message = message_store(peer, frame, payload);
+    struct op *taker = taker_for(op, message->size);
 
-    if (UNLIKELY(!message))
-        return false;
-    for (; op; op = matcher_find_receive(matcher, peer, frame->space, frame->message.tag)) {
-        struct op *taker = taker_for(op, message->size);
-
-        if (UNLIKELY(!taker))
-            op_end(op, QS_NO_RESOURCES);
-        else if (receive_meet(taker, message))
-            break;
-    }
-    return true;
+    if (LIKELY(taker))
+        receive_meet(taker, message);
+    else
+        op_end(op, QS_NO_RESOURCES);
 }
 
 /* Gives the three kinds of frame the fields of an OFFER. */
@@ -170,6 +168,31 @@ static NOINLINE void drop_unwanted(struct peer *peer, const struct frame *frame)
         decline_offer(peer, frame->message.handle);
 }
 
+/* For a message that cannot go straight into a receive's buffer. False if there is no room. */
+static NOINLINE bool store_or_drop(struct peer *peer, const struct frame *frame,
+                                   const uint8_t *payload, struct match match)
+{
+    struct matcher *matcher = &peer->worker->matcher;
+    bool is_optional = is_unwanted(peer, frame);
+
+    if (is_optional && match.is_settled &&
+        !(match.op &&
+          receive_takes_bytes(match.op, frame->type == FRAME_OFFER, frame->message.size))) {
+        drop_unwanted(peer, frame);
+        return true;
+    }
+    if (UNLIKELY(is_optional && !match.is_settled && matcher->optional_bytes > MAX_OPTIONAL_BYTES))
+        return false;
+    struct message *message = message_store(peer, frame, payload, is_optional);
+    if (UNLIKELY(!message))
+        return false;
+    if (match.is_settled && !match.op)
+        matcher_queue(matcher, message);
+    else
+        backlog_add(message);
+    return true;
+}
+
 NOINLINE void take_message(struct lane *lane, struct frame *frame, const uint8_t *payload)
 {
     struct peer *peer = lane->peer;
@@ -187,22 +210,23 @@ NOINLINE void take_message(struct lane *lane, struct frame *frame, const uint8_t
     if (UNLIKELY(peer->refusal == QS_AGAIN))
         peer->refusal = QS_OK;
     briefs_expand(peer->worker);
-    struct op *op = matcher_find_receive(matcher, peer, frame->space, frame->message.tag);
-    if (LIKELY(op && takes_bytes(op, frame->type == FRAME_OFFER, frame->message.size))) {
+    struct match match = matcher_find_receive(matcher, peer, frame->space, frame->message.tag);
+    struct op *op = match.op;
+    if (LIKELY(op && !(op->flags & QS_RETURNABLE) &&
+               receive_takes_bytes(op, frame->type == FRAME_OFFER, frame->message.size))) {
         op = taker_for(op, frame->message.size);
         if (UNLIKELY(!op)) {
             lane_untake(lane, frame, cost);
             return;
         }
+        op->flags &= ~(uint32_t)QS_CLAIM;
         receive_describe(op, peer, frame->message.tag, frame->message.data, frame->message.size,
                          frame->flags & FRAME_WITH_DATA);
         if (frame->type == FRAME_OFFER)
             fetch(op, peer, frame->message.handle);
         else
             copy_payload(op, payload);
-    } else if (is_unwanted(peer, frame)) {
-        drop_unwanted(peer, frame);
-    } else if (!store_and_show(peer, frame, payload, op)) {
+    } else if (!store_or_drop(peer, frame, payload, match)) {
         lane_untake(lane, frame, cost);
         return;
     }

@@ -5,7 +5,7 @@ void protocol_open(qs_worker *worker, uint32_t salt)
 {
     table_init(&worker->messages, HANDLE_MESSAGE, sizeof(struct message), salt);
     table_init(&worker->slices, HANDLE_SLICE, sizeof(struct slice), salt);
-    matcher_open(&worker->matcher, secrets_random(&worker->secrets));
+    matcher_open(worker, secrets_random(&worker->secrets));
     strays_open(&worker->strays, secrets_random(&worker->secrets));
 }
 

@@ -44,7 +44,7 @@ static bool take_credit(struct peer *peer, const struct arrival *arrival)
 
 static bool give_to_op(struct peer *peer, const struct arrival *arrival, struct op *op)
 {
-    if (UNLIKELY((op->flags & OP_MANY) || op->segments != op->inline_segments ||
+    if (UNLIKELY((op->flags & (OP_MANY | QS_RETURNABLE)) || op->segments != op->inline_segments ||
                  op->segment_count != 1 || arrival->size > op->capacity ||
                  !take_credit(peer, arrival)))
         return false;
@@ -107,12 +107,13 @@ static HOT_PATH NOINLINE const uint8_t *give_to_any(struct peer *peer, const uin
     struct arrival arrival;
 
     for (; read_arrival(at, end, &arrival); at += arrival.frame_size) {
-        struct op *op = matcher_find_receive(&worker->matcher, peer, arrival.space, arrival.tag);
+        struct match match =
+            matcher_find_receive(&worker->matcher, peer, arrival.space, arrival.tag);
 
-        if (op) {
-            if (!give_to_op(peer, &arrival, op))
+        if (match.op) {
+            if (!give_to_op(peer, &arrival, match.op))
                 break;
-        } else if (briefs_running(receives) > 0 &&
+        } else if (match.is_settled && briefs_running(receives) > 0 &&
                    give_to_brief(peer, &arrival, brief_at(receives, receives->succeeded))) {
             peer->event_round = worker->round;
             briefs_succeed(worker, receives, 1);

@@ -1,42 +1,58 @@
 /*
- * Matching. An exact tag costs one lookup however much is queued; a mask scans, oldest first. A
- * receive is indexed only once a message passes it by, so messages that come in order cost no
- * lookup at all.
+ * The receives that wait for messages. A new one joins a plain list, so messages that come in order
+ * cost no lookup. It is hashed once a message passes it by, under the bits of its tag that count.
+ * A message then costs a lookup for exact tags and one for each different mask, however many
+ * receives share them. With very many masks a search takes several polls: see backlog.c.
  */
-#include "protocol/protocol.h"
+#include "protocol/match.h"
 
-void matcher_open(struct matcher *matcher, uint64_t seed)
+/* The most receives that one message can have to index. Past this, a new receive indexes one. */
+#define MAX_RECENT_RECEIVES 4096
+#define LOOKUP_STEPS 8
+
+/* The indexed receives of one space that have the same `tag_ignore`. */
+struct mask {
+    struct slot slot;
+    struct link in_space;
+    uint64_t first_order; /* None of its receives is older. */
+    uint64_t first_tag;
+    uint64_t common_bits; /* That count, and in which all its receives are like the first. */
+    uint64_t tag_ignore;
+    uint32_t count;
+    struct map_entry by_value;
+};
+
+void matcher_open(qs_worker *worker, uint64_t seed)
 {
-    list_init(&matcher->recent_receives);
-    map_init(&matcher->exact_receives, seed);
-    map_init(&matcher->messages_by_tag, seed);
-    map_init(&matcher->messages_by_source, seed);
-    map_init(&matcher->offers, seed);
-    map_init(&matcher->fetches, seed);
-    for (size_t space = 0; space < QS_SPACES; space++) {
-        list_init(&matcher->masked_receives[space]);
-        list_init(&matcher->messages[space]);
+    struct matcher *matcher = &worker->matcher;
+    struct map *maps[] = {&matcher->receives,         &matcher->masks_by_value,
+                          &matcher->messages_by_tag,  &matcher->messages_by_source,
+                          &matcher->messages_by_mask, &matcher->offers,
+                          &matcher->fetches};
+
+    for (size_t i = 0; i < COUNT_OF(maps); i++)
+        map_init(maps[i], seed);
+    table_init(&matcher->masks, HANDLE_MESSAGE, sizeof(struct mask), 0); /* No handle leaves. */
+    for (struct match_space *space = matcher->spaces; space < matcher->spaces + QS_SPACES;
+         space++) {
+        space->worker = worker;
+        list_init(&space->recent_receives);
+        list_init(&space->masks);
+        list_init(&space->messages);
+        list_init(&space->backlog);
     }
 }
 
 void matcher_close(struct matcher *matcher)
 {
-    map_destroy(&matcher->exact_receives);
+    table_destroy(&matcher->masks);
+    map_destroy(&matcher->receives);
+    map_destroy(&matcher->masks_by_value);
     map_destroy(&matcher->messages_by_tag);
     map_destroy(&matcher->messages_by_source);
+    map_destroy(&matcher->messages_by_mask);
     map_destroy(&matcher->offers);
     map_destroy(&matcher->fetches);
-}
-
-/* Live peers differ in their handles' indexes, which this leaves alone. The handle is 0 for any. */
-static uint64_t source_key(uint64_t peer_handle, unsigned space)
-{
-    return peer_handle ^ (uint64_t)space << HANDLE_INDEX_BITS;
-}
-
-static bool tags_match(uint64_t a, uint64_t b, uint64_t ignored)
-{
-    return ((a ^ b) & ~ignored) == 0;
 }
 
 static size_t count_index(unsigned space, uint64_t tag)
@@ -44,59 +60,10 @@ static size_t count_index(unsigned space, uint64_t tag)
     return ((tag + space) * UINT64_C(0x9e3779b97f4a7c15) >> 58) % EXACT_COUNTS;
 }
 
-void matcher_post(struct matcher *matcher, struct op *op, uint64_t tag, uint64_t tag_ignore)
+/* The mask is NULL for exact tags. */
+static uint64_t group_of(const struct mask *mask, unsigned space)
 {
-    matcher->receives_waiting++;
-    op->stage = STAGE_POSTED;
-    op->tag = tag;
-    op->posted.tag_ignore = tag_ignore;
-    op->posted.order = 0;
-    list_append(&matcher->recent_receives, &op->notice.link);
-}
-
-static NOINLINE void index_receive(struct matcher *matcher, struct op *op)
-{
-    list_remove(&op->notice.link);
-    op->posted.order = ++matcher->receives_indexed;
-    if (op->posted.tag_ignore) {
-        list_append(&matcher->masked_receives[op->space], &op->notice.link);
-        return;
-    }
-    op->posted.entry.ring.next = NULL;
-    map_add(&matcher->exact_receives, &op->posted.entry, op->tag,
-            source_key(op->peer_handle, op->space));
-    matcher->exact_counts[count_index(op->space, op->tag)]++;
-    matcher->any_source_receives += op->peer_handle == 0;
-}
-
-static NOINLINE void unindex_exact(struct matcher *matcher, struct op *op)
-{
-    map_remove(&matcher->exact_receives, &op->posted.entry);
-    matcher->exact_counts[count_index(op->space, op->tag)]--;
-    matcher->any_source_receives -= op->peer_handle == 0;
-}
-
-void matcher_unpost(struct matcher *matcher, struct op *op)
-{
-    matcher->receives_waiting--;
-    if (UNLIKELY(op->posted.order != 0) && !op->posted.tag_ignore)
-        unindex_exact(matcher, op);
-    else
-        list_remove_if_linked(&op->notice.link);
-    op->stage = STAGE_NONE;
-}
-
-static NOINLINE struct op *find_exact(const struct matcher *matcher, const struct peer *peer,
-                                      unsigned space, uint64_t tag)
-{
-    struct op *own = MAP_FIND(&matcher->exact_receives, tag, source_key(peer->slot.handle, space),
-                              struct op, posted.entry);
-    struct op *any = matcher->any_source_receives == 0
-                         ? NULL
-                         : MAP_FIND(&matcher->exact_receives, tag, source_key(0, space), struct op,
-                                    posted.entry);
-
-    return any && (!own || any->posted.order < own->posted.order) ? any : own;
+    return mask ? QS_SPACES + (mask->slot.handle & HANDLE_INDEX_MASK) : space;
 }
 
 static bool takes(const struct op *op, const struct peer *peer, uint64_t tag)
@@ -104,78 +71,236 @@ static bool takes(const struct op *op, const struct peer *peer, uint64_t tag)
     return tags_match(op->tag, tag, op->posted.tag_ignore) && (op->peer == peer || !op->peer);
 }
 
-struct op *matcher_find_receive(struct matcher *matcher, const struct peer *peer, unsigned space,
-                                uint64_t tag)
+/* NULL if out of memory. */
+static struct mask *join_mask(struct matcher *matcher, const struct op *op)
 {
-    struct op *oldest = UNLIKELY(matcher->exact_counts[count_index(space, tag)] > 0)
-                            ? find_exact(matcher, peer, space, tag)
-                            : NULL;
+    struct match_space *space = &matcher->spaces[op->space];
+    uint64_t tag_ignore = op->posted.tag_ignore;
+    struct mask *mask =
+        MAP_FIND(&matcher->masks_by_value, tag_ignore, op->space, struct mask, by_value);
 
-    LIST_FOR_EACH (op, &matcher->masked_receives[space], struct op, notice.link) {
-        if (oldest && oldest->posted.order < op->posted.order)
-            break;
+    if (!mask) {
+        mask = table_add(&matcher->masks);
+        if (!mask)
+            return NULL;
+        *mask = (struct mask){.slot = mask->slot,
+                              .first_order = matcher->receive_order + 1,
+                              .first_tag = op->tag,
+                              .common_bits = ~tag_ignore,
+                              .tag_ignore = tag_ignore};
+        map_add(&matcher->masks_by_value, &mask->by_value, tag_ignore, op->space);
+        list_append(&space->masks, &mask->in_space);
+        space->mask_count++;
+    }
+    mask->common_bits &= ~(mask->first_tag ^ op->tag);
+    mask->count++;
+    return mask;
+}
+
+static void leave_mask(struct matcher *matcher, struct match_space *space, struct mask *mask)
+{
+    if (--mask->count > 0)
+        return;
+    if (space->search.next_mask == mask)
+        space->search.next_mask = LIST_NEXT(&space->masks, mask, struct mask, in_space);
+    space->mask_count--;
+    list_remove(&mask->in_space);
+    map_remove(&matcher->masks_by_value, &mask->by_value);
+    table_remove(&matcher->masks, &mask->slot);
+}
+
+/* Indexes a space's oldest recent receive. Returns false, and leaves it, if out of memory. */
+static NOINLINE bool index_oldest(struct matcher *matcher, struct match_space *space)
+{
+    struct op *op = LIST_FIRST(&space->recent_receives, struct op, notice.link);
+    struct search *paused = &space->search;
+
+    op->posted.mask = op->posted.tag_ignore ? join_mask(matcher, op) : NULL;
+    if (op->posted.tag_ignore && !op->posted.mask)
+        return false;
+    list_remove(&op->notice.link);
+    op->posted.order = ++matcher->receive_order;
+    op->posted.entry.ring.next = NULL;
+    map_add(&matcher->receives, &op->posted.entry, op->tag & ~op->posted.tag_ignore,
+            source_key(op->peer_handle, group_of(op->posted.mask, op->space)));
+    matcher->exact_counts[count_index(op->space, op->tag)] += !op->posted.mask;
+    matcher->any_source_receives += op->peer_handle == 0;
+    matcher->receives_indexed++;
+    /* A search that is paused may have passed this receive's mask already. */
+    if (paused->peer && !paused->oldest && takes(op, paused->peer, paused->tag))
+        paused->oldest = op;
+    return true;
+}
+
+static NOINLINE void unindex(struct matcher *matcher, struct op *op)
+{
+    struct match_space *space = &matcher->spaces[op->space];
+
+    map_remove(&matcher->receives, &op->posted.entry);
+    if (op->posted.mask)
+        leave_mask(matcher, space, op->posted.mask);
+    else
+        matcher->exact_counts[count_index(op->space, op->tag)]--;
+    matcher->any_source_receives -= op->peer_handle == 0;
+    matcher->receives_indexed--;
+    if (space->search.oldest == op)
+        space->search = (struct search){0};
+}
+
+void matcher_post(struct matcher *matcher, struct op *op, uint64_t tag, uint64_t tag_ignore)
+{
+    struct match_space *space = &matcher->spaces[op->space];
+
+    op->stage = STAGE_POSTED;
+    op->tag = tag;
+    op->posted.tag_ignore = tag_ignore;
+    op->posted.order = 0;
+    list_append(&space->recent_receives, &op->notice.link);
+    if (UNLIKELY(++matcher->receives_waiting - matcher->receives_indexed > MAX_RECENT_RECEIVES))
+        index_oldest(matcher, space);
+}
+
+void matcher_unpost(struct matcher *matcher, struct op *op)
+{
+    matcher->receives_waiting--;
+    if (UNLIKELY(op->posted.order != 0))
+        unindex(matcher, op);
+    else
+        list_remove_if_linked(&op->notice.link);
+    op->stage = STAGE_NONE;
+}
+
+static struct op *older(struct op *a, struct op *b)
+{
+    return !a || (b && b->posted.order < a->posted.order) ? b : a;
+}
+
+static NOINLINE struct op *look_up(const struct matcher *matcher, const struct peer *peer,
+                                   uint64_t group, uint64_t tag)
+{
+    struct op *own = MAP_FIND(&matcher->receives, tag, source_key(peer->slot.handle, group),
+                              struct op, posted.entry);
+
+    if (matcher->any_source_receives == 0)
+        return own;
+    return older(own,
+                 MAP_FIND(&matcher->receives, tag, source_key(0, group), struct op, posted.entry));
+}
+
+static struct op *find_exact(const struct matcher *matcher, const struct peer *peer, unsigned space,
+                             uint64_t tag)
+{
+    return UNLIKELY(matcher->exact_counts[count_index(space, tag)] > 0)
+               ? look_up(matcher, peer, space, tag)
+               : NULL;
+}
+
+/* If one cannot be indexed, the younger ones must not be either. */
+static COLD struct op *scan_recent(struct match_space *space, const struct peer *peer, uint64_t tag)
+{
+    LIST_FOR_EACH (op, &space->recent_receives, struct op, notice.link) {
         if (takes(op, peer, tag))
             return op;
     }
-    if (oldest)
-        return oldest;
-    LIST_DRAIN (op, &matcher->recent_receives, struct op, notice.link) {
-        if (LIKELY(op->space == space && takes(op, peer, tag)))
+    return NULL;
+}
+
+static struct op *find_recent(struct matcher *matcher, struct match_space *space,
+                              const struct peer *peer, uint64_t tag)
+{
+    LIST_DRAIN (op, &space->recent_receives, struct op, notice.link) {
+        if (LIKELY(takes(op, peer, tag)))
             return op;
-        index_receive(matcher, op);
+        matcher->steps++;
+        if (UNLIKELY(!index_oldest(matcher, space)))
+            return scan_recent(space, peer, tag);
     }
     return NULL;
+}
+
+static bool mask_may_take(const struct mask *mask, uint64_t tag)
+{
+    return ((mask->first_tag ^ tag) & mask->common_bits) == 0;
+}
+
+static struct search search_start(const struct matcher *matcher, const struct peer *peer,
+                                  unsigned space, uint64_t tag)
+{
+    return (struct search){peer, tag,
+                           LIST_FIRST(&matcher->spaces[space].masks, struct mask, in_space),
+                           find_exact(matcher, peer, space, tag)};
+}
+
+/* Returns false if the poll's steps ran out first. */
+static bool search_on(struct matcher *matcher, struct match_space *space, struct search *search)
+{
+    for (unsigned passed = 0; search->next_mask; passed++) {
+        const struct mask *mask = search->next_mask;
+        bool may_take = mask_may_take(mask, search->tag);
+
+        if (search->oldest && search->oldest->posted.order < mask->first_order)
+            break;
+        if (passed >= MATCH_FREE_STEPS && !match_spend(space, may_take ? LOOKUP_STEPS : 1))
+            return false;
+        if (may_take)
+            search->oldest = older(search->oldest, look_up(matcher, search->peer, group_of(mask, 0),
+                                                           search->tag & ~mask->tag_ignore));
+        matcher->steps++;
+        search->next_mask = LIST_NEXT(&space->masks, mask, struct mask, in_space);
+    }
+    if (!search->oldest)
+        search->oldest = find_recent(matcher, space, search->peer, search->tag);
+    return true;
+}
+
+static NOINLINE struct match find_among_masks(struct matcher *matcher, const struct peer *peer,
+                                              unsigned space, uint64_t tag)
+{
+    if (matcher->spaces[space].backlog_count > 0)
+        return (struct match){NULL, false};
+    struct search search = search_start(matcher, peer, space, tag);
+    bool is_settled = search_on(matcher, &matcher->spaces[space], &search);
+
+    return (struct match){is_settled ? search.oldest : NULL, is_settled};
+}
+
+struct match matcher_find_receive(struct matcher *matcher, const struct peer *peer, unsigned space,
+                                  uint64_t tag)
+{
+    struct match_space *own = &matcher->spaces[space];
+
+    if (UNLIKELY(own->mask_count | own->backlog_count))
+        return find_among_masks(matcher, peer, space, tag);
+    struct op *exact = find_exact(matcher, peer, space, tag);
+    return (struct match){exact ? exact : find_recent(matcher, own, peer, tag), true};
+}
+
+struct match matcher_search_for(struct matcher *matcher, const struct message *message)
+{
+    struct match_space *space = &matcher->spaces[message->space];
+    struct search search = space->search.peer
+                               ? space->search
+                               : search_start(matcher, message->peer, message->space, message->tag);
+
+    space->search = (struct search){0};
+    if (search_on(matcher, space, &search))
+        return (struct match){search.oldest, true};
+    space->search = search;
+    return (struct match){NULL, false};
 }
 
 bool matcher_may_take(const struct matcher *matcher, unsigned space, uint64_t tag)
 {
+    const struct match_space *own = &matcher->spaces[space];
+
     if (matcher->receives_waiting == 0)
         return false;
-    if (matcher->exact_counts[count_index(space, tag)] > 0 ||
-        !list_empty(&matcher->recent_receives))
+    if (matcher->exact_counts[count_index(space, tag)] > 0 || !list_empty(&own->recent_receives) ||
+        own->mask_count > MATCH_FREE_STEPS)
         return true;
-    LIST_FOR_EACH (op, &matcher->masked_receives[space], struct op, notice.link) {
-        if (tags_match(op->tag, tag, op->posted.tag_ignore))
+    LIST_FOR_EACH (mask, &own->masks, struct mask, in_space) {
+        if (mask_may_take(mask, tag))
             return true;
     }
     return false;
-}
-
-void matcher_queue(struct matcher *matcher, struct message *message)
-{
-    list_append(&matcher->messages[message->space], &message->in_order);
-    map_add(&matcher->messages_by_tag, &message->by_tag, message->tag, message->space);
-    map_add(&matcher->messages_by_source, &message->by_source, message->tag,
-            source_key(message->peer->slot.handle, message->space));
-}
-
-void matcher_unqueue(struct matcher *matcher, struct message *message)
-{
-    list_remove(&message->in_order);
-    map_remove(&matcher->messages_by_tag, &message->by_tag);
-    map_remove(&matcher->messages_by_source, &message->by_source);
-}
-
-NOINLINE struct message *matcher_find_message(const struct matcher *matcher,
-                                              const struct peer *peer, unsigned space, uint64_t tag,
-                                              uint64_t tag_ignore)
-{
-    if (!tag_ignore && peer)
-        return MAP_FIND(&matcher->messages_by_source, tag, source_key(peer->slot.handle, space),
-                        struct message, by_source);
-    if (!tag_ignore)
-        return MAP_FIND(&matcher->messages_by_tag, tag, space, struct message, by_tag);
-    if (peer) {
-        LIST_FOR_EACH (message, &peer->messages, struct message, in_peer) {
-            if (is_linked(&message->in_order) && message->space == space &&
-                tags_match(message->tag, tag, tag_ignore))
-                return message;
-        }
-        return NULL;
-    }
-    LIST_FOR_EACH (message, &matcher->messages[space], struct message, in_order) {
-        if (tags_match(message->tag, tag, tag_ignore))
-            return message;
-    }
-    return NULL;
 }

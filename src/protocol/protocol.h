@@ -12,12 +12,22 @@
 /* The most grants and offers to which a lane's holder keeps keys. The rest of the room is slack. */
 #define MAX_VIEWS (CHANNEL_MAX_EXPOSURES - 1024)
 
+/* How far a receive with QS_RETURNABLE has come with a stored message. */
+enum delivery {
+    DELIVERY_NONE,
+    DELIVERY_FETCHING,
+    DELIVERY_FETCHED, /* Only the receiver's buffer has the bytes now. */
+    DELIVERY_COPIED
+};
+
 /* A message that came before its receive. It is whole here, or only offered. */
 struct message {
     struct slot slot;
-    struct link in_order; /* These three are unlinked once it is claimed. */
+    struct link in_order; /* In its space's queue or backlog. Unlinked while it is claimed. */
     struct map_entry by_tag;
     struct map_entry by_source;
+    struct index_entry *entries; /* In the indexes of masks. */
+    uint64_t arrival;            /* Its place in the order. */
     struct link in_peer;
     struct peer *peer;
     uint64_t tag;
@@ -28,6 +38,11 @@ struct message {
     bool with_data;
     bool offered;
     bool urgent;
+    bool holds_credit;
+    bool in_backlog;
+    bool is_optional; /* It is dropped unless a posted receive takes its bytes. */
+    bool was_put_back;
+    uint8_t delivery;
     union {
         uint8_t short_payload[WIRE_FREE_BYTES];
         uint8_t *long_payload;
@@ -95,27 +110,58 @@ struct slice {
     struct bulk_job job;
 };
 
+/* The result of a search for the oldest posted receive or probe that takes a message. */
+struct match {
+    struct op *op;   /* NULL if there is none, or if the search is not settled. */
+    bool is_settled; /* If not, the message must go to the backlog. */
+};
+
 /* match.c */
-void matcher_open(struct matcher *matcher, uint64_t seed);
+void matcher_open(qs_worker *worker, uint64_t seed);
 void matcher_close(struct matcher *matcher);
 void matcher_post(struct matcher *matcher, struct op *op, uint64_t tag, uint64_t tag_ignore);
 void matcher_unpost(struct matcher *matcher, struct op *op);
-/* The oldest posted receive or probe that takes such a message. */
-struct op *matcher_find_receive(struct matcher *matcher, const struct peer *peer, unsigned space,
-                                uint64_t tag);
-/* False only if that would find none, whatever the peer. It looks nothing up. */
+struct match matcher_find_receive(struct matcher *matcher, const struct peer *peer, unsigned space,
+                                  uint64_t tag);
+/* False only if no posted receive or probe takes it, whatever the peer. It looks nothing up. */
 bool matcher_may_take(const struct matcher *matcher, unsigned space, uint64_t tag);
+
+/* queue.c */
 void matcher_queue(struct matcher *matcher, struct message *message);
+/* Takes it out of the queue or the backlog. */
 void matcher_unqueue(struct matcher *matcher, struct message *message);
 /* The oldest queued message that such a receive takes. The peer is NULL for any. */
-struct message *matcher_find_message(const struct matcher *matcher, const struct peer *peer,
+struct message *matcher_find_message(struct matcher *matcher, const struct peer *peer,
                                      unsigned space, uint64_t tag, uint64_t tag_ignore);
 
+/* backlog.c */
+/* Has a new message meet the posted receives and probes, now or in later polls. */
+void backlog_add(struct message *message);
+/* The same for an old one, in its place. It matches nothing yet, so an ending receive may call it.
+ */
+void backlog_put_back(struct message *message);
+/* Matches those now, before a new receive can take a younger one. The backlog is not empty. */
+void backlog_settle_put_back(struct match_space *space);
+
+/* put_back.c */
+/* A receive with QS_RETURNABLE is about to copy or fetch the message. */
+void returnable_match(struct op *op, struct message *message);
+/* Its fetch is over. Returns whether the message has gone back, to be fetched again. */
+bool returnable_finish(struct op *op);
+
 /* unexpected.c */
-/* NULL if out of memory. */
-struct message *message_store(struct peer *peer, const struct frame *frame, const uint8_t *payload);
+/* The message is in no queue yet. NULL if out of memory. */
+struct message *message_store(struct peer *peer, const struct frame *frame, const uint8_t *payload,
+                              bool is_optional);
+/* Gives a message that has no payload here the room for it. NULL if out of memory. */
+uint8_t *message_make_room(struct message *message);
 const uint8_t *message_payload(const struct message *message);
+uint64_t message_payload_size(const struct message *message);
+qs_status message_find_claimed(qs_worker *worker, qs_message handle, struct message **message);
+void message_release_credit(struct message *message);
 void message_free(struct message *message);
+/* The same, and tells a sender that still waits. */
+void message_discard(struct message *message);
 void take_withdraw(struct peer *peer, uint64_t handle);
 
 /* send.c */
@@ -129,8 +175,11 @@ void take_finish(struct peer *peer, const struct frame *frame);
 void take_message(struct lane *lane, struct frame *frame, const uint8_t *payload);
 void receive_describe(struct op *op, struct peer *from, uint64_t tag, uint64_t data, uint64_t size,
                       bool with_data);
-/* Returns whether the operation took the message out of matching. */
-bool receive_meet(struct op *op, struct message *message);
+/* Whether it is a receive that would copy or fetch such a message. */
+bool receive_takes_bytes(const struct op *op, bool offered, uint64_t size);
+/* Gives a stored message to a receive, or shows it to a probe. The operation is not posted. */
+void receive_meet(struct op *op, struct message *message);
+void receive_meet_posted(struct op *op, struct message *message);
 /*
  * Makes the receive for one message of a buffer that takes many, and ends the whole if that fills
  * it. NULL if out of memory.

@@ -12,6 +12,12 @@ static qs_status find_source(qs_worker *worker, qs_peer handle, struct peer **pe
                                                            : status;
 }
 
+/* Whether a receive may wait for a message from this peer. */
+static qs_status admit(struct peer *peer, const qs_op_options *options)
+{
+    return UNLIKELY(peer->awaits_backlog) && !peer->closer.op ? QS_OK : peer_admit(peer, options);
+}
+
 static HOT_PATH NOINLINE qs_status start(qs_worker *worker, qs_event_kind kind, qs_peer source,
                                          uint64_t tag, const qs_range *ranges, size_t count,
                                          const qs_op_options *options, qs_op *handle)
@@ -19,7 +25,8 @@ static HOT_PATH NOINLINE qs_status start(qs_worker *worker, qs_event_kind kind, 
     qs_op_options room;
     struct peer *peer = NULL;
     struct op *op = NULL;
-    qs_status status = op_read_options(worker, &options, &room, QS_CLAIM);
+    qs_status status = op_read_options(worker, &options, &room,
+                                       kind == QS_EVENT_RECV ? QS_CLAIM | QS_RETURNABLE : QS_CLAIM);
 
     if (LIKELY(status == QS_OK))
         status = find_source(worker, source, &peer);
@@ -31,7 +38,7 @@ static HOT_PATH NOINLINE qs_status start(qs_worker *worker, qs_event_kind kind, 
         matcher_find_message(&worker->matcher, peer, op->space, tag, options->tag_ignore);
     status = op_set_ranges(op, ranges, count);
     if (LIKELY(status == QS_OK) && peer && !message)
-        status = peer_admit(peer, options);
+        status = admit(peer, options);
     if (UNLIKELY(status != QS_OK))
         return op_abandon(op, status);
     op_commit(op, peer, handle);
@@ -52,11 +59,13 @@ static bool can_post(qs_worker *worker, qs_peer source, qs_range range, struct p
            range.size - 1 < QS_MAX_SIZE && memory_lookup(worker, range.address, range.size, extent);
 }
 
-static bool has_message(const qs_worker *worker, const struct peer *peer, uint64_t tag,
+/* Whether a message that is here may be for this receive. */
+static bool has_message(qs_worker *worker, const struct peer *peer, uint64_t tag,
                         const qs_op_options *options)
 {
     return UNLIKELY(worker->messages.count > 0) &&
-           matcher_find_message(&worker->matcher, peer, options->space, tag, options->tag_ignore);
+           (worker->matcher.spaces[options->space].backlog_count > 0 ||
+            matcher_find_message(&worker->matcher, peer, options->space, tag, options->tag_ignore));
 }
 
 static HOT_PATH NOINLINE qs_status receive_with_options(qs_worker *worker, qs_peer source,
@@ -163,7 +172,7 @@ static void take_queued(struct op *whole, struct peer *peer, uint64_t tag, uint6
 static void wait_for_more(struct op *whole, uint64_t tag, uint64_t tag_ignore)
 {
     struct peer *from = whole->peer;
-    qs_status status = from && from->state != PEER_UP ? peer_admit(from, &op_defaults) : QS_OK;
+    qs_status status = from && from->state != PEER_UP ? admit(from, &op_defaults) : QS_OK;
 
     if (status == QS_OK)
         matcher_post(&whole->worker->matcher, whole, tag, tag_ignore);
@@ -191,7 +200,7 @@ qs_status qs_recv_many(qs_worker *worker, qs_peer peer, uint64_t tag, void *dest
     status = op_set_ranges(whole, &(qs_range){destination, size}, 1);
     if (status == QS_OK && from &&
         !matcher_find_message(&worker->matcher, from, whole->space, tag, options->tag_ignore))
-        status = peer_admit(from, options);
+        status = admit(from, options);
     if (status != QS_OK)
         return op_abandon(whole, status);
     whole->flags |= OP_MANY;
@@ -242,24 +251,18 @@ qs_status qs_peek(qs_worker *worker, qs_peer peer, uint64_t tag, const qs_op_opt
     return QS_OK;
 }
 
-static qs_status find_claimed(qs_worker *worker, qs_message handle, struct message **message)
-{
-    *message = table_find(&worker->messages, handle.id);
-    if (*message && !is_linked(&(*message)->in_order))
-        return QS_OK;
-    return FAIL(QS_STALE, "that message is received, discarded or closed; stop using its handle");
-}
-
 qs_status qs_recv_claimed(qs_worker *worker, qs_message message, const qs_range *ranges,
                           size_t count, const qs_op_options *options, qs_op *op)
 {
     qs_op_options room;
     struct message *claimed = NULL;
     struct op *receive = NULL;
-    qs_status status = op_read_options(worker, &options, &room, 0);
+    qs_status status = op_read_options(worker, &options, &room, QS_RETURNABLE);
 
     if (status == QS_OK)
-        status = find_claimed(worker, message, &claimed);
+        status = message_find_claimed(worker, message, &claimed);
+    if (status == QS_OK && claimed->delivery != DELIVERY_NONE)
+        status = FAIL(QS_STALE, "that message is received already; discard it, or put it back");
     if (status == QS_OK)
         status = op_new(worker, QS_EVENT_RECV, options, &receive);
     if (status != QS_OK)
@@ -276,13 +279,12 @@ qs_status qs_recv_claimed(qs_worker *worker, qs_message message, const qs_range 
 qs_status qs_discard(qs_worker *worker, qs_message message)
 {
     struct message *claimed = NULL;
-    qs_status status = worker ? find_claimed(worker, message, &claimed) : fail_null("the worker");
+    qs_status status =
+        worker ? message_find_claimed(worker, message, &claimed) : fail_null("the worker");
 
     if (status != QS_OK)
         return status;
     worker_touch(worker);
-    if (claimed->offered && claimed->status == QS_OK)
-        decline_offer(claimed->peer, claimed->offer.key[1]);
-    message_free(claimed);
+    message_discard(claimed);
     return QS_OK;
 }

@@ -1,0 +1,9 @@
+/* The one thing that these tests read from inside a worker. */
+#include "steps.h"
+
+#include "core/worker.h"
+
+uint64_t matching_steps(const qs_worker *worker)
+{
+    return worker->matcher.steps;
+}
