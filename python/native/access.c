@@ -149,13 +149,14 @@ static PyObject *prepare_transfer(PyObject *arguments, bool is_read)
     Py_ssize_t remote_size = 0;
     qs_peer peer = {0};
 
-    if (!PyArg_ParseTuple(arguments, "O!KKy#OO|O", engine_type, &engine, &options.timeout_ns,
-                          &peer.id, &remote, &remote_size, &buffers, &offsets, &notify) ||
+    if (!PyArg_ParseTuple(arguments, "O!KKy#OOO&|O", engine_type, &engine, &options.timeout_ns,
+                          &peer.id, &remote, &remote_size, &buffers, &offsets, to_fail_fast,
+                          &options, &notify) ||
         (notify != Py_None && !to_u64(notify, &options.notify_tag)))
         return NULL;
     if (remote_size != sizeof(qs_remote))
         return PyErr_Format(PyExc_ValueError, "that is not an imported grant");
-    options.flags = notify != Py_None ? QS_NOTIFY : 0;
+    options.flags |= notify != Py_None ? QS_NOTIFY : 0;
     struct operation *operation =
         operation_new(engine, &options, is_read ? start_read : start_write);
     if (!operation || !views_add(&operation->views, buffers, is_read))

@@ -14,10 +14,12 @@ struct bell {
     PyObject ob_base;
     int fd;
     struct listeners rung;
+    LIST_ENTRY(bell) link;
 };
 
 /* Its holder waits for nothing else, so it may be taken with the GIL or the runner's lock. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, bell) bells;
 
 void bells_lock(void)
 {
@@ -50,6 +52,14 @@ void bells_ring(struct listeners *listeners)
         if (SLIST_EMPTY(&bell->rung))
             eventfd_write(bell->fd, 1);
         SLIST_INSERT_HEAD(&bell->rung, listener, link);
+    }
+}
+
+void bells_close_inherited(void)
+{
+    for (struct bell *bell = LIST_FIRST(&bells); bell; bell = LIST_NEXT(bell, link)) {
+        close(bell->fd);
+        bell->fd = -1;
     }
 }
 
@@ -87,18 +97,21 @@ static PyObject *bell_fileno(PyObject *self, PyObject *unused)
 
 static PyObject *bell_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
 {
-    int fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    struct bell *bell = object_new(type);
 
     (void)arguments;
     (void)keywords;
-    if (fd < 0)
-        return PyErr_SetFromErrno(PyExc_OSError);
-    struct bell *bell = object_new(type);
-    if (bell)
-        bell->fd = fd;
-    else
-        close(fd);
-    return (PyObject *)bell;
+    if (!bell)
+        return NULL;
+    bells_lock();
+    LIST_INSERT_HEAD(&bells, bell, link);
+    bell->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    bells_unlock();
+    if (bell->fd >= 0)
+        return (PyObject *)bell;
+    PyErr_SetFromErrno(PyExc_OSError);
+    Py_DECREF(bell);
+    return NULL;
 }
 
 static void bell_free(PyObject *self)
@@ -111,7 +124,10 @@ static void bell_free(PyObject *self)
         SLIST_REMOVE_HEAD(&bell->rung, link);
         free(listener);
     }
+    bells_lock();
+    LIST_REMOVE(bell, link);
     close(bell->fd);
+    bells_unlock();
     object_free(bell);
 }
 

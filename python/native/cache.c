@@ -18,12 +18,13 @@ struct batch {
     qs_block blocks[];
 };
 
-static void keep_holders(struct operation *operation)
+static void keep_holders(struct operation *operation, qs_worker *worker)
 {
     struct batch *batch = operation->room;
     const char *original = NULL;
     const char *copy = NULL;
 
+    (void)worker;
     for (size_t i = 0; i < batch->batch.count; i++) {
         if (batch->blocks[i].holder != original) {
             original = batch->blocks[i].holder;

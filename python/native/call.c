@@ -35,8 +35,8 @@ static PyObject *prepare_call(PyObject *module, PyObject *arguments)
     qs_peer peer = {0};
 
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "O!KKsOOO", engine_type, &engine, &options.timeout_ns,
-                          &peer.id, &method, &body, &attachment, &into))
+    if (!PyArg_ParseTuple(arguments, "O!KKsOOOO&", engine_type, &engine, &options.timeout_ns,
+                          &peer.id, &method, &body, &attachment, &into, to_fail_fast, &options))
         return NULL;
     struct operation *operation = operation_new(engine, &options, start_call);
     struct call *call = operation ? operation_make_room(operation, sizeof(*call)) : NULL;

@@ -46,8 +46,9 @@ void mailbox_empty(struct mailbox *mailbox)
         free(mailbox_take(mailbox));
 }
 
-static void stop_waiting(struct operation *operation)
+static void stop_waiting(struct operation *operation, qs_worker *worker)
 {
+    (void)worker;
     LIST_REMOVE(operation, in_mailbox);
 }
 
@@ -60,7 +61,7 @@ qs_status mailbox_wait(struct mailbox *mailbox, qs_worker *worker, struct operat
         return status;
     operation->on_completion = stop_waiting;
     LIST_INSERT_HEAD(&mailbox->waiters, operation, in_mailbox);
-    if (mailbox->count > 0)
+    if (mailbox->count > 0 || mailbox->has_news)
         qs_task_end(worker, operation->handle, QS_OK, NULL);
     return QS_OK;
 }
@@ -73,7 +74,9 @@ void mailbox_post_event(qs_runner *runner, const qs_event *event, void *user)
     if (event->kind < QS_EVENT_PEER_UP || event->kind > QS_EVENT_STUCK ||
         qs_runner_enter(runner, &worker) != QS_OK)
         return;
-    bool is_full = engine->events.count == MAX_EVENTS;
+    if (event->unconfirmed > 0 && event->detail)
+        (void)snprintf(engine->loss_detail, sizeof(engine->loss_detail), "%s", event->detail);
+    bool is_full = engine->events.count >= MAX_EVENTS;
     struct letter *letter = is_full ? mailbox_take(&engine->events) : malloc(sizeof(*letter));
     engine->missed_events += is_full || !letter;
     if (letter) {
@@ -101,28 +104,63 @@ static PyObject *await_event(PyObject *module, PyObject *arguments)
     return (PyObject *)operation_new(engine, &options, start_event_wait);
 }
 
+/* An interrupt can come between a call and the use of its result, so this appends to a list. */
 static PyObject *take_event(PyObject *module, PyObject *arguments)
 {
     struct engine *engine = NULL;
+    PyObject *taken = NULL;
 
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "O!", engine_type, &engine))
+    if (!PyArg_ParseTuple(arguments, "O!O!", engine_type, &engine, &PyList_Type, &taken))
         return NULL;
     struct turn turn = turn_begin(engine);
     struct letter *letter = turn.status == QS_OK ? mailbox_take(&engine->events) : NULL;
     size_t missed = letter ? engine->missed_events : 0;
-    if (letter)
+    if (letter) {
         engine->missed_events = 0;
+        engine_tell_of_losses(engine, turn.worker, letter->event.unconfirmed);
+    }
     turn_end(&turn);
     if (!letter)
-        return none_or_raise(turn.status);
+        return turn.status == QS_OK ? Py_NewRef(Py_False) : raise_refusal(turn.status);
     const qs_event *event = &letter->event;
     PyObject *fields =
         Py_BuildValue("iKisIIn", event->kind, event->peer.id, event->status, letter->text,
                       event->unconfirmed, event->dropped, (Py_ssize_t)missed);
+    bool is_added = fields && PyList_Append(taken, fields) == 0;
+    Py_XDECREF(fields);
     free(letter);
-    return fields;
+    return is_added ? Py_NewRef(Py_True) : NULL;
 }
 
-PyMethodDef mailbox_functions[] = {
-    {"await_event", await_event, METH_VARARGS}, {"take_event", take_event, METH_VARARGS}, {0}};
+static PyObject *put_event_back(PyObject *module, PyObject *arguments)
+{
+    struct engine *engine = NULL;
+    qs_event event = {0};
+    const char *detail = NULL;
+    Py_ssize_t missed = 0;
+
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "O!(iKisIIn)", engine_type, &engine, &event.kind,
+                          &event.peer.id, &event.status, &detail, &event.unconfirmed,
+                          &event.dropped, &missed))
+        return NULL;
+    struct turn turn = turn_begin(engine);
+    struct letter *letter = turn.status == QS_OK ? malloc(sizeof(*letter)) : NULL;
+    if (letter) {
+        letter->event = event;
+        (void)snprintf(letter->text, sizeof(letter->text), "%s", detail);
+        STAILQ_INSERT_HEAD(&engine->events.letters, letter, link);
+        engine->events.count++;
+        mailbox_wake(&engine->events, turn.worker, QS_OK);
+    }
+    if (turn.status == QS_OK)
+        engine->missed_events += (size_t)missed + !letter;
+    turn_end(&turn);
+    Py_RETURN_NONE;
+}
+
+PyMethodDef mailbox_functions[] = {{"await_event", await_event, METH_VARARGS},
+                                   {"take_event", take_event, METH_VARARGS},
+                                   {"put_event_back", put_event_back, METH_VARARGS},
+                                   {0}};

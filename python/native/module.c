@@ -1,10 +1,7 @@
 /* The module, and what all its parts share. */
 #include "native.h"
 
-#include <pthread.h>
-
 PyTypeObject *engine_type, *operation_type, *service_type, *buffer_type, *bell_type;
-unsigned fork_count;
 
 static PyObject *make_error;
 static _Thread_local const char *own_refusal;
@@ -80,13 +77,6 @@ PyObject *none_or_raise(qs_status status)
     return status == QS_OK ? Py_NewRef(Py_None) : raise_refusal(status);
 }
 
-static void after_fork_in_child(void)
-{
-    fork_count++;
-    bells_unlock();
-    pool_cover_inherited();
-}
-
 static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type)
 {
     *type = (PyTypeObject *)PyType_FromSpec(spec);
@@ -130,11 +120,9 @@ PyMODINIT_FUNC PyInit__native(void);
 PyMODINIT_FUNC PyInit__native(void)
 {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "quiesce._native", NULL, -1};
-    static bool watches_forks;
 
-    if (!watches_forks && pthread_atfork(bells_lock, bells_unlock, after_fork_in_child) != 0)
+    if (!fork_watch())
         return PyErr_NoMemory();
-    watches_forks = true;
     PyObject *module = PyModule_Create(&definition);
     if (module && !fill(module))
         Py_CLEAR(module);

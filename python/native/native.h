@@ -29,9 +29,6 @@ extern PyMethodDef engine_functions[], pool_functions[], mailbox_functions[], pe
 
 #define PRIVATE_TYPE_FLAGS (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION)
 
-/* The number of forks between the process that loaded the module and this one. */
-extern unsigned fork_count;
-
 /* Returns a zeroed object. */
 void *object_new(PyTypeObject *type);
 void object_free(void *object);
@@ -61,6 +58,7 @@ struct letter {
 struct mailbox {
     STAILQ_HEAD(, letter) letters;
     size_t count;
+    bool has_news; /* There is something to do besides the letters, so a wait ends at once. */
     LIST_HEAD(, operation) waiters;
 };
 
@@ -73,19 +71,37 @@ void mailbox_wake(struct mailbox *mailbox, qs_worker *worker, qs_status status);
 qs_status mailbox_wait(struct mailbox *mailbox, qs_worker *worker, struct operation *operation);
 void mailbox_post_event(qs_runner *runner, const qs_event *event, void *user);
 
+/* The part of a pool that has buffers, at the latest fork. It belongs to fork.c. */
+struct span {
+    char *start;
+    size_t size;
+    char *mapping; /* The child's, until it moves to `start`. May be MAP_FAILED. */
+    uint64_t fork_number;
+    struct engine *next;
+};
+
 /* engine.c: a runner. Whatever uses it holds a reference to it. */
 
 struct engine {
     PyObject ob_base;
     qs_runner *runner;
     unsigned fork_count;
+    qs_pool_info pool;
+    struct span span;
+    /* Threads that copy from a request's memory without the lock, and a sign for them to stop. */
+    atomic_uint copier_count;
+    atomic_bool stops_copiers;
     /* The rest is under the runner's lock. */
     bool is_closed;
-    size_t operation_count;
+    bool is_finished; /* Its sends are delivered or given up, so the runner may close. */
+    LIST_HEAD(, operation) pending;
     size_t buffer_count;
+    SLIST_HEAD(, retired_buffer) retired_buffers;
     struct mailbox events;
     struct mailbox calls;
     size_t missed_events; /* Dropped since one was last taken. */
+    uint64_t told_losses; /* Of the worker's `unconfirmed_sends`, those that Python has heard of. */
+    char loss_detail[QS_TEXT_BYTES]; /* Why a peer with unconfirmed sends last went down. */
     /* Of the latest server. A closed worker's thread may use them after Python has dropped that. */
     struct method *methods;
 };
@@ -109,8 +125,6 @@ struct turn {
 
 /* Whether the engine is a forked parent's, so that its thread and its pool are not here. */
 bool engine_is_inherited(const struct engine *engine);
-/* Closes the runner if the engine is closed and its last buffer is gone. Call it entered. */
-qs_status engine_close_if_unused(struct engine *engine);
 /* The status is QS_OK if the engine is open. A closed one may still be entered, to clean up. */
 struct turn turn_begin(struct engine *engine);
 /* As turn_begin(), and the service must be open too. */
@@ -122,10 +136,56 @@ struct service *service_new(struct engine *engine, void (*close)(struct service 
 PyObject *service_opened(struct service *service, struct turn *turn);
 void service_close(struct service *service, qs_worker *worker);
 
+/* close.c */
+
+PyObject *engine_stop(PyObject *self, PyObject *unused);
+PyObject *engine_finish(PyObject *self, PyObject *unused);
+void engine_free(PyObject *self);
+/* Closes the runner if the engine is finished and its last buffer is gone. Call it entered. */
+void engine_close_if_unused(struct engine *engine);
+/* Python is about to hear of this many unconfirmed messages, so the close need not tell again. */
+void engine_tell_of_losses(struct engine *engine, qs_worker *worker, uint64_t count);
+
+/* server.c: call it entered, before anything that frees the requests of a server. */
+void requests_stop_copying(struct engine *engine);
+
+/* messages.c: deals with a message that a claim or a receive still has when it is collected. */
+void message_let_go(struct operation *operation);
+
 /* pool.c */
 
-/* In a forked child, puts zeroes where the parent's buffers were. */
-void pool_cover_inherited(void);
+#define POOL_PAGE_BYTES 4096
+
+/* A run of this process's forks, by their numbers, which start at 1. */
+struct forks {
+    uint64_t first;
+    uint64_t last;
+};
+
+/* Every view holds a reference, so the memory goes back only after the last. */
+struct buffer {
+    PyObject ob_base;
+    struct engine *engine;
+    char *address;
+    size_t size;
+    struct forks shared; /* Their children see this very memory, and not a copy. */
+    TAILQ_ENTRY(buffer) link;
+};
+
+/* Forgets the buffers that were kept for children. The pool is gone. */
+void pool_forget_retired(struct engine *engine);
+
+/* fork.c */
+
+/* The number of forks between the process that loaded the module and this one. */
+extern unsigned fork_count;
+
+/* Returns false if out of memory. */
+bool fork_watch(void);
+void fork_add_buffer(struct buffer *buffer);
+void fork_remove_buffer(struct buffer *buffer);
+/* Whether a child of one of these forks may still be running. */
+bool fork_has_child_among(struct forks forks);
 
 /* views.c: exports of the caller's buffers, which keep them from being freed or resized. */
 
@@ -154,6 +214,7 @@ void bells_unlock(void);
 /* Call these with the bells locked. The bell must outlive the listener. */
 bool bell_listen(PyObject *bell, uint64_t token, struct listeners *listeners);
 void bells_ring(struct listeners *listeners);
+void bells_close_inherited(void);
 
 /* operation.c: it is prepared with the GIL, and started later, entered. */
 
@@ -175,7 +236,7 @@ struct operation {
     start_function start;
     /* These run entered, and may be NULL. The default way to stop is qs_cancel(). */
     void (*stop)(struct operation *operation, qs_worker *worker);
-    void (*on_completion)(struct operation *operation);
+    void (*on_completion)(struct operation *operation, qs_worker *worker);
 
     qs_op_options options;
     qs_peer peer;
@@ -192,12 +253,16 @@ struct operation {
     char detail[QS_TEXT_BYTES];
     struct listeners listeners;
     LIST_ENTRY(operation) in_mailbox;
+    LIST_ENTRY(operation) in_engine;
+    bool is_closed_out; /* It was cancelled because its peer is closing. */
 };
 
 struct operation *operation_new(struct engine *engine, const qs_op_options *options,
                                 start_function start);
 struct operation *service_operation_new(struct service *service, const qs_op_options *options,
                                         start_function start);
+/* A converter for "O&" that adds QS_FAIL_FAST to a qs_op_options if the object is true. */
+int to_fail_fast(PyObject *choice, void *options);
 /* These raise when they fail. The room is zeroed. */
 bool operation_keep(struct operation *operation, PyObject *object);
 void *operation_make_room(struct operation *operation, size_t size);

@@ -34,6 +34,15 @@ struct operation *service_operation_new(struct service *service, const qs_op_opt
     return operation;
 }
 
+int to_fail_fast(PyObject *choice, void *options)
+{
+    int is_chosen = PyObject_IsTrue(choice);
+
+    if (is_chosen > 0)
+        ((qs_op_options *)options)->flags |= QS_FAIL_FAST;
+    return is_chosen >= 0;
+}
+
 bool operation_keep(struct operation *operation, PyObject *object)
 {
     if (!operation->kept)
@@ -76,11 +85,15 @@ void operation_complete(qs_worker *worker, const qs_event *event)
 {
     struct operation *operation = event->user;
 
-    (void)worker;
     record(operation, event);
     if (operation->on_completion)
-        operation->on_completion(operation);
-    operation->engine->operation_count--;
+        operation->on_completion(operation, worker);
+    if (operation->is_closed_out && event->status == QS_CANCELLED) {
+        operation->event.status = QS_CLOSED;
+        (void)snprintf(operation->detail, sizeof(operation->detail), "%s",
+                       qs_status_text(QS_CLOSED));
+    }
+    LIST_REMOVE(operation, in_engine);
     announce(operation);
 }
 
@@ -99,9 +112,10 @@ static struct turn start(struct operation *operation)
         operation->service ? service_turn_begin(operation->service) : turn_begin(operation->engine);
 
     if (turn.status == QS_OK) {
-        operation->engine->operation_count++;
+        LIST_INSERT_HEAD(&operation->engine->pending, operation, in_engine);
         turn.status = operation->start(operation, turn.worker);
-        operation->engine->operation_count -= turn.status != QS_OK;
+        if (turn.status != QS_OK)
+            LIST_REMOVE(operation, in_engine);
     }
     if (turn.status != QS_OK) {
         record(operation, &(qs_event){.status = turn.status,
@@ -124,17 +138,17 @@ static void doze(struct operation *operation, struct turn *turn)
     PyEval_RestoreThread(thread);
 }
 
-/* A closed worker has stopped its operations already. */
+/* A closed worker has stopped its operations already, but for closes that are still delivering. */
 static void cancel(struct operation *operation)
 {
     if (!is_pending(operation))
         return;
     struct turn turn = turn_begin(operation->engine);
-    if (turn.status == QS_OK && is_pending(operation)) {
-        if (operation->stop)
-            operation->stop(operation, turn.worker);
-        else
+    if (turn.worker && is_pending(operation)) {
+        if (!operation->stop)
             qs_cancel(turn.worker, operation->handle);
+        else if (turn.status == QS_OK)
+            operation->stop(operation, turn.worker);
     }
     turn_end(&turn);
 }
@@ -232,9 +246,9 @@ static PyObject *completion_method(PyObject *self, PyObject *unused)
     (void)unused;
     if (atomic_load(&operation->state) != OPERATION_DONE)
         return raise_refusal(refuse(QS_CLOSED, "the operation does not run in this process"));
-    return Py_BuildValue("iisKKKKKK", event->status, event->effect, operation->detail,
+    return Py_BuildValue("iisKKKKK", event->status, event->effect, operation->detail,
                          event->peer.id, event->tag, event->data, event->size,
-                         event->attachment_size, event->message.id);
+                         event->attachment_size);
 }
 
 static void operation_free(PyObject *self)
@@ -242,6 +256,7 @@ static void operation_free(PyObject *self)
     struct operation *operation = (struct operation *)self;
 
     settle(operation);
+    message_let_go(operation);
     /* A fork may have caught the runner's thread half way through the room. */
     if (!engine_is_inherited(operation->engine))
         operation->free_room(operation->room);

@@ -33,7 +33,8 @@ static PyObject *prepare_on_peer(PyObject *arguments, start_function start, uint
     struct engine *engine = NULL;
     qs_peer peer = {0};
 
-    if (!PyArg_ParseTuple(arguments, "O!KK", engine_type, &engine, &options.timeout_ns, &peer.id))
+    if (!PyArg_ParseTuple(arguments, "O!KK|O&", engine_type, &engine, &options.timeout_ns, &peer.id,
+                          to_fail_fast, &options))
         return NULL;
     struct operation *operation = operation_new(engine, &options, start);
     if (operation)
@@ -52,8 +53,16 @@ static PyObject *prepare_flush(PyObject *module, PyObject *arguments)
     return prepare_on_peer(arguments, start_flush, 0);
 }
 
+/* A close that is cancelled tells its caller nothing, so the worker's close will. */
+static void note_losses(struct operation *operation, qs_worker *worker)
+{
+    if (operation->event.status != QS_OK && operation->event.status != QS_CANCELLED)
+        engine_tell_of_losses(operation->engine, worker, operation->event.unconfirmed);
+}
+
 static qs_status start_close(struct operation *operation, qs_worker *worker)
 {
+    operation->on_completion = note_losses;
     return qs_close(worker, operation->peer, &operation->options, &operation->handle);
 }
 
@@ -67,6 +76,31 @@ static PyObject *prepare_force_close(PyObject *module, PyObject *arguments)
 {
     (void)module;
     return prepare_on_peer(arguments, start_close, QS_FORCE);
+}
+
+/* Ends the peer's operations as a forced close does, but first delivers the sends that succeeded.
+ */
+static qs_status start_abort(struct operation *operation, qs_worker *worker)
+{
+    if (qs_peer_unconfirmed(worker, operation->peer) == 0)
+        operation->options.flags |= QS_FORCE;
+    qs_status status = start_close(operation, worker);
+
+    for (struct operation *other = LIST_FIRST(&operation->engine->pending);
+         other && status == QS_OK; other = LIST_NEXT(other, in_engine)) {
+        if (other != operation && other->peer.id == operation->peer.id &&
+            qs_deadline_ns(worker, other->handle) != 0) {
+            other->is_closed_out = true;
+            qs_cancel(worker, other->handle);
+        }
+    }
+    return status;
+}
+
+static PyObject *prepare_abort(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    return prepare_on_peer(arguments, start_abort, 0);
 }
 
 static PyObject *keep_peer(PyObject *module, PyObject *arguments)
@@ -97,16 +131,14 @@ static PyObject *query_peer(PyObject *module, PyObject *arguments)
         turn.status = qs_peer_query(turn.worker, peer, &info);
     if (turn_end(&turn) != QS_OK)
         return raise_refusal(turn.status);
-    return Py_BuildValue("NsIKKKss", PyBool_FromLong(info.state == QS_PEER_STATE_UP),
+    return Py_BuildValue("NsIKKKssN", PyBool_FromLong(info.state == QS_PEER_STATE_UP),
                          qs_transport_name(info.transport), info.lanes, info.lane_failures,
-                         info.messages_sent, info.messages_received, info.choice,
-                         info.last_failure);
+                         info.messages_sent, info.messages_received, info.choice, info.last_failure,
+                         PyBool_FromLong(info.refusing));
 }
 
-PyMethodDef peer_functions[] = {{"connect", prepare_connect, METH_VARARGS},
-                                {"flush", prepare_flush, METH_VARARGS},
-                                {"close", prepare_close, METH_VARARGS},
-                                {"force_close", prepare_force_close, METH_VARARGS},
-                                {"keep_peer", keep_peer, METH_VARARGS},
-                                {"query_peer", query_peer, METH_VARARGS},
-                                {0}};
+PyMethodDef peer_functions[] = {
+    {"connect", prepare_connect, METH_VARARGS}, {"flush", prepare_flush, METH_VARARGS},
+    {"close", prepare_close, METH_VARARGS},     {"force_close", prepare_force_close, METH_VARARGS},
+    {"abort", prepare_abort, METH_VARARGS},     {"keep_peer", keep_peer, METH_VARARGS},
+    {"query_peer", query_peer, METH_VARARGS},   {0}};

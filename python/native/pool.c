@@ -1,27 +1,68 @@
 /* Buffers from the pool, and regions. */
 #include "native.h"
 
-#include <sys/mman.h>
-
-/* Every view holds a reference, so the memory goes back only after the last. */
-struct buffer {
-    PyObject ob_base;
-    struct engine *engine;
+/* A buffer that Python has dropped, and that a forked child may still read. */
+struct retired_buffer {
+    SLIST_ENTRY(retired_buffer) link;
     void *address;
-    size_t size;
-    LIST_ENTRY(buffer) link;
+    struct forks shared;
 };
 
-/* Under the GIL, which a thread that forks from Python holds. */
-static LIST_HEAD(, buffer) live_buffers;
-
-/* A child has no pool, and would crash on a view that it has inherited. */
-void pool_cover_inherited(void)
+void pool_forget_retired(struct engine *engine)
 {
-    for (struct buffer *buffer = LIST_FIRST(&live_buffers); buffer;
-         buffer = LIST_NEXT(buffer, link))
-        (void)mmap(buffer->address, buffer->size, PROT_READ | PROT_WRITE,
-                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
+    while (!SLIST_EMPTY(&engine->retired_buffers)) {
+        struct retired_buffer *retired = SLIST_FIRST(&engine->retired_buffers);
+
+        SLIST_REMOVE_HEAD(&engine->retired_buffers, link);
+        free(retired);
+    }
+}
+
+/* With no memory to note it, the buffer stays until the worker closes. */
+static void retire(const struct buffer *buffer)
+{
+    struct retired_buffer *retired = malloc(sizeof(*retired));
+
+    if (!retired)
+        return;
+    *retired = (struct retired_buffer){.address = buffer->address, .shared = buffer->shared};
+    SLIST_INSERT_HEAD(&buffer->engine->retired_buffers, retired, link);
+}
+
+/* Buffers retire in runs with the same children, and one question serves a run. */
+static void free_retired(struct engine *engine, qs_worker *worker)
+{
+    struct retired_buffer **place = &SLIST_FIRST(&engine->retired_buffers);
+    struct forks asked = {0};
+    bool is_in_use = false;
+
+    while (*place) {
+        struct retired_buffer *retired = *place;
+
+        if (retired->shared.first != asked.first || retired->shared.last != asked.last)
+            is_in_use = fork_has_child_among(asked = retired->shared);
+        if (is_in_use) {
+            place = &SLIST_NEXT(retired, link);
+            continue;
+        }
+        *place = SLIST_NEXT(retired, link);
+        qs_free(worker, retired->address);
+        free(retired);
+    }
+}
+
+static qs_status take_memory(struct engine *engine, qs_worker *worker, size_t size, char **address)
+{
+    void *taken = NULL;
+
+    free_retired(engine, worker);
+    qs_status status = qs_alloc(worker, size, &taken);
+    if (status == QS_AGAIN && !SLIST_EMPTY(&engine->retired_buffers))
+        return refuse(QS_AGAIN, "the pool is full, in part with views that a forked child still "
+                                "has; end it, fork before allocating, or raise pool_bytes");
+    *address = taken;
+    engine->buffer_count += status == QS_OK;
+    return status;
 }
 
 static int buffer_export(PyObject *self, Py_buffer *view, int flags)
@@ -35,10 +76,13 @@ static void buffer_free(PyObject *self)
 {
     struct buffer *buffer = (struct buffer *)self;
 
-    LIST_REMOVE(buffer, link);
+    fork_remove_buffer(buffer);
     struct turn turn = turn_begin(buffer->engine);
     if (turn.worker) {
-        qs_free(turn.worker, buffer->address);
+        if (fork_has_child_among(buffer->shared))
+            retire(buffer);
+        else
+            qs_free(turn.worker, buffer->address);
         buffer->engine->buffer_count--;
         engine_close_if_unused(buffer->engine);
     }
@@ -60,16 +104,14 @@ static PyObject *allocate(PyObject *module, PyObject *arguments)
         return NULL;
     struct turn turn = turn_begin(engine);
     if (turn.status == QS_OK)
-        turn.status = qs_alloc(turn.worker, size, &buffer->address);
-    if (turn.status == QS_OK)
-        engine->buffer_count++;
+        turn.status = take_memory(engine, turn.worker, size, &buffer->address);
     if (turn_end(&turn) != QS_OK) {
         object_free(buffer);
         return raise_refusal(turn.status);
     }
     buffer->engine = (struct engine *)Py_NewRef((PyObject *)engine);
     buffer->size = size;
-    LIST_INSERT_HEAD(&live_buffers, buffer, link);
+    fork_add_buffer(buffer);
     return (PyObject *)buffer;
 }
 

@@ -1,6 +1,11 @@
 /* Taking calls for Python's handlers, and answering them. */
 #include "native.h"
 
+#include <sched.h>
+
+/* A close waits for at most this much of a copy. */
+#define COPY_STEP_BYTES ((size_t)256 << 10)
+
 /* The `user` of a method. */
 struct method {
     struct engine *engine;
@@ -35,9 +40,25 @@ static void drop_call(qs_server *server, const qs_incoming *call)
     free(mailbox_remove(calls, letter));
 }
 
+void requests_stop_copying(struct engine *engine)
+{
+    atomic_store(&engine->stops_copiers, true);
+    while (atomic_load(&engine->copier_count) > 0)
+        sched_yield();
+    atomic_store(&engine->stops_copiers, false);
+}
+
+/* A close takes back the answers that wait for the next poll, so that poll comes first. */
 static void close_server(struct service *service, qs_worker *worker)
 {
-    qs_server_close(service->handle);
+    qs_server *server = service->handle;
+    qs_op poll;
+
+    service->handle = NULL;
+    requests_stop_copying(service->engine);
+    if (qs_timer(worker, &QS_OP_OPTIONS(.timeout_ns = 1, .task = service->task), &poll) == QS_OK)
+        qs_runner_await(service->engine->runner, poll, NULL);
+    qs_server_close(server);
     mailbox_empty(&service->engine->calls);
     mailbox_wake(&service->engine->calls, worker, QS_CLOSED);
     qs_task_end(worker, service->task, QS_CLOSED, NULL);
@@ -145,6 +166,27 @@ static struct letter *take_live_call(struct service *service)
     return mailbox_remove(calls, letter);
 }
 
+/* Ends the turn first, so that the worker goes on meanwhile. Fails if the server closes. */
+static qs_status copy_attachment(struct turn *turn, const qs_incoming *call, char *bytes)
+{
+    struct engine *engine = turn->engine;
+    size_t done = 0;
+
+    atomic_fetch_add(&engine->copier_count, 1);
+    qs_runner_leave(engine->runner);
+    turn->worker = NULL;
+    while (done < call->attachment_size && !atomic_load(&engine->stops_copiers)) {
+        size_t left = call->attachment_size - done;
+        size_t size = left < COPY_STEP_BYTES ? left : COPY_STEP_BYTES;
+
+        memcpy(bytes + done, (const char *)call->attachment + done, size);
+        done += size;
+    }
+    atomic_fetch_sub(&engine->copier_count, 1);
+    return done == call->attachment_size ? QS_OK
+                                         : refuse(QS_CLOSED, "the server is closed; open another");
+}
+
 /*
  * Python may keep the bytes for ever, and the server's own go with the answer, so they are copied.
  */
@@ -164,7 +206,7 @@ static PyObject *describe_call(struct service *service, const struct letter *let
     if (turn.status == QS_OK && attachment && call->size > 0)
         memcpy(body_bytes, call->body, call->size);
     if (turn.status == QS_OK && attachment && call->attachment_size > 0)
-        memcpy(attachment_bytes, call->attachment, call->attachment_size);
+        turn.status = copy_attachment(&turn, call, attachment_bytes);
     if (turn_end(&turn) == QS_OK && attachment)
         fields = Py_BuildValue("KKsOOK", call->request.id, call->peer.id, letter->text, body,
                                attachment, call->deadline_ns);
@@ -175,17 +217,24 @@ static PyObject *describe_call(struct service *service, const struct letter *let
     return fields;
 }
 
+/* An interrupt can come between a call and the use of its result, so the request also joins a set.
+ */
 static PyObject *take_call(PyObject *module, PyObject *arguments)
 {
     struct service *service = NULL;
+    PyObject *unanswered = NULL;
 
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "O!", service_type, &service))
+    if (!PyArg_ParseTuple(arguments, "O!O!", service_type, &service, &PySet_Type, &unanswered))
         return NULL;
     struct turn turn = service_turn_begin(service);
     struct letter *letter = turn.status == QS_OK ? take_live_call(service) : NULL;
+    if (turn.status == QS_OK)
+        service->engine->calls.has_news = false;
     turn_end(&turn);
     PyObject *fields = letter ? describe_call(service, letter) : none_or_raise(turn.status);
+    if (letter && fields && PySet_Add(unanswered, PyTuple_GetItem(fields, 0)) != 0)
+        Py_CLEAR(fields);
     free(letter);
     return fields;
 }
@@ -226,23 +275,59 @@ static void stop_reply(struct operation *operation, qs_worker *worker)
     service_close(operation->service, worker);
 }
 
+/* Whoever serves next lets go of the attachment. */
+static void announce_reply(struct operation *operation, qs_worker *worker)
+{
+    if (operation->views.range_count == 1) /* It has no attachment, and ends as it starts. */
+        return;
+    operation->engine->calls.has_news = true;
+    mailbox_wake(&operation->engine->calls, worker, QS_OK);
+}
+
 static PyObject *prepare_reply(PyObject *module, PyObject *arguments)
 {
     struct service *service = NULL;
     PyObject *body = NULL;
     PyObject *attachment = NULL;
     uint64_t request = 0;
+    int announces = 0;
 
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "O!KOO", service_type, &service, &request, &body, &attachment))
+    if (!PyArg_ParseTuple(arguments, "O!KOOp", service_type, &service, &request, &body, &attachment,
+                          &announces))
         return NULL;
     struct operation *operation = service_operation_new(service, &QS_OP_OPTIONS(), start_reply);
     if (!operation)
         return NULL;
     operation->subject = request;
     operation->stop = stop_reply;
+    operation->on_completion = announces ? announce_reply : NULL;
     return operation_prepared(operation, views_add_body(&operation->views, body) &&
                                              views_add(&operation->views, attachment, false));
+}
+
+/* Gives the bytes of a buffer, or of several, in the order of their memory. */
+static PyObject *copy_of(PyObject *module, PyObject *buffers)
+{
+    struct views views = {0};
+    PyObject *copy = NULL;
+    size_t size = 0;
+
+    (void)module;
+    if (views_add(&views, buffers, false)) {
+        for (size_t i = 0; i < views.range_count; i++)
+            size += views.ranges[i].size;
+        copy = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)size);
+    }
+    char *bytes = copy ? PyBytes_AsString(copy) : NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    for (size_t i = 0; bytes && i < views.range_count; i++) {
+        if (views.ranges[i].size > 0)
+            bytes = mempcpy(bytes, views.ranges[i].address, views.ranges[i].size);
+    }
+    PyEval_RestoreThread(thread);
+    views_release(&views);
+    return copy;
 }
 
 /* A caller that has gone needs no answer. */
@@ -270,4 +355,5 @@ PyMethodDef server_functions[] = {{"open_server", open_server, METH_VARARGS},
                                   {"caller_waits", caller_waits, METH_VARARGS},
                                   {"reply", prepare_reply, METH_VARARGS},
                                   {"reply_error", reply_error, METH_VARARGS},
+                                  {"copy_of", copy_of, METH_O},
                                   {0}};

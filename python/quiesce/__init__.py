@@ -18,6 +18,7 @@ from ._errors import (
     TimedOutError,
     TooBigError,
     TryAgainError,
+    UnconfirmedError,
 )
 from ._memory import Grant, Region, Remote
 from ._peer import Event, EventKind, Peer, PeerInfo, Response
@@ -57,6 +58,7 @@ __all__ = [
     "TimedOutError",
     "TooBigError",
     "TryAgainError",
+    "UnconfirmedError",
     "Worker",
     "WorkerStats",
 ]

@@ -170,7 +170,9 @@ class Lease(Closing):
         """Releases the blocks, with no wait."""
         _native.release_lease(self._batch.service, self._batch.lease)
 
-    __del__ = close
+    def __del__(self) -> None:
+        if hasattr(self, "_batch"):  # An interrupt may have cut __init__() short.
+            self.close()
 
 
 class Cache(Closing):
@@ -249,10 +251,10 @@ class Cache(Closing):
         pin = batch.prepare(_Action.PIN, timeout, lifetime=lifetime)
         try:
             blocks = yield from batch.perform(pin)
+            return Lease(self._context, dataclasses.replace(batch, lease=pin.subject()), blocks)
         except BaseException:
             _native.release_lease(self._service, pin.subject())
             raise
-        return Lease(self._context, dataclasses.replace(batch, lease=pin.subject()), blocks)
 
     def _stats(self, *, timeout: float | None = None) -> Steps[CacheStats]:
         """Adds up the figures of all nodes."""

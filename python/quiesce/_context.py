@@ -2,10 +2,10 @@
 
 import dataclasses
 import time
-import weakref
 from typing import Any, TypeAlias, TypeVar
 
 from . import _native
+from ._closer import Closer
 
 Buffer: TypeAlias = Any
 """Anything contiguous with the buffer protocol, for which Python 3.11 has no type."""
@@ -53,22 +53,15 @@ class Closing:
         self.close()
 
 
-def _close(engine: _native.Engine, regions: dict[object, memoryview]) -> None:
-    engine.close()
-    regions.clear()
-
-
 class Context:
     """The worker closes when this is collected, or when the interpreter exits."""
 
-    def __init__(self, engine: _native.Engine, timeout: float) -> None:
+    def __init__(self, engine: _native.Engine, timeout: float, linger: float) -> None:
         self.engine = engine
-        self.regions: dict[object, memoryview] = {}
+        self.closer = Closer(self, engine)
+        self.regions = self.closer.regions
+        self.linger = linger
         self._timeout = timeout
-        weakref.finalize(self, _close, engine, self.regions)
-
-    def close(self) -> None:
-        _close(self.engine, self.regions)
 
     def deadline(self, timeout: float | None) -> float:
         """For a method of several steps: when its time is up, by time.monotonic()."""

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import enum
+import logging
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ._cache import Blocks
+
+log = logging.getLogger("quiesce")
 
 
 class OpenEnum(enum.Enum):
@@ -64,6 +67,7 @@ class Status(OpenEnum):
     NO_SPACE = -33
     READ_ONLY = -34
     IO_ERROR = -35
+    UNCONFIRMED = -36
 
 
 class Effect(enum.Enum):
@@ -114,6 +118,10 @@ class PeerError(Error, ConnectionError):
     """The other side closed, restarted, refused or could not be reached."""
 
 
+class UnconfirmedError(PeerError):
+    """The worker is closed, but sends that had succeeded may not have arrived."""
+
+
 class AccessError(Error):
     """The grant or the lease has ended, or does not allow the access."""
 
@@ -145,6 +153,7 @@ _CLASSES: dict[Status, type[Error]] = {
     Status.INCOMPATIBLE: PeerError,
     Status.BROKEN: PeerError,
     Status.EVICTED: PeerError,
+    Status.UNCONFIRMED: UnconfirmedError,
     Status.REVOKED: AccessError,
     Status.EXPIRED: AccessError,
     Status.DENIED: AccessError,

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Self
 
 from . import _native
+from ._closer import reporting_failure
 from ._context import Buffer, Buffers, Context, nanoseconds
 from ._errors import ClosedError, Effect, OpenEnum, Status
 from ._memory import Remote
@@ -23,6 +24,8 @@ class PeerInfo:
     choice: str
     """Why a HOST:PORT address passed over better transports; otherwise empty."""
     last_failure: str
+    refusing: bool
+    """Whether it is most likely gone: it has no lane, and its addresses refuse connections."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +43,14 @@ def _imported(remote: Remote) -> bytes:
 
 def _offsets(offset: int | Iterable[int]) -> int | tuple[int, ...]:
     return tuple(offset) if isinstance(offset, Iterable) else offset
+
+
+def _close_once(close: _native.Operation) -> Steps[None]:
+    try:
+        yield from perform(close)
+    except ClosedError as error:
+        if error.effect is not Effect.NONE:
+            raise
 
 
 class Peer:
@@ -67,11 +78,19 @@ class Peer:
         _native.keep_peer(self._engine, self._id)
 
     def _send(
-        self, tag: int, data: Buffers, *, confirm: bool = False, timeout: float | None = None
+        self,
+        tag: int,
+        data: Buffers,
+        *,
+        confirm: bool = False,
+        fail_fast: bool = False,
+        timeout: float | None = None,
     ) -> Steps[None]:
         """Sends a message. A short one succeeds once it is on its way, unless `confirm` is set."""
         timeout_ns = nanoseconds(timeout)
-        yield from perform(_native.send(self._engine, timeout_ns, self._id, tag, data, confirm))
+        yield from perform(
+            _native.send(self._engine, timeout_ns, self._id, tag, data, confirm, fail_fast)
+        )
 
     def _read(
         self,
@@ -79,6 +98,7 @@ class Peer:
         into: Buffers,
         *,
         offset: int | Iterable[int] = 0,
+        fail_fast: bool = False,
         timeout: float | None = None,
     ) -> Steps[None]:
         """Fills `into` from granted memory. Each of several buffers may have its own offset."""
@@ -90,6 +110,7 @@ class Peer:
                 _imported(remote),
                 into,
                 _offsets(offset),
+                fail_fast,
             )
         )
 
@@ -100,6 +121,7 @@ class Peer:
         *,
         offset: int | Iterable[int] = 0,
         notify: int | None = None,
+        fail_fast: bool = False,
         timeout: float | None = None,
     ) -> Steps[None]:
         """Writes to granted memory, and then sends an empty message with the tag `notify`."""
@@ -111,6 +133,7 @@ class Peer:
                 _imported(remote),
                 data,
                 _offsets(offset),
+                fail_fast,
                 notify,
             )
         )
@@ -122,26 +145,36 @@ class Peer:
         *,
         attachment: Buffers = (),
         into: Buffers = (),
+        fail_fast: bool = False,
         timeout: float | None = None,
     ) -> Steps[Response]:
         """Calls a method with a body of up to 64 KiB. The reply's attachment goes to `into`."""
         timeout_ns = nanoseconds(timeout)
-        call = _native.call(self._engine, timeout_ns, self._id, method, body, attachment, into)
+        call = _native.call(
+            self._engine, timeout_ns, self._id, method, body, attachment, into, fail_fast
+        )
         completion = yield from perform(call)
         return Response(_native.response_of(call), completion.attachment_size)
 
-    def _flush(self, *, timeout: float | None = None) -> Steps[None]:
+    def _flush(self, *, fail_fast: bool = False, timeout: float | None = None) -> Steps[None]:
         """Waits until earlier sends and writes have ended, and the peer has confirmed them."""
-        yield from perform(_native.flush(self._engine, nanoseconds(timeout), self._id))
+        yield from perform(_native.flush(self._engine, nanoseconds(timeout), self._id, fail_fast))
 
-    def _close(self, *, force: bool = False, timeout: float | None = None) -> Steps[None]:
+    def _close(
+        self, *, force: bool = False, fail_fast: bool = False, timeout: float | None = None
+    ) -> Steps[None]:
         """Unless forced, lets operations finish and waits for the peer to confirm what was sent."""
         prepare = _native.force_close if force else _native.close
-        try:
-            yield from perform(prepare(self._engine, nanoseconds(timeout), self._id))
-        except ClosedError as error:
-            if error.effect is not Effect.NONE:
-                raise
+        return _close_once(prepare(self._engine, nanoseconds(timeout), self._id, fail_fast))
+
+    def _leave(self, error: BaseException | None) -> Steps[None]:
+        """After an exception, ends what is pending and waits only for sends that have succeeded."""
+        if error is None:
+            yield from self._close()
+            return
+        linger_ns = nanoseconds(self._context.linger)
+        with reporting_failure(error):
+            yield from _close_once(_native.abort(self._engine, linger_ns, self._id, True))
 
     send, send_async = both_forms(_send)
     read, read_async = both_forms(_read)
@@ -154,13 +187,13 @@ class Peer:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        run_blocking(self._close(force=error is not None))
+        run_blocking(self._leave(error))
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        await run_async(self._close(force=error is not None))
+        await run_async(self._leave(error))
 
 
 class EventKind(OpenEnum):

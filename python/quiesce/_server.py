@@ -4,18 +4,15 @@ import asyncio
 import contextlib
 import dataclasses
 import inspect
-import logging
 import math
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from . import _native
 from ._context import FOREVER, Buffer, Buffers, Closing, Context
-from ._errors import CallError, ClosedError
+from ._errors import CallError, ClosedError, log
 from ._peer import Peer
 from ._steps import Steps, perform, run_async, run_blocking
-
-_log = logging.getLogger("quiesce")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -38,10 +35,18 @@ class Request:
 
 @dataclasses.dataclass(frozen=True)
 class Reply:
-    """What a handler returns to send an attachment, which is not copied."""
+    """What a handler returns to send an attachment."""
 
     body: Buffer = b""
     attachment: Buffers = ()
+    copy: bool = True
+    """Whether to copy an attachment that could change while the caller is taking it."""
+
+
+def _is_constant(buffers: Buffers) -> bool:
+    if isinstance(buffers, list | tuple):
+        return all(map(_is_constant, buffers))
+    return isinstance(buffers.obj if isinstance(buffers, memoryview) else buffers, bytes)
 
 
 Answer: TypeAlias = Reply | bytes | bytearray | memoryview | None
@@ -57,6 +62,8 @@ class Server(Closing):
         self._context = context
         self._service = service
         self._handlers = handlers
+        self._unanswered: set[int] = set()
+        self._replies: set[_native.Operation] = set()  # From serve(), and still on their way.
 
     def close(self) -> None:
         """Drops the calls under way, and makes serving return."""
@@ -67,10 +74,12 @@ class Server(Closing):
         for name, handler in self._handlers.items():
             if inspect.iscoroutinefunction(handler):
                 raise TypeError(f"the handler of {name!r} is async; use serve_async()")
-        with self:
+        try:
             while request := run_blocking(self._next_request()):
                 with self._reporting(request):
-                    run_blocking(self._reply(request, self._handlers[request.method](request)))
+                    self._send(request, self._handlers[request.method](request))
+        finally:
+            self._stop_serving()
 
     async def serve_async(self) -> None:
         """Runs each handler in a task. Those that still run at the end are cancelled."""
@@ -82,9 +91,19 @@ class Server(Closing):
                     tasks.add(task)
                     task.add_done_callback(tasks.discard)
             finally:
-                self.close()
+                self._stop_serving()
                 for task in tasks:
                     task.cancel()
+
+    def _stop_serving(self) -> None:
+        try:
+            for handle in self._unanswered.copy():
+                _native.reply_error(self._service, handle, 0, "the server has stopped serving")
+        finally:
+            self.close()
+            for reply in self._replies.copy():
+                reply.settle()
+            self._replies.clear()
 
     async def _handle(self, request: Request) -> None:
         with self._reporting(request):
@@ -95,7 +114,11 @@ class Server(Closing):
 
     def _next_request(self) -> Steps[Request | None]:
         try:
-            while (fields := _native.take_call(self._service)) is None:
+            while True:
+                fields = _native.take_call(self._service, self._unanswered)
+                self._replies -= {reply for reply in self._replies.copy() if not reply.is_pending()}
+                if fields is not None:
+                    break
                 yield from perform(_native.await_call(self._service))
         except ClosedError:
             return None
@@ -106,10 +129,22 @@ class Server(Closing):
             caller, method, body, memoryview(attachment), deadline, self._service, handle
         )
 
-    def _reply(self, request: Request, answer: Any) -> Steps[None]:
+    def _prepare(self, request: Request, answer: Any, *, wakes: bool) -> _native.Operation:
         """If the reply fails, its caller has gone or is told why."""
         reply = answer if isinstance(answer, Reply) else Reply(b"" if answer is None else answer)
-        yield _native.reply(self._service, request._id, reply.body, reply.attachment)
+        attachment = reply.attachment
+        if reply.copy and not _is_constant(attachment):
+            attachment = _native.copy_of(attachment)
+        return _native.reply(self._service, request._id, reply.body, attachment, wakes)
+
+    def _reply(self, request: Request, answer: Any) -> Steps[None]:
+        yield self._prepare(request, answer, wakes=False)
+
+    def _send(self, request: Request, answer: Any) -> None:
+        """Does not wait for the caller. The reply's end wakes _next_request(), which drops it."""
+        reply = self._prepare(request, answer, wakes=True)
+        reply.start()
+        self._replies.add(reply)
 
     @contextlib.contextmanager
     def _reporting(self, request: Request) -> Iterator[None]:
@@ -124,7 +159,8 @@ class Server(Closing):
             )
             if not isinstance(error, Exception):
                 raise
-            _log.exception("the handler of %r failed", request.method)
+            log.exception("the handler of %r failed", request.method)
+        self._unanswered.discard(request._id)
 
     def _fail(self, request: Request, code: int, text: str) -> None:
         printable = text.encode("ascii", "replace").decode().replace("\0", "?")

@@ -27,7 +27,6 @@ class Completion(NamedTuple):
     data: int
     size: int
     attachment_size: int
-    message: int
 
 
 def outcome(operation: _native.Operation) -> Completion:
@@ -115,6 +114,8 @@ async def _run_async(operation: _native.Operation) -> None:
         operation.settle()
 
 
+# Python runs signal handlers at calls and loops. These two make none once the steps have returned,
+# so an interrupt either reaches the steps, which can undo their work, or comes after the result.
 def run_blocking(steps: Steps[Result]) -> Result:
     try:
         while True:
@@ -122,8 +123,9 @@ def run_blocking(steps: Steps[Result]) -> Result:
     except StopIteration as end:
         result: Result = end.value
         return result
-    finally:
+    except BaseException:
         steps.close()
+        raise
 
 
 async def run_async(steps: Steps[Result]) -> Result:
@@ -133,8 +135,9 @@ async def run_async(steps: Steps[Result]) -> Result:
     except StopIteration as end:
         result: Result = end.value
         return result
-    finally:
+    except BaseException:
         steps.close()
+        raise
 
 
 def both_forms(

@@ -1,16 +1,15 @@
 """The worker, from which every other object comes."""
 
-import asyncio
 import contextlib
 import dataclasses
 import math
 import os
-from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping
 from typing import Self
 
 from . import _native
 from ._cache import Cache, CacheServer
+from ._closer import reporting_failure
 from ._context import (
     ANY_PEER,
     Buffer,
@@ -20,13 +19,14 @@ from ._context import (
     nanoseconds_until,
     read_counters,
 )
-from ._errors import ClosedError, Effect, Error, Status, make_error
+from ._errors import Effect, Error, Status, log, make_error
 from ._memory import Grant, Region
 from ._peer import Event, EventKind, Peer
 from ._server import Handler, Server
-from ._steps import Completion, Steps, both_forms, outcome, perform
+from ._steps import Completion, Result, Steps, both_forms, perform
 
 _DEFAULT_TIMEOUT = 30.0
+_DEFAULT_LINGER = 30.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,7 +70,8 @@ class Worker:
     """Listens, and owns peers, memory and operations. Any thread or event loop may use it.
 
     Times are seconds, and math.inf sets no limit. `timeout` is for operations that set none. With
-    no `key` or `key_file`, the file that QUIESCE_KEY_FILE names is used, if any.
+    no `key` or `key_file`, the file that QUIESCE_KEY_FILE names is used, if any. `linger` bounds
+    how long a close delivers. With `fail_fast`, a peer that is refusing goes down at once.
     """
 
     def __init__(
@@ -86,10 +87,15 @@ class Worker:
         peer_timeout: float | None = None,
         lane_timeout: float | None = None,
         spin: float | None = None,
+        linger: float | None = None,
+        fail_fast: bool = False,
     ) -> None:
         timeout = _DEFAULT_TIMEOUT if timeout is None else timeout
+        linger = _DEFAULT_LINGER if linger is None else linger
         engine = _native.open_engine(
             no_auth,
+            fail_fast,
+            nanoseconds(linger),
             nanoseconds(timeout),
             nanoseconds(peer_timeout),
             nanoseconds(lane_timeout),
@@ -101,36 +107,33 @@ class Worker:
             None if key_file is None else os.fsencode(key_file),
         )
         self._engine = engine
-        self._context = Context(engine, timeout)
+        self._context = Context(engine, timeout, linger)
 
     def close(self) -> None:
-        """Fails what is pending with ClosedError, and returns once all memory is quiet.
+        """Fails what is pending with ClosedError, and delivers the sends that have succeeded.
 
-        Sends that are not confirmed may be lost: close or flush their peers first.
+        It returns once all memory is quiet. If some of those sends may not have arrived, and no
+        event has said so, the worker is closed all the same and this raises UnconfirmedError.
         """
-        self._context.close()
+        self._context.closer.close()
 
     async def close_async(self) -> None:
         """As close()."""
-        # The loop's own threads may all be in calls that only this close would end.
-        closer = ThreadPoolExecutor(1)
-        try:
-            await asyncio.get_running_loop().run_in_executor(closer, self.close)
-        finally:
-            closer.shutdown(wait=False)
-            self.close()
+        await self._context.closer.close_async()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        with contextlib.nullcontext() if error is None else reporting_failure(error):
+            self.close()
 
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *exception: object) -> None:
-        await self.close_async()
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        with contextlib.nullcontext() if error is None else reporting_failure(error):
+            await self.close_async()
 
     def listen(self, address: str) -> str:
         """Listens on each address of a comma-separated list, and gives it with real ports."""
@@ -219,12 +222,11 @@ class Worker:
         """Connects with one lane for each address in the list, and retries until the timeout."""
         connect = _native.connect(self._engine, nanoseconds(timeout), address)
         try:
-            yield connect
+            yield from perform(connect)
+            return Peer(self._context, connect.subject())
         except BaseException:
             _native.force_close(self._engine, 0, connect.subject()).run()
             raise
-        outcome(connect)
-        return Peer(self._context, connect.subject())
 
     def _recv(
         self,
@@ -233,25 +235,32 @@ class Worker:
         peer: Peer | None = None,
         ignore: int = 0,
         max_size: int = 64 << 20,
+        fail_fast: bool = False,
         timeout: float | None = None,
     ) -> Steps[Message]:
         """As recv_into(), with new memory. A message over `max_size` is dropped, and fails it."""
         deadline = self._context.deadline(timeout)
         handle = self._handle_of(peer)
-        probe = _native.probe(self._engine, nanoseconds(timeout), handle, tag, ignore, True)
+        probe = _native.probe(
+            self._engine, nanoseconds(timeout), handle, tag, ignore, True, fail_fast
+        )
         try:
             found = yield from perform(probe)
             if found.size > max_size:
-                text = f"the message has {found.size} bytes; raise max_size, or use recv_into()"
-                raise make_error(text, Status.TOO_BIG, Effect.CONSUMED)
+                text = (
+                    f"a message of {found.size} bytes was dropped, since max_size is {max_size}; "
+                    "raise it, or ask probe() for the size first"
+                )
+                error = make_error(text, Status.TOO_BIG, Effect.CONSUMED)
+                _native.discard(probe)
+                raise error
             data = bytearray(found.size)
-            left_ns = nanoseconds_until(deadline)
-            yield from _consume(_native.receive_claimed(self._engine, left_ns, found.message, data))
+            message = Message(Peer(self._context, found.peer), found.tag, found.size, data)
+            receive = _native.receive_claimed(probe, nanoseconds_until(deadline), data)
+            return (yield from _receive(receive, data, lambda _: message))
         except BaseException:
-            with contextlib.suppress(ClosedError):
-                _native.discard(self._engine, Completion._make(probe.completion()).message)
+            _native.put_back(probe, ())
             raise
-        return Message(Peer(self._context, found.peer), found.tag, found.size, data)
 
     def _recv_into(
         self,
@@ -260,28 +269,45 @@ class Worker:
         *,
         peer: Peer | None = None,
         ignore: int = 0,
+        fail_fast: bool = False,
         timeout: float | None = None,
     ) -> Steps[Envelope]:
         """Receives the first message whose tag equals `tag` outside the bits of `ignore`."""
         handle = self._handle_of(peer)
-        receive = _native.receive(self._engine, nanoseconds(timeout), handle, tag, ignore, into)
-        return self._envelope((yield from perform(receive)))
+        receive = _native.receive(
+            self._engine, nanoseconds(timeout), handle, tag, ignore, into, fail_fast
+        )
+        return (yield from _receive(receive, into, self._envelope))
 
     def _probe(
-        self, tag: int, *, peer: Peer | None = None, ignore: int = 0, timeout: float | None = None
+        self,
+        tag: int,
+        *,
+        peer: Peer | None = None,
+        ignore: int = 0,
+        fail_fast: bool = False,
+        timeout: float | None = None,
     ) -> Steps[Envelope]:
         """Waits for a message that a receive would match, and leaves it there."""
         handle = self._handle_of(peer)
-        probe = _native.probe(self._engine, nanoseconds(timeout), handle, tag, ignore, False)
+        probe = _native.probe(
+            self._engine, nanoseconds(timeout), handle, tag, ignore, False, fail_fast
+        )
         return self._envelope((yield from perform(probe)))
 
     def _next_event(self, *, timeout: float | None = None) -> Steps[Event]:
         """Takes the oldest event of a peer. The latest 4,096 are kept."""
         deadline = self._context.deadline(timeout)
-        while (fields := _native.take_event(self._engine)) is None:
-            yield from perform(_native.await_event(self._engine, nanoseconds_until(deadline)))
-        kind, peer, status = fields[:3]
-        return Event(EventKind(kind), Peer(self._context, peer), Status(status), *fields[3:])
+        taken: list[tuple[int, int, int, str, int, int, int]] = []
+        try:
+            while not _native.take_event(self._engine, taken):
+                yield from perform(_native.await_event(self._engine, nanoseconds_until(deadline)))
+            kind, peer, status = taken[0][:3]
+            return Event(EventKind(kind), Peer(self._context, peer), Status(status), *taken[0][3:])
+        except BaseException:
+            if taken:
+                _native.put_event_back(self._engine, taken[0])
+            raise
 
     connect, connect_async = both_forms(_connect)
     recv, recv_async = both_forms(_recv)
@@ -290,10 +316,16 @@ class Worker:
     next_event, next_event_async = both_forms(_next_event)
 
 
-def _consume(receive: _native.Operation) -> Steps[None]:
-    """However the receive of a claimed message fails, the message is gone."""
+def _receive(
+    receive: _native.Operation, into: Buffers, describe: Callable[[Completion], Result]
+) -> Steps[Result]:
+    """The message goes back to its place unless the caller gets it, or hears why not."""
     try:
-        yield from perform(receive)
-    except Error as error:
-        error.effect = Effect.CONSUMED
+        return describe((yield from perform(receive)))
+    except Error:
+        _native.discard(receive)
+        raise
+    except BaseException:
+        if not _native.put_back(receive, into):
+            log.warning("a cancelled receive has lost a long message, for which there was no room")
         raise

@@ -3,6 +3,8 @@
 import asyncio
 import itertools
 import os
+import signal
+import socket
 import subprocess
 import sys
 import textwrap
@@ -19,6 +21,12 @@ _names = itertools.count()
 
 def shm_address():
     return f"shm://python-test-{os.getpid()}-{next(_names)}"
+
+
+def tcp_address():
+    """With a port that is free now, for a server that must come back to it."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return f"tcp://127.0.0.1:{free.getsockname()[1]}"
 
 
 def wait_until(condition):
@@ -54,6 +62,26 @@ def run_script(script):
     )
     assert (result.returncode, result.stderr) == (0, ""), result
     return result.stdout.split()
+
+
+def freeze(process):
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+
+
+class Scripts:
+    """Mixed into a test case: scripts that run beside it, until their input ends with the test."""
+
+    def start(self, script):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        process = self.enterContext(subprocess.Popen(python_command(script), text=True, **pipes))
+        self.addCleanup(process.kill)
+        return process
+
+
+class OverTcp:
+    def address(self):
+        return "tcp://127.0.0.1:0"
 
 
 class Pair:

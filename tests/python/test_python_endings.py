@@ -23,8 +23,8 @@ from python_harness import (
 from quiesce import _native, _steps
 
 
-def thread_count():
-    return len(os.listdir("/proc/self/task"))
+def thread_ids():
+    return set(os.listdir("/proc/self/task"))
 
 
 class Blocking(PairTest):
@@ -93,17 +93,19 @@ class Blocking(PairTest):
             del view
 
     def test_view_outlives_its_worker_whose_thread_ends_with_it(self):
-        before = thread_count()
+        # Threads of earlier tests may still be ending, so a count of them all would say nothing.
+        before = thread_ids()
         worker = quiesce.Worker()
+        (own_thread,) = thread_ids() - before
         view = worker.alloc(LONG)
         view[:5] = b"alive"
         worker.close()
         del worker
         self.peer.send(1, view[:5])
         self.assertEqual(self.server.recv(1).data, b"alive")
-        self.assertGreater(thread_count(), before)
+        self.assertIn(own_thread, thread_ids())
         del view
-        wait_until(lambda: thread_count() <= before)
+        wait_until(lambda: own_thread not in thread_ids())
 
     def test_collected_worker_closes_once_its_peers_are_gone_too(self):
         peer = quiesce.Worker().connect(self.bound)
@@ -268,4 +270,4 @@ class Processes(unittest.TestCase):
             waiter.join()
             print(status, view[0], grant.active, worker.recv(2).data.decode())
         """
-        self.assertEqual(run_script(script), ["0", "refused", "parent", "0", "7", "True", "child"])
+        self.assertEqual(run_script(script), ["7", "refused", "parent", "0", "7", "True", "child"])

@@ -24,6 +24,22 @@ class Verbs(PairTest):
         self.assertEqual(bytes(pooled), data)
         self.fails(TimeoutError, "TIMED_OUT", self.peer.send, 3, data, timeout=0.01)
 
+    def check_cancels(self, data):
+        async def cancel_once_received():
+            task = asyncio.create_task(self.server.recv_into_async(4, bytearray(LONG)))
+            await asyncio.sleep(0)
+            self.peer.send(4, data)
+            task.cancel()
+            await asyncio.wait([task])
+            self.assertTrue(task.cancelled())
+
+        asyncio.run(cancel_once_received())
+        sent = self.threads.submit(self.peer.send, 5, data)
+        self.server.probe(5)
+        self.fails(TimeoutError, "TIMED_OUT", self.server.recv, 5, timeout=0)
+        self.assertEqual([self.server.recv(tag).data for tag in (4, 5)], [data, data])
+        sent.result()
+
     def check_grant(self, data):
         memory, copy = bytearray(LONG), bytearray(LONG)
         with self.client.register(copy), self.server.grant(memory, None, write=True) as grant:
@@ -52,7 +68,13 @@ class Verbs(PairTest):
 
     def test_every_kind_of_transfer(self):
         self.assertEqual(self.peer.info().transport, "rdma")
-        for check in (self.check_messages, self.check_grant, self.check_call, self.check_cache):
+        for check in (
+            self.check_messages,
+            self.check_cancels,
+            self.check_grant,
+            self.check_call,
+            self.check_cache,
+        ):
             with self.subTest(check.__name__):
                 check(os.urandom(LONG))
 
