@@ -154,8 +154,7 @@ typedef struct qs_worker_stats {
     uint64_t pool_used_bytes;
     /** Peers that a stopped worker is still delivering to. qs_worker_close() waits for them. */
     uint64_t lingering_peers;
-    /** A total: the program's sends that succeeded and may be lost, other than by a forced close.
-     */
+    /** The program's sends that succeeded and may be lost, other than by a forced close. */
     uint64_t unconfirmed_sends;
 } qs_worker_stats;
 

@@ -137,8 +137,7 @@ struct message *matcher_find_message(struct matcher *matcher, const struct peer 
 /* backlog.c */
 /* Has a new message meet the posted receives and probes, now or in later polls. */
 void backlog_add(struct message *message);
-/* The same for an old one, in its place. It matches nothing yet, so an ending receive may call it.
- */
+/* The same for an old one, in its place. It matches nothing yet, so op_end() may call it. */
 void backlog_put_back(struct message *message);
 /* Matches those now, before a new receive can take a younger one. The backlog is not empty. */
 void backlog_settle_put_back(struct match_space *space);

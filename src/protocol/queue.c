@@ -110,8 +110,7 @@ static uint64_t arrival_by_mask(const struct map_entry *entry)
     return CONTAINER_OF(entry, struct index_entry, entry)->message->arrival;
 }
 
-/* Moves the last entry of a key to its place by age. `older` is an older entry of any key, or NULL.
- */
+/* Moves a key's last entry to its place by age. `older` is an older entry of any key, or NULL. */
 static void sort_entry(struct map *map, struct map_entry *entry, struct map_entry *older,
                        uint64_t (*arrival_of)(const struct map_entry *))
 {
