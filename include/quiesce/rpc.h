@@ -43,11 +43,12 @@ typedef struct qs_call_arguments {
 #define QS_CALL(...) ((qs_call_arguments){.struct_size = sizeof(qs_call_arguments), __VA_ARGS__})
 
 /**
- * Starts a call, which takes QS_NOW. The deadline travels with it, and a cancel follows it. In its
- * completion, QS_EVENT_CALL, `size` and `attachment_size` say how much came back. After a failure
- * the contents of both places are unspecified, and QS_EFFECT_NONE means that the handler has not
- * run and never will; otherwise it may have, or still may. Beside the statuses of any operation,
- * the completion may have:
+ * Starts a call, which takes QS_NOW and QS_FAIL_FAST. The deadline travels with it, and a cancel
+ * follows it. If the server has restarted, the call goes to the new one. In its completion,
+ * QS_EVENT_CALL, `size` and `attachment_size` say how much came back. After a failure the contents
+ * of both places are unspecified, and QS_EFFECT_NONE means that the handler has not run and never
+ * will; otherwise it may have, or still may. Beside the statuses of any operation, the completion
+ * may have:
  *
  * - QS_FAILED: the handler called qs_reply_error(); `data` has the code and `detail` the text.
  * - QS_NO_METHOD, QS_TOO_BIG: the server refused the call.
@@ -61,8 +62,8 @@ QS_API qs_status qs_call(qs_worker *worker, qs_peer peer, const qs_call_argument
 
 /**
  * qs_call() and then qs_await(), so it blocks. After a refusal the event has that status and no
- * effect. If the peer's association has ended, the refusal comes from qs_await_down(), with its
- * `unconfirmed` and `dropped`, so the next call connects again with no poll.
+ * effect. If the peer connected to this worker and has gone down, the refusal comes from
+ * qs_await_down(), with its `unconfirmed` and `dropped`.
  */
 QS_API qs_status qs_call_wait(qs_worker *worker, qs_peer peer, const qs_call_arguments *arguments,
                               const qs_op_options *options, qs_event *event);

@@ -98,8 +98,7 @@ PyObject *engine_finish(PyObject *self, PyObject *unused)
     return turn_end(&turn) == QS_OK ? Py_BuildValue("Ks", lost, why) : raise_refusal(turn.status);
 }
 
-/* Returns false if the runner is stuck. It then still posts events to the engine, which must stay.
- */
+/* Returns false if the runner is stuck. It then still posts to the engine, which must stay. */
 static bool dismantle(struct engine *engine)
 {
     bool is_stuck = qs_runner_close(engine->runner) == QS_STUCK;

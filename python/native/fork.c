@@ -20,8 +20,7 @@
 struct child {
     LIST_ENTRY(child) link;
     uint64_t fork_number;
-    int fd; /* A pipe whose other end only it and its own children have. -1 if none could be made.
-             */
+    int fd; /* A pipe whose other end only it and its children have, or -1 if none could be made. */
 };
 
 unsigned fork_count;

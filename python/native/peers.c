@@ -78,8 +78,7 @@ static PyObject *prepare_force_close(PyObject *module, PyObject *arguments)
     return prepare_on_peer(arguments, start_close, QS_FORCE);
 }
 
-/* Ends the peer's operations as a forced close does, but first delivers the sends that succeeded.
- */
+/* Ends the peer's operations as a forced close does, but delivers the sends that succeeded. */
 static qs_status start_abort(struct operation *operation, qs_worker *worker)
 {
     if (qs_peer_unconfirmed(worker, operation->peer) == 0)

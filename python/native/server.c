@@ -217,8 +217,7 @@ static PyObject *describe_call(struct service *service, const struct letter *let
     return fields;
 }
 
-/* An interrupt can come between a call and the use of its result, so the request also joins a set.
- */
+/* An interrupt can come between a call and the use of its result, so the request joins a set. */
 static PyObject *take_call(PyObject *module, PyObject *arguments)
 {
     struct service *service = NULL;

@@ -93,8 +93,20 @@ void dials_start(struct peer *peer)
     peer->worker->pacing.polls_to_tick = 1;
 }
 
+static bool all_were_refused(const struct peer *peer)
+{
+    for (size_t i = 0; i < QS_MAX_LANES && peer->places[i].dial; i++) {
+        if (!peer->places[i].dial->was_refused)
+            return false;
+    }
+    return true;
+}
+
+/* If such a try is under way it is left to finish, or steady callers would never get a verdict. */
 void dials_hurry(struct peer *peer)
 {
+    if (!all_were_refused(peer))
+        return;
     for (size_t i = 0; i < QS_MAX_LANES && peer->places[i].dial; i++) {
         struct dial *dial = peer->places[i].dial;
 
@@ -138,15 +150,6 @@ static bool all_are_hopeless(const struct peer *peer)
 {
     for (size_t i = 0; i < QS_MAX_LANES && peer->places[i].dial; i++) {
         if (!peer->places[i].dial->hopeless)
-            return false;
-    }
-    return true;
-}
-
-static bool all_were_refused(const struct peer *peer)
-{
-    for (size_t i = 0; i < QS_MAX_LANES && peer->places[i].dial; i++) {
-        if (!peer->places[i].dial->was_refused)
             return false;
     }
     return true;

@@ -51,7 +51,7 @@ struct peer *peer_new(qs_worker *worker, bool dials, enum peer_state state)
     struct list *lists[] = {
         &peer->outgoing_ops, &peer->other_ops, &peer->unsent,   &peer->unconfirmed, &peer->waiting,
         &peer->moving,       &peer->parked,    &peer->messages, &peer->lanes,       &peer->tasks,
-        &peer->passing,      &peer->urgent,    &peer->strays};
+        &peer->passing,      &peer->urgent,    &peer->laneless, &peer->strays};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         list_init(lists[i]);
     worker->unasked_count += !dials;

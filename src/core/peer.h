@@ -107,9 +107,10 @@ struct peer {
     struct list unconfirmed;
     struct link dirty;
     /* The protocol's queues. */
-    struct list waiting; /* Messages, for credit. */
-    struct list passing; /* Those that need none, for room in the log. */
-    struct list urgent;  /* Those that go without, for their turn. */
+    struct list laneless; /* Messages of every kind, for a lane. */
+    struct list waiting;  /* Those that have had one, for credit. */
+    struct list passing;  /* Those that need none, for room in the log. */
+    struct list urgent;   /* Those that go without, for their turn. */
     uint32_t urgent_sent;
     uint32_t urgent_held;
     struct list moving;   /* Transfers with slices to issue. */

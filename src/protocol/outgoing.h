@@ -23,11 +23,16 @@ static inline bool has_credit(const struct peer *peer)
     return peer->association.used.count < peer->association.limit.count && log_has_room(peer);
 }
 
-static inline bool can_go_now(const struct peer *peer, uint32_t flags)
+static inline bool has_turn(const struct peer *peer, uint32_t flags)
 {
     if (flags & QS_IF_EXPECTED)
         return list_empty(&peer->passing) && log_has_room(peer);
     return list_empty(&peer->waiting) && has_credit(peer);
+}
+
+static inline bool can_go_now(const struct peer *peer, uint32_t flags)
+{
+    return list_empty(&peer->laneless) && has_turn(peer, flags);
 }
 
 static inline bool goes_eagerly(const struct peer *peer, uint32_t flags, uint64_t size)

@@ -48,8 +48,7 @@ static bool log_from_segments(struct op *op)
     return true;
 }
 
-/* Returns false, with the operation in its place again, if it must wait on or the association is
- * ending. */
+/* Returns false, with the operation in its place again, if it cannot be logged now. */
 static bool send_first_of(struct list *queue, struct op *op)
 {
     struct peer *peer = op->peer;
@@ -74,11 +73,8 @@ static NOINLINE void send_urgent(struct peer *peer)
     }
 }
 
-void send_waiting(struct peer *peer)
+static void send_queued(struct peer *peer)
 {
-    /* What is not in the log yet belongs to no association, and can wait for the next. */
-    if (UNLIKELY(!peer->primary))
-        return;
     if (UNLIKELY(!list_empty(&peer->urgent)))
         send_urgent(peer);
     LIST_DRAIN (op, &peer->passing, struct op, notice.link) {
@@ -91,20 +87,38 @@ void send_waiting(struct peer *peer)
     }
 }
 
-void send_in_turn(struct op *op)
+static struct list *queue_for(struct op *op)
 {
     struct peer *peer = op->peer;
-    struct list *queue = &peer->waiting;
 
-    if (op->flags & QS_IF_EXPECTED) {
-        queue = &peer->passing;
-    } else if (UNLIKELY(op->flags & QS_URGENT) && !can_go_now(peer, op->flags)) {
-        op->flags |= OP_OVERDRAWN;
-        queue = &peer->urgent;
+    if (op->flags & QS_IF_EXPECTED)
+        return &peer->passing;
+    if (LIKELY(!(op->flags & QS_URGENT)) || has_turn(peer, op->flags))
+        return &peer->waiting;
+    op->flags |= OP_OVERDRAWN;
+    return &peer->urgent;
+}
+
+/*
+ * What is not in the log yet belongs to no association, and can wait for the next. Messages that
+ * waited for a lane take their turns one by one, so that none passes another that has room.
+ */
+void send_waiting(struct peer *peer)
+{
+    while (LIKELY(peer->primary)) {
+        send_queued(peer);
+        struct op *op = LIST_FIRST(&peer->laneless, struct op, notice.link);
+        if (!op)
+            return;
+        list_move_to_end(queue_for(op), &op->notice.link);
     }
+}
+
+void send_in_turn(struct op *op)
+{
     op->stage = STAGE_WAITING;
-    list_append(queue, &op->notice.link);
-    send_waiting(peer);
+    list_append(&op->peer->laneless, &op->notice.link);
+    send_waiting(op->peer);
 }
 
 static void offer_ends(const struct op *op)

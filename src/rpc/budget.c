@@ -77,8 +77,7 @@ void budget_stop_waiting(struct budget *budget, struct share *share, struct port
     }
 }
 
-/* Later callers wait behind one that will fit soon, so that small calls cannot starve a large one.
- */
+/* Later callers wait behind one that will fit soon, so small calls cannot starve a large one. */
 struct portion *budget_next(struct budget *budget)
 {
     LIST_DRAIN (share, &budget->turns, struct share, link) {

@@ -282,13 +282,16 @@ qs_status qs_call(qs_worker *worker, qs_peer peer, const qs_call_arguments *argu
 /* Gives the cause of the peer's end, if that is waiting to be told, and otherwise the refusal. */
 static qs_status take_peers_end(qs_worker *worker, qs_peer peer, qs_status refusal, qs_event *down)
 {
+    qs_peer_info info = QS_INIT(qs_peer_info);
     char why[QS_TEXT_BYTES];
 
     memcpy(why, qs_last_error(), sizeof(why));
-    qs_status status = qs_await_down(worker, peer, down);
+    /* A peer that has connected again may still have the event of its last end. */
+    bool is_down = qs_peer_query(worker, peer, &info) == QS_OK && info.state == QS_PEER_STATE_DOWN;
+    qs_status status = is_down ? qs_await_down(worker, peer, down) : refusal;
     if (status == QS_OK)
         return down->status;
-    return status == QS_CLOSED ? status : FAIL(refusal, "%s", why);
+    return is_down && status == QS_CLOSED ? status : FAIL(refusal, "%s", why);
 }
 
 /* Only a refusal takes the peer's event: after a wait, a callback may have freed the worker. */

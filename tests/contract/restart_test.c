@@ -258,3 +258,64 @@ TEST_WHERE(variant.transport == QS_TRANSPORT_TCP, failing_fast_leaves_an_ended_t
     kill_side(server);
     RUN_ON(client, end_task_as_it_is_refused_step);
 }
+
+/* The send that needs no room must not pass the one before it, which only waits for a lane too. */
+static void send_without_a_lane_step(void *flags)
+{
+    await_untold_end();
+    struct op task = start_task(nothing(self), .flags = QS_RECONNECT);
+    struct op first =
+        start_send(nothing(self), .tag = 1, .task = task.handle, .callback = record_callback);
+    struct op second = start_send(nothing(self), .tag = 2, .flags = *(uint32_t *)flags,
+                                  .task = task.handle, .callback = record_callback);
+
+    expect(first, QS_OK);
+    expect(second, QS_OK);
+    assert_status(qs_task_end(worker, task.handle, QS_OK, NULL), QS_OK);
+    expect(task, QS_OK);
+}
+
+static void sends_keep_their_order(uint32_t flags)
+{
+    struct op receives[2];
+
+    connect_pair();
+    set_polling(client, false);
+    expect(start_close(nothing(server), .flags = QS_FORCE), QS_OK);
+    for (size_t i = 0; i < COUNT_OF(receives); i++) {
+        receives[i] = start_recv(nothing(server), .peer = QS_ANY_PEER, .tag_ignore = UINT64_MAX);
+    }
+    RUN(client, send_without_a_lane_step, &flags);
+    assert_int_equal(expect(receives[0], QS_OK).tag, 1);
+    assert_int_equal(expect(receives[1], QS_OK).tag, 2);
+}
+
+LOGIC_TEST(urgent_send_does_not_pass_one_that_only_waits_for_a_lane)
+{
+    sends_keep_their_order(QS_URGENT);
+}
+
+LOGIC_TEST(expected_send_does_not_pass_one_that_only_waits_for_a_lane)
+{
+    sends_keep_their_order(QS_IF_EXPECTED);
+}
+
+static void refuse_call_after_a_restart_step(void *unused)
+{
+    static const char body[QS_MAX_BODY_BYTES + 1];
+    const qs_call_arguments long_call =
+        QS_CALL(.method = "echo", .body = body, .body_size = sizeof body);
+
+    call_after_idling_step(unused);
+    assert_status(qs_call_wait(worker, partner, &long_call, NULL, NULL), QS_TOO_BIG);
+}
+
+LOGIC_TEST(refused_call_gives_its_own_cause_and_not_that_of_an_earlier_restart)
+{
+    connect_to_service();
+    set_polling(client, false);
+    restart_service();
+    RUN_ON(client, refuse_call_after_a_restart_step);
+    set_polling(client, true);
+    assert_status(await_notice(client, QS_EVENT_PEER_DOWN).event.status, restart_status());
+}

@@ -282,6 +282,5 @@ LOGIC_TEST(first_request_whose_handler_closes_the_server_is_freed)
 
     RUN_ON(server, await_closed_step);
     await_stat(server, operations, 0, 0);
-    assert_status(cancel(call), QS_OK);
-    expect(call, QS_CANCELLED);
+    expect(call, QS_DISCARDED);
 }

@@ -72,7 +72,7 @@ class InstalledTree(UsersOfPrefix, InFolder):
     def commands(self):
         """The options of each command. The table's source says how many there must be."""
         names = re.findall(r"^  ([a-z]+(?: [a-z]+)?) ", run(self.program, "--help"), re.MULTILINE)
-        table = re.findall(r"&\w+_command\b", (ROOT / "cli" / "main.c").read_text())
+        table = set(re.findall(r"&\w+_command\b", (ROOT / "cli" / "main.c").read_text()))
         self.assertEqual(len(names), len(table))
         helps = {name: run(self.program, *name.split(), "--help") for name in names}
         return {name: re.findall(r"^  (--.*)\n +(.*)", text, re.M) for name, text in helps.items()}

@@ -16,7 +16,9 @@ static void follow_the_name(const char *scheme)
     struct pair pair = pair_connect(client, before);
 
     sim_point_alias(after->host);
-    assert_ok(qs_close(at(before), pair.to_client, &QS_OP_OPTIONS(.flags = QS_FORCE), NULL));
+    struct outcome *closed = outcome_new(0, QS_FORCE);
+    assert_ok(qs_close(at(before), pair.to_client, &closed->options, NULL));
+    assert_ok(await(closed));
     RUN_UNTIL(client->peers_down == 1);
     struct outcome *sent = outcome_new(0, QS_CONFIRM);
     assert_ok(qs_send(at(client), pair.to_server, 0, NULL, 0, &sent->options, NULL));

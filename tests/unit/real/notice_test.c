@@ -84,19 +84,20 @@ UNIT_TEST(listener_refuses_a_segment_of_another_version_and_tells_its_own)
 
 UNIT_TEST(dialer_names_the_version_of_a_listener_that_refuses_its_segment)
 {
-    qs_peer_info info = QS_INIT(qs_peer_info);
     int listener = os_local_listen(own_name("quiesce/"));
     qs_worker *worker = NULL;
     pid_t process = 0;
+    qs_event event;
     qs_peer peer;
+    qs_op connect;
 
     assert_int_equal(qs_worker_open(NULL, &worker), QS_OK);
-    assert_int_equal(qs_connect(worker, own_name("shm://"), NULL, &peer, NULL), QS_OK);
+    assert_int_equal(qs_connect(worker, own_name("shm://"), NULL, &peer, &connect), QS_OK);
     POLL_UNTIL(worker, is_readable(listener));
     int socket = os_local_accept(listener, &process);
     notify(socket, SHM_NOTICE_SEGMENT, OTHER_VERSION, -1);
-    POLL_UNTIL(worker, qs_peer_query(worker, peer, &info) != QS_OK || info.last_failure[0]);
-    assert_contains(info.last_failure, BOTH_VERSIONS);
+    assert_int_equal(qs_await(worker, connect, &event), QS_INCOMPATIBLE);
+    assert_contains(event.detail, BOTH_VERSIONS);
     close(socket);
     close(listener);
     assert_int_equal(qs_worker_close(worker), QS_OK);

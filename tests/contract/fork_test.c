@@ -1,4 +1,4 @@
-/* A forked child keeps none of its parent's RDMA ports or connections alive. */
+/* A forked child keeps none of its parent's ports or connections alive. */
 #include "contract.h"
 #include "harness/remote.h"
 
@@ -23,9 +23,8 @@ static void fork_idle_child_step(void *argument)
     }
 }
 
-TEST_WHERE(variant.transport == QS_TRANSPORT_RDMA &&
-               (variant.worker_flags & WORKER_FORCE_WINDOWS) == 0 && !is_across_hosts(),
-           killed_server_is_missed_and_its_rdma_port_is_free_though_its_child_lives)
+TEST_WHERE((variant.worker_flags & WORKER_FORCE_WINDOWS) == 0 && !is_across_hosts(),
+           killed_server_is_missed_and_its_address_is_free_though_its_child_lives)
 {
     pid_t child = 0;
 
