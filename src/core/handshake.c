@@ -436,7 +436,7 @@ static void take_reject(struct lane *lane, const struct frame *frame)
 NOINLINE void handshake_input(struct lane *lane, const struct frame *frame, const uint8_t *payload)
 {
     if (lane->suspect)
-        scout_take_answer(lane);
+        scout_take_answer(lane, frame->type == FRAME_REJECT ? frame->reject.worker : 0);
     else if (frame->type == FRAME_REJECT && lane->peer)
         take_reject(lane, frame);
     else if (frame->type != lane->expected)

@@ -213,6 +213,7 @@ COLD void lane_fail(struct lane *lane, qs_status status)
     if (lane->state >= LANE_DRAINING)
         return;
     if (lane->suspect) {
+        lane->suspect->scouts_answered = 0;
         lane_stop(lane, false);
         return;
     }

@@ -104,7 +104,8 @@ struct lane {
     uint64_t id;
     uint64_t used_ns;
     uint64_t silent_since_ns; /* Zero if the last check found that the peer had answered. */
-    uint32_t scouts_answered; /* Since then. */
+    uint32_t scouts_answered; /* Since then, in a row, */
+    uint64_t scouts_answerer; /* and by the worker with this id. */
     struct lane *scout;       /* See liveness.c. */
     struct lane *suspect;     /* Set in a scout. */
     struct timer timer;
@@ -146,8 +147,8 @@ static inline bool lane_is_open(const struct lane *lane)
 /* The lane has new work, so its next check must be soon. */
 void lane_watch(struct lane *lane);
 void lane_take_ping(struct lane *lane);
-/* The worker at the other end of a scout has answered it. */
-void scout_take_answer(struct lane *scout);
+/* The worker with this id has answered a scout. */
+void scout_take_answer(struct lane *scout, uint64_t answerer);
 
 /* output.c */
 /* Queues a frame and returns where its payload goes; NULL if the lane has stopped, or now does. */

@@ -4,8 +4,9 @@
  * The transport judges the path as far as the other end's kernel or NIC, and this decides how often
  * to ask it. A proxy can go on acknowledging for a host that has vanished. So a lane that stays
  * silent also gets a scout: a second connection to the same address, which only says hello. A
- * worker that answers scouts is polling, and would have answered on the lane too if that reached
- * it.
+ * peer that answers scouts is polling, and would have answered on the lane too if that reached it.
+ * Another worker that answers has taken the peer's place, unless a load balancer shares the address
+ * among several. Then their answers vary.
  */
 #include "core/lane.h"
 
@@ -16,6 +17,8 @@
 #define SCOUT_PATIENCE 2
 /* One scout could be answered just as the peer wakes, before the lane is. */
 #define SCOUTS_THAT_CONDEMN 3
+/* So many in a row are unlikely to reach the same other worker through a load balancer. */
+#define SCOUTS_THAT_SHOW_A_SUCCESSOR 12
 
 static bool has_work(const struct lane *lane)
 {
@@ -35,6 +38,11 @@ static uint64_t shortest_pause_ns(const struct lane *lane)
     return lane->worker->host.options.lane_timeout_ns / CHECKS_PER_TIMEOUT;
 }
 
+static bool peer_answered_scout(const struct lane *lane)
+{
+    return lane->scouts_answerer == lane->peer->association.remote_worker;
+}
+
 /* What only waits for the peer to act gets checks that thin out; an idle lane gets very few. */
 static uint64_t pause_ns(const struct lane *lane)
 {
@@ -42,7 +50,7 @@ static uint64_t pause_ns(const struct lane *lane)
     uint64_t pause = min_u64(lane->worker->host.options.peer_timeout_ns / 3, LONGEST_PAUSE_NS);
 
     if (lane->scouts_answered > 0)
-        pause = lane->worker->host.options.lane_timeout_ns / 2;
+        pause = peer_answered_scout(lane) ? lane->worker->host.options.lane_timeout_ns / 2 : 0;
     else if (has_work(lane))
         pause = 0;
     else if (awaits_ack(lane))
@@ -72,13 +80,27 @@ void lane_take_ping(struct lane *lane)
     lane->used = was_used;
 }
 
-void scout_take_answer(struct lane *scout)
+static bool is_condemned(const struct lane *lane)
+{
+    const qs_worker *worker = lane->worker;
+
+    if (peer_answered_scout(lane))
+        return lane->scouts_answered >= SCOUTS_THAT_CONDEMN;
+    return lane->scouts_answered >= SCOUTS_THAT_SHOW_A_SUCCESSOR ||
+           worker->now_ns - lane->silent_since_ns >= worker->host.options.peer_timeout_ns;
+}
+
+void scout_take_answer(struct lane *scout, uint64_t answerer)
 {
     char text[ENDPOINT_TEXT_BYTES];
     struct lane *lane = scout->suspect;
 
     lane_stop(scout, false);
-    if (lane->heard <= 0 && ++lane->scouts_answered == SCOUTS_THAT_CONDEMN)
+    if (lane->heard > 0)
+        return;
+    lane->scouts_answered = answerer == lane->scouts_answerer ? lane->scouts_answered + 1 : 1;
+    lane->scouts_answerer = answerer;
+    if (is_condemned(lane))
         lane_fail(lane, FAIL(QS_UNREACHABLE,
                              "%s answers new connections but not this one; check any proxy on "
                              "the way",

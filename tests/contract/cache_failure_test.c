@@ -200,11 +200,13 @@ BASIC_TEST(cache_block_of_a_put_that_stalls_is_never_visible_and_its_memory_come
     close_caches();
 }
 
+static size_t pinned;
+
 static void count_pin(qs_worker *caller, const qs_event *event)
 {
     (void)caller;
     assert_status(event->status, QS_OK);
-    ++*(size_t *)event->user;
+    pinned++;
 }
 
 /* Takes all the leases that one client may have, a batch at a time. */
@@ -212,10 +214,10 @@ static void pin_all_step(void *unused)
 {
     static qs_block blocks[256];
     const uint64_t key = 0;
-    size_t pinned = 0;
     qs_lease lease;
 
     (void)unused;
+    pinned = 0;
     while (pinned < 65536) {
         size_t goal = pinned + COUNT_OF(blocks);
 
@@ -224,7 +226,7 @@ static void pin_all_step(void *unused)
             assert_status(
                 qs_cache_pin(cache,
                              &QS_BATCH(.blocks = &blocks[i], .count = 1, .lease_ns = QS_FOREVER),
-                             &QS_OP_OPTIONS(.user = &pinned, .callback = count_pin), &lease, NULL),
+                             &QS_OP_OPTIONS(.callback = count_pin), &lease, NULL),
                 QS_OK);
         }
         WAIT_UNTIL(pinned == goal);

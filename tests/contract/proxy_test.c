@@ -10,7 +10,7 @@
 static void connect_through_proxy(uint64_t linger_ns)
 {
     open_server(QS_WORKER_OPTIONS(.lane_timeout_ns = LANE_TIMEOUT_NS));
-    start_proxy();
+    start_proxy(server_address);
     join(client, QS_WORKER_OPTIONS(.lane_timeout_ns = LANE_TIMEOUT_NS, .linger_ns = linger_ns));
     round_trip();
 }
@@ -51,6 +51,49 @@ PROXY_TEST(frozen_peer_behind_a_proxy_keeps_its_lane)
 
     stream_finish(&stream);
     assert_int_equal(stats(client).lane_failures, 0);
+}
+
+static void listen_step(void *bound)
+{
+    assert_status(qs_listen(worker, "tcp://127.0.0.1:0", bound), QS_OK);
+}
+
+static void connect_through_load_balancer(uint64_t peer_timeout_ns)
+{
+    char second[QS_ADDRESS_BYTES];
+
+    open_server(QS_WORKER_OPTIONS(.lane_timeout_ns = LANE_TIMEOUT_NS));
+    open_worker(bystander, QS_WORKER_OPTIONS());
+    RUN(bystander, listen_step, &second);
+    start_proxy(second);
+    join(client,
+         QS_WORKER_OPTIONS(.lane_timeout_ns = LANE_TIMEOUT_NS, .peer_timeout_ns = peer_timeout_ns));
+    round_trip();
+}
+
+PROXY_TEST(frozen_peer_keeps_its_lane_though_another_worker_answers_at_its_address)
+{
+    connect_through_load_balancer(QS_FOREVER);
+    struct stream stream = new_stream(0);
+
+    freeze(server);
+    stream_send(&stream, 30);
+    await_stat(client, lanes, 2, 2); /* A scout is out. */
+    expect(start_flush(nothing(client), .timeout_ns = 20 * LANE_TIMEOUT_NS), QS_TIMED_OUT);
+    thaw(server);
+
+    stream_finish(&stream);
+    assert_int_equal(stats(client).lane_failures, 0);
+}
+
+PROXY_TEST(lane_to_a_shared_address_is_given_up_after_the_peer_timeout)
+{
+    connect_through_load_balancer(10 * LANE_TIMEOUT_NS);
+
+    freeze(server);
+    start_send(nothing(client));
+    await_stat(client, lane_failures, 1, UINT64_MAX);
+    thaw(server);
 }
 
 static void close_step(void *status)

@@ -61,8 +61,9 @@ static void relay(size_t from)
     }
 }
 
-static _Noreturn void serve(const struct sockaddr_in *target)
+static _Noreturn void serve(const struct sockaddr_in targets[2])
 {
+    size_t accepted = 0;
     char order;
 
     prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -74,7 +75,7 @@ static _Noreturn void serve(const struct sockaddr_in *target)
             }
         }
         if (ends[LISTENER].revents != 0) {
-            accept_one(target);
+            accept_one(&targets[accepted++ % 2]);
         }
         if (ends[CONTROL].revents != 0) {
             first_live_end = end_count;
@@ -86,15 +87,21 @@ static _Noreturn void serve(const struct sockaddr_in *target)
     _exit(EXIT_FAILURE);
 }
 
-void start_proxy(void)
+static struct sockaddr_in on_loopback(const char *address)
 {
-    struct sockaddr_in own = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
-    struct sockaddr_in target = own;
+    uint16_t port = (uint16_t)strtoul(strrchr(address, ':') + 1, NULL, 10);
+
+    return (struct sockaddr_in){AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
+}
+
+void start_proxy(const char *second_target)
+{
+    const struct sockaddr_in targets[] = {on_loopback(server_address), on_loopback(second_target)};
+    struct sockaddr_in own = on_loopback(":0");
     socklen_t size = sizeof own;
     int listener = socket(AF_INET, SOCK_STREAM, 0);
     int controls[2];
 
-    target.sin_port = htons((uint16_t)strtoul(strrchr(server_address, ':') + 1, NULL, 10));
     assert_int_equal(bind(listener, (struct sockaddr *)&own, size), 0);
     assert_int_equal(listen(listener, MAX_ENDS), 0);
     assert_int_equal(getsockname(listener, (struct sockaddr *)&own, &size), 0);
@@ -104,7 +111,7 @@ void start_proxy(void)
     if (proxy == 0) {
         ends[CONTROL] = (struct pollfd){controls[1], POLLIN};
         ends[LISTENER] = (struct pollfd){listener, POLLIN};
-        serve(&target);
+        serve(targets);
     }
     close(listener);
     close(controls[1]);
