@@ -101,6 +101,40 @@ BASIC_TEST(listeners_close_delivers_sends_that_had_not_left_the_library)
     close_under_a_busy_peer(server, client, queue_more_than_fits_step);
 }
 
+static void fill_lane_and_close_step(void *closing)
+{
+    queue_more_than_fits_step(closing);
+    close_step(closing);
+}
+
+static void receive_until_down_step(void *received)
+{
+    static char bytes[MESSAGE_BYTES];
+    const qs_op_options any_tag =
+        QS_OP_OPTIONS(.tag_ignore = UINT64_MAX, .timeout_ns = HANG_GUARD_NS);
+    qs_op op;
+
+    while (qs_recv(worker, partner, 0, bytes, sizeof bytes, &any_tag, &op) == QS_OK &&
+           qs_await(worker, op, NULL) == QS_OK) {
+        ++*(size_t *)received;
+    }
+}
+
+BASIC_TEST(close_straight_after_sending_loses_nothing)
+{
+    struct closing closing = {0};
+    size_t received = 0;
+
+    connect_pair();
+    round_trip();
+    begin_step(server, receive_until_down_step, &received, sizeof received);
+    RUN(client, fill_lane_and_close_step, &closing);
+    end_step(server, &received, sizeof received);
+    assert_status(closing.status, QS_OK);
+    assert_true(closing.sent > 0);
+    assert_int_equal(received, closing.sent);
+}
+
 BASIC_TEST(close_replays_sends_over_a_new_lane)
 {
     struct cutter cutter = connect_for_cutting();

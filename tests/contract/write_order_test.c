@@ -97,10 +97,11 @@ TEST_WHERE(variant.transport == QS_TRANSPORT_TCP,
     struct buffer source = new_buffer(client, POOL, KIB, PAYLOAD);
     struct op grant = start_grant(target, .peer = QS_ANY_PEER);
     qs_remote remote = share(grant, client);
+    struct buffer filler = new_buffer(client, HEAP, 8000, PAYLOAD);
 
     set_polling(server, false);
-    for (int i = 0; i < 15; i++) {
-        start_send(new_buffer(client, HEAP, 60000, PAYLOAD), .tag = 1);
+    for (int i = 0; i < 60; i++) {
+        start_send(filler, .tag = 1);
     }
     struct op old = start_write(source, .remote = remote);
     poll_for_a_moment(client);
