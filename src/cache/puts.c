@@ -55,6 +55,7 @@ static void serve_account(struct account *account)
     bool has_had_turn = false;
 
     account->uses++;
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see a freed one leave the list. */
     LIST_DRAIN (put, &account->waiting, struct put, link) {
         if (!start_round(put))
             break;

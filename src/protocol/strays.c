@@ -210,6 +210,7 @@ static void keep_ownerless(struct stray_index *index, struct strays *strays)
     strays->peer = NULL;
     list_move_to_end(&index->ownerless, &strays->link);
     if (++index->ownerless_count > MAX_OWNERLESS)
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see a freed one leave the list. */
         discard(index, LIST_FIRST(&index->ownerless, struct strays, link));
 }
 
@@ -247,6 +248,7 @@ void strays_disown(struct peer *peer)
 
     if (map_holds(&peer->held_writer))
         map_remove(&index->held_writers, &peer->held_writer);
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see a freed one leave the list. */
     LIST_DRAIN (strays, &peer->strays, struct strays, link) {
         assert(list_empty(&strays->slices));
         list_remove(&strays->link);

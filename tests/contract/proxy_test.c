@@ -38,19 +38,24 @@ PROXY_TEST(side_that_only_waits_replaces_a_silently_dead_lane_too)
     assert_int_equal(stats(client).lane_failures, 1);
 }
 
-PROXY_TEST(frozen_peer_behind_a_proxy_keeps_its_lane)
+static void frozen_server_keeps_its_lane(void)
 {
-    connect_through_proxy(0);
     struct stream stream = new_stream(0);
 
     freeze(server);
     stream_send(&stream, 30);
     await_stat(client, lanes, 2, 2); /* A scout is out. */
-    expect(start_flush(nothing(client), .timeout_ns = 10 * LANE_TIMEOUT_NS), QS_TIMED_OUT);
+    expect(start_flush(nothing(client), .timeout_ns = 20 * LANE_TIMEOUT_NS), QS_TIMED_OUT);
     thaw(server);
 
     stream_finish(&stream);
     assert_int_equal(stats(client).lane_failures, 0);
+}
+
+PROXY_TEST(frozen_peer_behind_a_proxy_keeps_its_lane)
+{
+    connect_through_proxy(0);
+    frozen_server_keeps_its_lane();
 }
 
 static void listen_step(void *bound)
@@ -74,16 +79,7 @@ static void connect_through_load_balancer(uint64_t peer_timeout_ns)
 PROXY_TEST(frozen_peer_keeps_its_lane_though_another_worker_answers_at_its_address)
 {
     connect_through_load_balancer(QS_FOREVER);
-    struct stream stream = new_stream(0);
-
-    freeze(server);
-    stream_send(&stream, 30);
-    await_stat(client, lanes, 2, 2); /* A scout is out. */
-    expect(start_flush(nothing(client), .timeout_ns = 20 * LANE_TIMEOUT_NS), QS_TIMED_OUT);
-    thaw(server);
-
-    stream_finish(&stream);
-    assert_int_equal(stats(client).lane_failures, 0);
+    frozen_server_keeps_its_lane();
 }
 
 PROXY_TEST(lane_to_a_shared_address_is_given_up_after_the_peer_timeout)
