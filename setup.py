@@ -24,7 +24,10 @@ REQUIRED = {
 # xxHash is used as a header alone.
 LINKED = ["libibverbs", "librdmacm", "libsodium"]
 # As in src/CMakeLists.txt. The package has no volumes.
-FOLDERS = ["base", "wire", "transport", "core", "protocol", "rpc", "os", "runner"]
+FOLDERS = [
+    *["base", "os", "wire", "engine", "memory", "transport", "link", "peer", "access", "message"],
+    *["worker", "services/rpc", "services/runner"],
+]
 # The hot path crosses every layer, and is inlined across them at link time.
 OPTIONS = ["-O3", "-g0", "-flto=auto", "-fno-semantic-interposition", "-fno-plt", "-pthread"]
 PKG_CONFIG = os.environ.get("PKG_CONFIG", "pkg-config")
@@ -68,7 +71,9 @@ class BuildNative(build_ext):  # type: ignore[misc]
     def build_extension(self, extension: Extension) -> None:
         check_prerequisites(self.compiler.compiler_so[0])
         optional = ["hiredis"] if has_library("hiredis") else []
-        extension.sources += sources(f"src/cache/{'redis' if optional else 'no_redis'}/*.c")
+        extension.sources += sources(
+            f"src/services/cache/{'redis' if optional else 'no_redis'}/*.c"
+        )
         extension.extra_compile_args += library_options("--cflags", [*REQUIRED, *optional])
         extension.extra_link_args += library_options("--libs", [*LINKED, *optional])
         compile_in_turn: Callable[..., list[str]] = self.compiler.compile
@@ -83,7 +88,9 @@ class BuildNative(build_ext):  # type: ignore[misc]
 
 NATIVE = Extension(
     "quiesce._native",
-    sources("python/native/*.c", "src/cache/*.c", *(f"src/{name}/**/*.c" for name in FOLDERS)),
+    sources(
+        "python/native/*.c", "src/services/cache/*.c", *(f"src/{name}/**/*.c" for name in FOLDERS)
+    ),
     depends=sources("python/native/*.h", "python/native/*.map", "include/**/*.h", "src/**/*.h"),
     include_dirs=["include", "src"],
     define_macros=[("_GNU_SOURCE", "1"), ("NDEBUG", "1")],

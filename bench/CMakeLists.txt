@@ -15,7 +15,7 @@ target_link_libraries(quiesce-copy PRIVATE Quiesce::quiesce)
 # The library's own objects, optimised as they ship, in a file of their own so that callgrind can
 # tell them from the simulator around them. The simulator is compiled again to export its stand-ins.
 add_library(quiesce-counted SHARED EXCLUDE_FROM_ALL
-            ${PROJECT_SOURCE_DIR}/src/cache/no_redis/directory.c)
+            ${PROJECT_SOURCE_DIR}/src/services/cache/no_redis/directory.c)
 target_link_libraries(quiesce-counted PRIVATE quiesce-portable)
 set_target_properties(quiesce-counted PROPERTIES INTERPROCEDURAL_OPTIMIZATION_RELEASE ON)
 

@@ -1,5 +1,5 @@
 /** @file Finds the command, runs it, and turns its outcome into one line and an exit status. */
-#include "commands.h"
+#include "common/commands.h"
 #include "common/descriptors.h"
 #include "common/output.h"
 #include "common/signals.h"
@@ -21,8 +21,9 @@ static const struct command *const commands[] = {
 };
 
 /*
- * A closed standard descriptor would be handed out again, and messages would land in a user's file.
- * The stand-in is opened the wrong way round, so that using it still fails.
+ * Opens /dev/null on any closed standard descriptor. Otherwise a later open() would take its
+ * number, and messages would land in a user's file. It is opened for the wrong direction, so that
+ * using it still fails.
  */
 static void occupy_closed_descriptors(void)
 {
@@ -67,7 +68,7 @@ static bool run(const struct command *command, int count, char **words)
     if (command->action && strcmp(command->action, "serve") == 0) {
         signals_catch_for_server();
     }
-    if (command != &info_command) { /* That shows the limit which other programs get. */
+    if (command != &info_command) { /* `info` reports the limit that it inherited. */
         descriptors_raise_limit();
     }
     return command->run(&arguments);

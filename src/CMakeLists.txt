@@ -5,23 +5,24 @@ pkg_check_modules(HIREDIS IMPORTED_TARGET GLOBAL hiredis)
 
 # Everything that makes no system call of its own. The simulator links this too.
 file(GLOB_RECURSE portable_sources CONFIGURE_DEPENDS
-     base/*.c wire/*.c transport/*.c core/*.c protocol/*.c rpc/*.c)
+     base/*.c wire/*.c engine/*.c memory/*.c transport/*.c link/*.c peer/*.c access/*.c
+     message/*.c worker/*.c services/rpc/*.c)
 list(FILTER portable_sources EXCLUDE REGEX /base/memory_limit.c$)
-file(GLOB cache_sources CONFIGURE_DEPENDS cache/*.c)
+file(GLOB cache_sources CONFIGURE_DEPENDS services/cache/*.c)
 add_library(quiesce-portable OBJECT ${portable_sources} ${cache_sources})
 target_include_directories(quiesce-portable PUBLIC . ${PROJECT_SOURCE_DIR}/include
                            ${RDMA_INCLUDE_DIRS} ${XXHASH_INCLUDE_DIRS})
 target_link_libraries(quiesce-portable PUBLIC PkgConfig::SODIUM)
 
-file(GLOB system_sources CONFIGURE_DEPENDS base/memory_limit.c os/*.c runner/*.c volume/*.c)
+file(GLOB system_sources CONFIGURE_DEPENDS base/memory_limit.c os/*.c services/runner/*.c services/volume/*.c)
 add_library(quiesce-system OBJECT ${system_sources})
 target_link_libraries(quiesce-system PUBLIC quiesce-portable PkgConfig::RDMA Threads::Threads)
 if(HIREDIS_FOUND)
-  file(GLOB directory_sources CONFIGURE_DEPENDS cache/redis/*.c)
+  file(GLOB directory_sources CONFIGURE_DEPENDS services/cache/redis/*.c)
   target_sources(quiesce-system PRIVATE ${directory_sources})
   target_link_libraries(quiesce-system PUBLIC PkgConfig::HIREDIS)
 else()
-  target_sources(quiesce-system PRIVATE cache/no_redis/directory.c)
+  target_sources(quiesce-system PRIVATE services/cache/no_redis/directory.c)
 endif()
 
 set(exports ${PROJECT_SOURCE_DIR}/abi/quiesce.map)

@@ -130,7 +130,7 @@ static void run_daemon(struct metrics *metrics, uint64_t now_ns)
     }
 }
 
-uint64_t metrics_tend(struct metrics *metrics, qs_worker *worker, const qs_cache_server *node)
+uint64_t metrics_poll(struct metrics *metrics, qs_worker *worker, const qs_cache_server *node)
 {
     if (!metrics->daemon || metrics->due_ns == QS_FOREVER) {
         return QS_FOREVER;

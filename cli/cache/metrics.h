@@ -21,11 +21,12 @@ struct metrics {
     uint64_t due_ns; /**< When the daemon must run, even if no socket is ready. */
 };
 
-/** Takes the port. Scrapers wait until the first metrics_tend(). */
+/** Starts listening. No request is answered until the first metrics_poll(). */
 bool metrics_open(struct metrics *metrics, const char *address);
 
-/** Call before each wait. Returns how long that may last. */
-uint64_t metrics_tend(struct metrics *metrics, qs_worker *worker, const qs_cache_server *node);
+/** Runs the HTTP server if it is due. Call it before each wait, which may last as long as it says.
+ */
+uint64_t metrics_poll(struct metrics *metrics, qs_worker *worker, const qs_cache_server *node);
 
 /** Call after the worker has closed. */
 void metrics_close(struct metrics *metrics);

@@ -52,7 +52,7 @@ static bool open_cache(qs_worker *worker, const struct arguments *arguments, qs_
     return is_accepted(qs_cache_open(worker, arguments->operands[0], &options, cache));
 }
 
-/** @p started is what the call that set @p op returned. */
+/** @p started is the status of the call that started @p op. */
 static bool completes(qs_worker *worker, const struct arguments *arguments, qs_status started,
                       const qs_op *op)
 {

@@ -7,10 +7,10 @@
 /** Raises the soft limit to the hard one. */
 void descriptors_raise_limit(void);
 
-/** From now on, says when they have run out: at once, and then at most once a minute. */
+/** From now on, reports running out of descriptors: at once, and then at most once a minute. */
 void descriptors_watch(void);
 
-/** The worker's log function, which is where that shows. */
+/** The worker's log function. It looks for lines that say descriptors have run out. */
 void descriptors_take_log_line(void *user, qs_log_level level, const char *line);
 
 #endif

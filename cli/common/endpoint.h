@@ -6,7 +6,7 @@
 
 #include <quiesce/quiesce.h>
 
-/** How long the end of a conversation waits for a peer that seems healthy. */
+/** How long a graceful close waits for a peer that seems healthy. */
 #define FAREWELL_NS QS_SECOND
 
 /** Adds the key, the timeouts and the log to @p options. */
@@ -30,7 +30,7 @@ bool endpoint_bind(qs_worker *worker, const char *address, char bound[QS_ADDRESS
 /** Prints the line that scripts wait for. */
 void endpoint_announce(const char *bound);
 
-/** Does both. */
+/** endpoint_bind(), and then prints that line. */
 bool endpoint_listen(qs_worker *worker, const char *address);
 
 /** Whether a signal has asked for a stop since the last call. If so, records that as a failure. */

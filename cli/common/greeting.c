@@ -65,45 +65,46 @@ bool greet_within(qs_worker *worker, const char *address, const struct service *
     return true;
 }
 
-bool door_open(struct door *door)
+bool acceptor_post(struct acceptor *acceptor)
 {
-    return qs_recv(door->worker, QS_ANY_PEER, TAG_GREETING, door->request,
-                   door->service->request_size,
-                   &QS_OP_OPTIONS(.timeout_ns = QS_FOREVER, .user = door), NULL) == QS_OK ||
+    return qs_recv(acceptor->worker, QS_ANY_PEER, TAG_GREETING, acceptor->request,
+                   acceptor->service->request_size,
+                   &QS_OP_OPTIONS(.timeout_ns = QS_FOREVER, .user = acceptor), NULL) == QS_OK ||
            fail_refused();
 }
 
-bool door_has_client(struct door *door, const qs_event *event)
+bool acceptor_has_client(struct acceptor *acceptor, const qs_event *event)
 {
     if (event->status != QS_OK && event->status != QS_TRUNCATED) {
         return false;
     }
-    if (endpoint_describe(door->worker, event->peer).user) {
+    if (endpoint_describe(acceptor->worker, event->peer).user) {
         return false; /* It was accepted before, and that conversation owns the peer. */
     }
-    if (event->data != door->service->code || event->size != door->service->request_size) {
-        door_refuse(door, event->peer, door->service->mismatch);
+    if (event->data != acceptor->service->code || event->size != acceptor->service->request_size) {
+        acceptor_refuse(acceptor, event->peer, acceptor->service->mismatch);
         return false;
     }
     return true;
 }
 
-static qs_status answer_with(struct door *door, qs_peer peer, uint64_t code, const void *bytes,
-                             size_t size)
+static qs_status answer_with(struct acceptor *acceptor, qs_peer peer, uint64_t code,
+                             const void *bytes, size_t size)
 {
-    return qs_send(door->worker, peer, TAG_ANSWER, bytes, size,
+    return qs_send(acceptor->worker, peer, TAG_ANSWER, bytes, size,
                    &QS_OP_OPTIONS(.flags = QS_WITH_DATA, .data = code), NULL);
 }
 
-bool door_accept(struct door *door, qs_peer peer, const void *answer, void *user)
+bool acceptor_accept(struct acceptor *acceptor, qs_peer peer, const void *answer, void *user)
 {
-    return qs_peer_keep(door->worker, peer, user) == QS_OK &&
-           answer_with(door, peer, ANSWER_ACCEPTED, answer, door->service->answer_size) == QS_OK;
+    return qs_peer_keep(acceptor->worker, peer, user) == QS_OK &&
+           answer_with(acceptor, peer, ANSWER_ACCEPTED, answer, acceptor->service->answer_size) ==
+               QS_OK;
 }
 
-void door_refuse(struct door *door, qs_peer peer, const char *reason)
+void acceptor_refuse(struct acceptor *acceptor, qs_peer peer, const char *reason)
 {
-    /* A client that is gone already needs neither. */
-    answer_with(door, peer, ANSWER_REFUSED, reason, strlen(reason));
-    qs_close(door->worker, peer, NULL, NULL);
+    /* Either call fails only if the client has gone, which needs no handling. */
+    answer_with(acceptor, peer, ANSWER_REFUSED, reason, strlen(reason));
+    qs_close(acceptor->worker, peer, NULL, NULL);
 }

@@ -28,26 +28,26 @@ bool greet(qs_worker *worker, const char *address, const struct service *service
 bool greet_within(qs_worker *worker, const char *address, const struct service *service,
                   const void *request, void *answer, qs_peer *peer, uint64_t timeout_ns);
 
-/** The server's side. Its operations have the door as their `user`. */
-struct door {
+/** The server's side of the greeting. It is the `user` of its own operations. */
+struct acceptor {
     qs_worker *worker;
     const struct service *service;
     void *request; /**< Room for one request. */
 };
 
-/** Starts waiting for the next client. */
-bool door_open(struct door *door);
+/** Posts the receive for the next client's greeting. */
+bool acceptor_post(struct acceptor *acceptor);
 
 /**
- * Takes the door's event, and says whether it is a new client's request for the service. If so,
- * call door_accept() or door_refuse(). Either way, call door_open() next.
+ * Takes the acceptor's event, and says whether it is a new client's request for the service. If so,
+ * call acceptor_accept() or acceptor_refuse(). Either way, call acceptor_post() next.
  */
-bool door_has_client(struct door *door, const qs_event *event);
+bool acceptor_has_client(struct acceptor *acceptor, const qs_event *event);
 
 /** Keeps @p peer, with @p user for its events. @p answer must last until the peer is closed. */
-bool door_accept(struct door *door, qs_peer peer, const void *answer, void *user);
+bool acceptor_accept(struct acceptor *acceptor, qs_peer peer, const void *answer, void *user);
 
 /** Tells @p peer why not, and closes it. @p reason must outlive the worker. */
-void door_refuse(struct door *door, qs_peer peer, const char *reason);
+void acceptor_refuse(struct acceptor *acceptor, qs_peer peer, const char *reason);
 
 #endif

@@ -10,7 +10,7 @@ static sigset_t stop_signals;
 static atomic_bool is_server;
 static _Atomic(qs_worker *) worker_to_wake;
 static atomic_int untaken;
-static _Atomic uint64_t noted_ns; /**< When one last counted, or zero. */
+static _Atomic uint64_t noted_ns; /**< When the last signal was counted, or zero. */
 
 static void set_handler(void (*handler)(int))
 {

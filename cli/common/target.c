@@ -77,34 +77,34 @@ static bool locate(struct target *target)
     return fail_target(target, ELOOP);
 }
 
-static void name_draft(struct target *target)
+static void name_temporary(struct target *target)
 {
-    (void)snprintf(target->draft, sizeof target->draft, ".quiesce-%x-%" PRIx64, (unsigned)getpid(),
-                   qs_now_ns() & UINT64_C(0xFFFFFFFFFFFF));
+    (void)snprintf(target->temporary, sizeof target->temporary, ".quiesce-%x-%" PRIx64,
+                   (unsigned)getpid(), qs_now_ns() & UINT64_C(0xFFFFFFFFFFFF));
 }
 
-/** Records that the draft's name could not be made, so whatever has that name is not ours. */
-static bool fail_draft(struct target *target)
+/** Records a failure to create the temporary name, and forgets it so that it is not unlinked. */
+static bool fail_temporary(struct target *target)
 {
-    target->draft[0] = '\0';
+    target->temporary[0] = '\0';
     return fail_target(target, errno);
 }
 
-/** A draft with no name vanishes even if the process is killed. Naming it later needs /proc. */
-static bool open_draft(struct target *target, mode_t mode)
+/** An O_TMPFILE file vanishes even if the process is killed. Naming it later needs /proc. */
+static bool open_temporary(struct target *target, mode_t mode)
 {
     if (access("/proc/self/fd", X_OK) == 0) {
         target->descriptor = openat(target->folder, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
     }
     if (target->descriptor < 0) {
-        name_draft(target);
-        target->descriptor =
-            openat(target->folder, target->draft, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
+        name_temporary(target);
+        target->descriptor = openat(target->folder, target->temporary,
+                                    O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
     }
-    return target->descriptor >= 0 || fail_draft(target);
+    return target->descriptor >= 0 || fail_temporary(target);
 }
 
-/** Gives the draft the older file's owner and permissions, as far as this user may. */
+/** Gives the new file the older one's owner and permissions, as far as this user may. */
 static void inherit(const struct target *target, const struct stat *older)
 {
     mode_t mode = older->st_mode & ACCESSPERMS;
@@ -130,7 +130,7 @@ static bool open_file(struct target *target, const struct stat *older)
     if (target->folder < 0) {
         return open_in_place(target, O_APPEND);
     }
-    if (!open_draft(target, older ? S_IRUSR | S_IWUSR : DEFFILEMODE)) {
+    if (!open_temporary(target, older ? S_IRUSR | S_IWUSR : DEFFILEMODE)) {
         return false;
     }
     if (older) {
@@ -195,7 +195,7 @@ ssize_t target_write(struct target *target, const void *bytes, size_t size)
         flush_ahead(target);
         return written;
     }
-    if (written < 0 && errno == EAGAIN) { /* Whoever shares the descriptor made it non-blocking. */
+    if (written < 0 && errno == EAGAIN) { /* Another process made it non-blocking. */
         poll(&(struct pollfd){.fd = target->descriptor, .events = POLLOUT}, 1, -1);
     } else if (written == 0 || errno != EINTR) {
         fail_target(target, written ? errno : ENOSPC);
@@ -216,14 +216,14 @@ bool target_sync(struct target *target)
     return sync_descriptor(target, target->descriptor);
 }
 
-static bool link_draft(struct target *target)
+static bool link_temporary(struct target *target)
 {
     char path[32];
 
     (void)snprintf(path, sizeof path, "/proc/self/fd/%d", target->descriptor);
-    name_draft(target);
-    return linkat(AT_FDCWD, path, target->folder, target->draft, AT_SYMLINK_FOLLOW) == 0 ||
-           fail_draft(target);
+    name_temporary(target);
+    return linkat(AT_FDCWD, path, target->folder, target->temporary, AT_SYMLINK_FOLLOW) == 0 ||
+           fail_temporary(target);
 }
 
 static bool sync_folder(const struct target *target)
@@ -243,20 +243,20 @@ bool target_commit(struct target *target)
     if (target->folder < 0) {
         return true;
     }
-    if (!target->draft[0] && !link_draft(target)) {
+    if (!target->temporary[0] && !link_temporary(target)) {
         return false;
     }
-    if (renameat(target->folder, target->draft, target->folder, target->leaf) != 0) {
+    if (renameat(target->folder, target->temporary, target->folder, target->leaf) != 0) {
         return fail_target(target, errno);
     }
-    target->draft[0] = '\0';
+    target->temporary[0] = '\0';
     return sync_folder(target);
 }
 
 void target_close(struct target *target)
 {
-    if (target->draft[0]) {
-        unlinkat(target->folder, target->draft, 0);
+    if (target->temporary[0]) {
+        unlinkat(target->folder, target->temporary, 0);
     }
     if (target->descriptor >= 0) {
         close(target->descriptor);

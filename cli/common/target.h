@@ -14,9 +14,9 @@
 struct target {
     const char *name; /**< As the user gave it. */
     int descriptor;   /**< -1 for a FIFO, until target_ready(). */
-    int folder;       /**< Holds the file and its draft. -1 for a target written in place. */
+    int folder;       /**< Holds the temporary file. -1 for a target written in place. */
     char leaf[NAME_MAX + 1];
-    char draft[32]; /**< The draft's name in the folder, while it has one. */
+    char temporary[32]; /**< The temporary file's name in the folder, while it has one. */
     uint64_t written_bytes;
     uint64_t flushed_bytes;
 };

@@ -186,8 +186,9 @@ static qs_status post_call(struct client *client, size_t offset)
 }
 
 /**
- * Each place in the window times its calls back to back, and completions go to the places in turn.
- * The clock is read once the next calls are on their way.
+ * Times calls, with a window of them in flight. Each completion is charged to the next slot of the
+ * window in turn, and lasts from that slot's previous one. The clock is read after the next calls
+ * have been posted.
  */
 static bool time_calls(struct client *client, uint64_t count)
 {

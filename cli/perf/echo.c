@@ -29,7 +29,7 @@ bool echo_prepare(struct session *session)
     return session->echoes != NULL;
 }
 
-/** A reply that is refused needs no more care: the caller hears of it, or has gone. */
+/** A refused reply is ignored: either the caller gets an error, or it has gone. */
 static void answer_attachment(qs_worker *worker, const qs_event *event)
 {
     struct echo *echo = event->user;

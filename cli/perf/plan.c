@@ -4,7 +4,7 @@
 #include <sched.h>
 #include <sys/param.h>
 
-/** Far more than a reply takes if the peer has a core of its own. */
+/** Empty polls before a yield. A peer with a core of its own replies in far fewer. */
 #define POLLS_BEFORE_YIELD 512
 
 const struct service perf_service = {

@@ -20,7 +20,7 @@
 /** Calls with more data than this carry it as attachments. */
 #define MAX_ECHO_BODY_BYTES (4 * KIB)
 
-/** The threshold belongs to a worker, so each side takes its own. */
+/** The --eager option. It sets up a worker, so the client and the server each have their own. */
 #define EAGER_RULE(bytes)                                                                          \
     {                                                                                              \
         "eager", "SIZE",                                                                           \

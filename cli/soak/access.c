@@ -1,10 +1,10 @@
 /**
- * @file
- * Grants, the notes that offer them, and reads and writes. Every write to a grant brings the same
- * byte to the same place, so its owner can check it however many failed or landed in part. A holder
- * reads back what it wrote, and keeps using a grant until it is told that the grant has ended.
+ * @file Grants, the control messages that offer them, and reads and writes. Every write to a grant
+ * brings the same byte to the same place, so its owner can check it however many failed or landed
+ * in part. A holder reads back what it wrote, and keeps using a grant until it is told that the
+ * grant has ended.
  */
-#include "soak/chance.h"
+#include "common/rng.h"
 #include "soak/exchange.h"
 
 #include <endian.h>
@@ -15,19 +15,19 @@
 
 static qs_status start_grant(struct exchange *exchange, struct task *task, qs_op_options *options)
 {
-    uint64_t *chance = &exchange->chance;
-    qs_peer holder = chance_one_in(chance, 8) ? QS_ANY_PEER : exchange->peer;
+    uint64_t *rng = &exchange->rng;
+    qs_peer holder = rng_one_in(rng, 8) ? QS_ANY_PEER : exchange->peer;
 
-    task->number = chance_next(chance);
-    task->is_write = chance_one_in(chance, 2);
+    task->number = rng_next(rng);
+    task->is_write = rng_one_in(rng, 2);
     task->is_offered = false;
-    task->size = chance_spread(chance, MAX_PAYLOAD_BYTES, 6);
-    stock_lend(&task->loan, task->size, chance);
+    task->size = rng_spread(rng, MAX_PAYLOAD_BYTES, 6);
+    arena_lend(&task->loan, task->size, rng);
     loan_fill(&task->loan, pattern_of(task->number));
-    options->timeout_ns = exchange->is_calm ? chance_spread(chance, MAX_CALM_GRANT_LIFE_NS, 2)
-                                            : chance_spread(chance, MAX_GRANT_LIFE_NS, 7);
-    if (chance_one_in(chance, 2)) {
-        task->stop_at_ns = qs_now_ns() + chance_below(chance, options->timeout_ns);
+    options->timeout_ns = exchange->is_calm ? rng_spread(rng, MAX_CALM_GRANT_LIFE_NS, 2)
+                                            : rng_spread(rng, MAX_GRANT_LIFE_NS, 7);
+    if (rng_one_in(rng, 2)) {
+        task->stop_at_ns = qs_now_ns() + rng_below(rng, options->timeout_ns);
     }
     return qs_grant(exchange->worker, holder, task->loan.ranges, task->loan.count,
                     QS_ACCESS_READ | (task->is_write ? QS_ACCESS_WRITE : 0), options, &task->op);
@@ -54,10 +54,10 @@ static qs_status start_offer(struct exchange *exchange, struct task *task, qs_op
             continue;
         }
         grant->is_offered = true;
-        if (qs_grant_export(exchange->worker, grant->op, task->note.grant) == QS_OK) {
-            note_seal(&task->note, grant->number);
-            return qs_send(exchange->worker, exchange->peer, TAG_NOTE, &task->note,
-                           sizeof task->note, options, &task->op);
+        if (qs_grant_export(exchange->worker, grant->op, task->control.grant) == QS_OK) {
+            control_seal(&task->control, grant->number);
+            return qs_send(exchange->worker, exchange->peer, TAG_CONTROL, &task->control,
+                           sizeof task->control, options, &task->op);
         }
     }
     return QS_AGAIN;
@@ -73,22 +73,22 @@ static size_t finish_offer(struct exchange *exchange, struct task *task, const q
 
 static qs_status start_listen(struct exchange *exchange, struct task *task, qs_op_options *options)
 {
-    return qs_recv(exchange->worker, exchange->peer, TAG_NOTE, &task->note, sizeof task->note,
-                   options, &task->op);
+    return qs_recv(exchange->worker, exchange->peer, TAG_CONTROL, &task->control,
+                   sizeof task->control, options, &task->op);
 }
 
 static size_t finish_listen(struct exchange *exchange, struct task *task, const qs_event *event)
 {
-    struct offer offer = {.key = le64toh(task->note.key)};
+    struct offer offer = {.key = le64toh(task->control.key)};
 
-    if (event->status != QS_OK || !note_check(&task->note, event->size)) {
+    if (event->status != QS_OK || !control_check(&task->control, event->size)) {
         return 0;
     }
     exchange->heard_ns = qs_now_ns();
     if (exchange->is_client) {
-        note_adopt_findings(&task->note);
+        control_adopt_findings(&task->control);
     }
-    if (qs_grant_import(task->note.grant, QS_GRANT_BYTES, &offer.remote) == QS_OK &&
+    if (qs_grant_import(task->control.grant, QS_GRANT_BYTES, &offer.remote) == QS_OK &&
         offer.remote.size <= MAX_PAYLOAD_BYTES) {
         exchange->offers[exchange->offers_taken++ % HELD_OFFERS] = offer;
     }
@@ -106,16 +106,16 @@ static void drop_offer(struct exchange *exchange, uint64_t key)
 
 static bool plan_access(struct exchange *exchange, struct task *task)
 {
-    uint64_t *chance = &exchange->chance;
+    uint64_t *rng = &exchange->rng;
 
-    task->offer = exchange->offers[chance_below(chance, HELD_OFFERS)];
+    task->offer = exchange->offers[rng_below(rng, HELD_OFFERS)];
     uint64_t granted_bytes = task->offer.remote.size;
     if (!granted_bytes) {
         return false;
     }
     task->is_write = task->offer.remote.access & QS_ACCESS_WRITE;
-    task->size = chance_spread(chance, granted_bytes, 10);
-    task->offset = chance_below(chance, granted_bytes - task->size + 1);
+    task->size = rng_spread(rng, granted_bytes, 10);
+    task->offset = rng_below(rng, granted_bytes - task->size + 1);
     return true;
 }
 
@@ -136,7 +136,7 @@ static qs_status start_access(struct exchange *exchange, struct task *task, qs_o
     } else if (!plan_access(exchange, task)) {
         return QS_AGAIN;
     }
-    stock_lend(&task->loan, task->size, &exchange->chance);
+    arena_lend(&task->loan, task->size, &exchange->rng);
     if (task->is_write) {
         loan_fill(&task->loan, expected_bytes(task));
     }

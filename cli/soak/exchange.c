@@ -1,15 +1,15 @@
 #include "soak/exchange.h"
 
 #include "common/endpoint.h"
-#include "soak/chance.h"
+#include "common/rng.h"
 
 /** One operation in so many gets a tight deadline, and as many are cancelled. */
-#define HASTE_ODDS 32
-#define CALM_HASTE_ODDS 1024
-#define MAX_HASTE_NS (8 * QS_MS)
-#define LEAST_PATIENCE_NS (100 * QS_MS)
+#define ABORT_ODDS 32
+#define CALM_ABORT_ODDS 1024
+#define MAX_ABORT_DELAY_NS (8 * QS_MS)
+#define LEAST_TIMEOUT_NS (100 * QS_MS)
 /** Longer than a silent lane takes to be noticed, so that operations live through failovers. */
-#define MAX_PATIENCE_NS (3 * QS_SECOND)
+#define MAX_TIMEOUT_NS (3 * QS_SECOND)
 #define MAX_CLIENT_LIFE_NS (8 * QS_SECOND)
 #define MAX_SERVER_LIFE_NS (30 * QS_SECOND)
 
@@ -21,47 +21,46 @@ static const struct role *const roles[EXCHANGE_TASKS] = {
 
 void exchange_start(struct exchange *exchange)
 {
-    uint64_t shared_chance = exchange->key;
+    uint64_t shared_rng = exchange->key;
 
     tally[COUNT_CONNECTIONS]++;
-    exchange->is_calm = chance_one_in(&shared_chance, 2);
+    exchange->is_calm = rng_one_in(&shared_rng, 2);
     exchange->heard_ns = qs_now_ns();
-    exchange->close_at_ns =
-        exchange->heard_ns + (exchange->is_client
-                                  ? chance_spread(&exchange->chance, MAX_CLIENT_LIFE_NS, 6)
-                                  : chance_below(&exchange->chance, MAX_SERVER_LIFE_NS));
+    exchange->close_at_ns = exchange->heard_ns +
+                            (exchange->is_client ? rng_spread(&exchange->rng, MAX_CLIENT_LIFE_NS, 6)
+                                                 : rng_below(&exchange->rng, MAX_SERVER_LIFE_NS));
     for (size_t index = 0; index < EXCHANGE_TASKS; index++) {
         exchange->tasks[index].role = roles[index];
     }
 }
 
-static uint64_t pick_haste_ns(uint64_t *chance)
+static uint64_t pick_abort_delay_ns(uint64_t *rng)
 {
-    return chance_spread(chance, MAX_HASTE_NS, 12);
+    return rng_spread(rng, MAX_ABORT_DELAY_NS, 12);
 }
 
-static uint64_t pick_timeout_ns(uint64_t *chance, uint64_t haste_odds)
+static uint64_t pick_timeout_ns(uint64_t *rng, uint64_t abort_odds)
 {
-    return chance_one_in(chance, haste_odds)
-               ? pick_haste_ns(chance)
-               : LEAST_PATIENCE_NS + chance_below(chance, MAX_PATIENCE_NS - LEAST_PATIENCE_NS);
+    return rng_one_in(rng, abort_odds)
+               ? pick_abort_delay_ns(rng)
+               : LEAST_TIMEOUT_NS + rng_below(rng, MAX_TIMEOUT_NS - LEAST_TIMEOUT_NS);
 }
 
 static void start_task(struct exchange *exchange, struct task *task)
 {
-    uint64_t *chance = &exchange->chance;
-    uint64_t haste_odds = exchange->is_calm ? CALM_HASTE_ODDS : HASTE_ODDS;
+    uint64_t *rng = &exchange->rng;
+    uint64_t abort_odds = exchange->is_calm ? CALM_ABORT_ODDS : ABORT_ODDS;
     qs_op_options options =
-        QS_OP_OPTIONS(.user = exchange, .timeout_ns = pick_timeout_ns(chance, haste_odds));
+        QS_OP_OPTIONS(.user = exchange, .timeout_ns = pick_timeout_ns(rng, abort_odds));
 
     task->stop_at_ns =
-        chance_one_in(chance, haste_odds) ? qs_now_ns() + pick_haste_ns(chance) : QS_FOREVER;
+        rng_one_in(rng, abort_odds) ? qs_now_ns() + pick_abort_delay_ns(rng) : QS_FOREVER;
     qs_status status = task->role->start(exchange, task, &options);
     if (status == QS_OK) {
         return;
     }
     task->op = (qs_op){0};
-    stock_take_back(&task->loan, task->size);
+    arena_take_back(&task->loan, task->size);
     if (status != QS_AGAIN) {
         tally_outcome(status);
     }
@@ -94,15 +93,15 @@ void exchange_advance(struct exchange *exchange)
     if (now_ns - exchange->heard_ns > exchange->timeout_ns) {
         exchange_close(exchange, true);
     } else if (now_ns >= exchange->close_at_ns && !exchange->closing) {
-        bool by_force = chance_one_in(&exchange->chance, 2);
+        bool by_force = rng_one_in(&exchange->rng, 2);
         tally[by_force ? COUNT_FORCED_CLOSES : COUNT_GRACEFUL_CLOSES]++;
         exchange_close(exchange, by_force);
     }
     /* When buffers are scarce, no kind of task is always the first to ask. */
-    size_t first = chance_below(&exchange->chance, EXCHANGE_TASKS);
+    size_t first = rng_below(&exchange->rng, EXCHANGE_TASKS);
     for (size_t index = 0; index < EXCHANGE_TASKS; index++) {
         struct task *task = &exchange->tasks[(first + index) % EXCHANGE_TASKS];
-        if (!task->op.id && !exchange->closing && (!task->role->needs_buffer || stock_can_lend())) {
+        if (!task->op.id && !exchange->closing && (!task->role->needs_buffer || arena_can_lend())) {
             start_task(exchange, task);
         }
         if (task->op.id && task->stop_at_ns <= qs_now_ns()) {
@@ -128,7 +127,7 @@ void exchange_take_event(struct exchange *exchange, const qs_event *event)
         struct task *task = &exchange->tasks[index];
         if (task->op.id == event->op.id) {
             task->op = (qs_op){0};
-            stock_take_back(&task->loan, task->role->finish(exchange, task, event));
+            arena_take_back(&task->loan, task->role->finish(exchange, task, event));
             return;
         }
     }

@@ -6,8 +6,8 @@
 #ifndef CLI_SOAK_EXCHANGE_H
 #define CLI_SOAK_EXCHANGE_H
 
-#include "soak/note.h"
-#include "soak/stock.h"
+#include "soak/arena.h"
+#include "soak/control.h"
 
 #define EXCHANGE_TASKS 16
 #define HELD_OFFERS 2
@@ -31,10 +31,10 @@ struct task {
     uint64_t number; /**< Its place among sends or receives, or a grant's key. */
     bool is_write;   /**< A write, or a grant that allows them. */
     bool read_back;  /**< The next access checks the write that has just succeeded. */
-    bool is_offered; /**< A note has told of this grant. */
+    bool is_offered; /**< A control message has offered this grant. */
     uint64_t offset;
     struct offer offer;
-    struct note note;
+    struct control control;
 };
 
 /** A message that matched a receive. Both count from 1. */
@@ -49,12 +49,13 @@ struct exchange {
     qs_peer peer;
     bool is_client;
     uint64_t key;
-    uint64_t chance;
+    uint64_t rng;
     uint64_t timeout_ns;
 
     /**
-     * Haste is rare and grants last long. On verbs either can cost a lane, so a slow link would
-     * otherwise spend its time connecting. Both ends take this from the key.
+     * Short deadlines and cancels are rare, and grants last long. On verbs each of those can cost a
+     * lane, so a slow link would otherwise spend its time connecting. Both ends derive this from
+     * the key.
      */
     bool is_calm;
     uint64_t heard_ns;

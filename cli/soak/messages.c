@@ -4,7 +4,7 @@
  * follow. A failed send may or may not arrive, so gaps are allowed. To catch a real loss, each
  * message names an earlier one whose send succeeded.
  */
-#include "soak/chance.h"
+#include "common/rng.h"
 #include "soak/exchange.h"
 
 #include <inttypes.h>
@@ -14,12 +14,12 @@ static uint64_t key_of(const struct exchange *exchange, bool from_client, uint64
 {
     uint64_t state = exchange->key + 2 * sequence + from_client;
 
-    return chance_next(&state);
+    return rng_next(&state);
 }
 
 static size_t size_of(uint64_t key)
 {
-    return chance_spread(&key, MAX_PAYLOAD_BYTES + 1, 16) - 1;
+    return rng_spread(&key, MAX_PAYLOAD_BYTES + 1, 16) - 1;
 }
 
 static qs_status start_send(struct exchange *exchange, struct task *task, qs_op_options *options)
@@ -27,9 +27,9 @@ static qs_status start_send(struct exchange *exchange, struct task *task, qs_op_
     task->number = ++exchange->sends;
     uint64_t key = key_of(exchange, exchange->is_client, task->number);
     task->size = size_of(key);
-    stock_lend(&task->loan, task->size, &exchange->chance);
+    arena_lend(&task->loan, task->size, &exchange->rng);
     loan_fill(&task->loan, pattern_of(key));
-    options->flags = QS_WITH_DATA | (chance_one_in(&exchange->chance, 4) ? QS_CONFIRM : 0);
+    options->flags = QS_WITH_DATA | (rng_one_in(&exchange->rng, 4) ? QS_CONFIRM : 0);
     options->data = exchange->latest_success;
     return qs_sendv(exchange->worker, exchange->peer, TAG_TRAFFIC | task->number, task->loan.ranges,
                     task->loan.count, options, &task->op);
@@ -53,7 +53,7 @@ static qs_status start_receive(struct exchange *exchange, struct task *task, qs_
 {
     task->number = ++exchange->receives;
     task->size = MAX_PAYLOAD_BYTES;
-    stock_lend(&task->loan, task->size, &exchange->chance);
+    arena_lend(&task->loan, task->size, &exchange->rng);
     options->tag_ignore = SEQUENCE_MASK;
     return qs_recvv(exchange->worker, exchange->peer, TAG_TRAFFIC, task->loan.ranges,
                     task->loan.count, options, &task->op);
@@ -81,13 +81,16 @@ static void check_order(struct exchange *exchange, struct match match)
     }
 }
 
-/** Message @p sequence was sent with success before the one that @p receive got. */
+/**
+ * Checks that message @p sequence arrived. Its send succeeded before the message that matched @p
+ * receive was sent.
+ */
 static void check_arrived(const struct exchange *exchange, uint64_t receive, uint64_t sequence)
 {
     for (size_t index = 0; index < EXCHANGE_TASKS; index++) {
         const struct task *task = &exchange->tasks[index];
         if (task->role == &receive_role && task->op.id && task->number < receive) {
-            return; /* That receive may have it. */
+            return; /* An earlier receive is still pending, and may have matched it. */
         }
     }
     if (exchange->matches[sequence % REMEMBERED_MESSAGES].sequence < sequence) {

@@ -1,4 +1,4 @@
-/** @file What this process's share of a soak has come to. */
+/** @file This process's counts in a soak. A finding is a broken promise, such as corrupt data. */
 #ifndef CLI_SOAK_TALLY_H
 #define CLI_SOAK_TALLY_H
 

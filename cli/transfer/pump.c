@@ -6,9 +6,9 @@
 #include <signal.h>
 #include <time.h>
 
-#define NUDGE_SIGNAL SIGRTMIN
+#define INTERRUPT_SIGNAL SIGRTMIN
 
-static void ignore_nudge(int number)
+static void ignore_interrupt(int number)
 {
     (void)number;
 }
@@ -16,11 +16,11 @@ static void ignore_nudge(int number)
 static void *run_thread(void *argument)
 {
     struct pump *pump = argument;
-    sigset_t nudge;
+    sigset_t interrupt;
 
-    sigemptyset(&nudge);
-    sigaddset(&nudge, NUDGE_SIGNAL);
-    pthread_sigmask(SIG_UNBLOCK, &nudge, NULL);
+    sigemptyset(&interrupt);
+    sigaddset(&interrupt, INTERRUPT_SIGNAL);
+    pthread_sigmask(SIG_UNBLOCK, &interrupt, NULL);
     pump->state = pump->function(pump, pump->file) ? PUMP_DONE : PUMP_FAILED;
     qs_wake(pump->worker);
     return NULL;
@@ -30,7 +30,7 @@ bool pump_start(struct pump *pump, pump_function *function, void *file)
 {
     pump->function = function;
     pump->file = file;
-    sigaction(NUDGE_SIGNAL, &(struct sigaction){.sa_handler = ignore_nudge}, NULL);
+    sigaction(INTERRUPT_SIGNAL, &(struct sigaction){.sa_handler = ignore_interrupt}, NULL);
     int error = pthread_create(&pump->thread, NULL, run_thread, pump);
     pump->has_thread = error == 0;
     return pump->has_thread || fail_system(error, "start", "a thread");
@@ -92,9 +92,9 @@ bool pump_has_backlog(const struct pump *pump)
     return pump->slots[pump->worker_turn % PUMP_SLOTS].holder == HELD_BY_FILE;
 }
 
-void pump_nudge(struct pump *pump)
+void pump_interrupt(struct pump *pump)
 {
-    pthread_kill(pump->thread, NUDGE_SIGNAL);
+    pthread_kill(pump->thread, INTERRUPT_SIGNAL);
 }
 
 void pump_stop(struct pump *pump)
@@ -102,9 +102,9 @@ void pump_stop(struct pump *pump)
     if (pump->has_thread) {
         pump->stopping = true;
         wake_thread(pump);
-        /* One nudge could come just before the call that it is meant to interrupt. */
+        /* Repeats, since a signal may come just before the call that it should interrupt. */
         while (pthread_tryjoin_np(pump->thread, NULL) == EBUSY) {
-            pump_nudge(pump);
+            pump_interrupt(pump);
             nanosleep(&(struct timespec){.tv_nsec = QS_MS}, NULL);
         }
         pump->has_thread = false;

@@ -81,7 +81,7 @@ void pump_give(struct pump *pump, struct slot *slot);
 bool pump_has_backlog(const struct pump *pump);
 
 /** Interrupts a blocked system call of the file's thread, so that a partial write is counted. */
-void pump_nudge(struct pump *pump);
+void pump_interrupt(struct pump *pump);
 
 /** Stops the file's thread and waits for it. The slots go with the worker's pool. */
 void pump_stop(struct pump *pump);

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #define EVENT_BATCH 32
-/** A silent peer is left a verdict to find if it wakes, but is not waited for. */
+/** How long to try sending the verdict to a silent peer, which can read it if it wakes. */
 #define SILENT_FAREWELL_NS (20 * QS_MS)
 
 enum {
@@ -33,7 +33,7 @@ const struct service transfer_service = {
 
 static bool is_sender(const struct transfer *transfer)
 {
-    return !transfer->door;
+    return !transfer->acceptor;
 }
 
 static const char *peer_role(const struct transfer *transfer)
@@ -110,7 +110,7 @@ static bool output_is_blocked(struct transfer *transfer)
     if (transfer->beat_bytes != before || pump->storing || !pump_has_backlog(pump)) {
         return false;
     }
-    pump_nudge(pump);
+    pump_interrupt(pump);
     return true;
 }
 
@@ -152,14 +152,14 @@ static bool take_chunk(struct transfer *transfer, const qs_event *event, uint64_
     return true;
 }
 
-static bool take_latecomer(struct door *door, const qs_event *event)
+static bool take_latecomer(struct acceptor *acceptor, const qs_event *event)
 {
-    if (door_has_client(door, event)) {
-        door_refuse(door, event->peer,
-                    "it is busy with another transfer, and takes only one; "
-                    "start another 'quiesce recv'");
+    if (acceptor_has_client(acceptor, event)) {
+        acceptor_refuse(acceptor, event->peer,
+                        "it is busy with another transfer, and takes only one; "
+                        "start another 'quiesce recv'");
     }
-    return door_open(door);
+    return acceptor_post(acceptor);
 }
 
 static bool lose_peer(struct transfer *transfer, const qs_event *event)
@@ -173,10 +173,10 @@ static bool lose_peer(struct transfer *transfer, const qs_event *event)
 static bool take_event(struct transfer *transfer, const qs_event *event, uint64_t now_ns)
 {
     if (!event->user) {
-        return true; /* The greeting, or a stranger coming or going. */
+        return true; /* The greeting, or another client coming or going. */
     }
-    if (event->user == transfer->door) {
-        return take_latecomer(transfer->door, event);
+    if (event->user == transfer->acceptor) {
+        return take_latecomer(transfer->acceptor, event);
     }
     if (event->status != QS_OK) {
         return lose_peer(transfer, event);
@@ -233,7 +233,7 @@ static bool step(struct transfer *transfer)
     if (state == PUMP_FAILED || (state == PUMP_DONE && !is_sender(transfer))) {
         return false;
     }
-    /* Judged by the time before the poll, so that a pause of this process is not the peer's. */
+    /* The time is from before the poll, so a pause of this process is not blamed on the peer. */
     return !endpoint_interrupted() && (now_ns < transfer->heard_ns || check_peer(transfer, now_ns));
 }
 

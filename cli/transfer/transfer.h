@@ -24,7 +24,7 @@ extern const struct service transfer_service;
 struct transfer {
     const struct arguments *arguments;
     qs_worker *worker;
-    struct door *door; /**< The receiver's, where latecomers are turned away. NULL for a sender. */
+    struct acceptor *acceptor; /**< Refuses further senders. NULL for a sender. */
     qs_peer peer;
     struct pump pump;
     struct progress progress;

@@ -30,7 +30,7 @@ static struct known_key *recall(const struct contact *contact, uint64_t key)
     return found ? *found : NULL;
 }
 
-/* A key that finds no room is only asked for again. */
+/* Caches a key. If memory is short it is not cached, and its next use asks again. */
 static void remember(struct contact *contact, const struct known_key *learned)
 {
     struct known_key *known = recall(contact, learned->key);
@@ -95,7 +95,7 @@ static qs_status issue(struct request *request, const struct known_key *known)
         options.flags = QS_NOTIFY | QS_WITH_DATA | (confirms ? QS_CONFIRM : 0);
         options.data = access->data;
         options.notify_tag = request->entry.len;
-        options.space = SPACE_WRITE_NOTICES;
+        options.space = SPACE_WRITE_DATA;
     }
     return qs_writev(worker, access->target->peer, pieces, access->count, &options, &request->op);
 }

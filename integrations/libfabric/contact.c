@@ -94,7 +94,7 @@ void contacts_add_all(struct endpoint *endpoint)
         contact_find(endpoint, address, &contact);
 }
 
-/* What an endpoint sends to itself comes from another peer, which one message reveals. */
+/* An endpoint's messages to itself arrive from a second peer. This sends one to learn which. */
 static __attribute__((noinline)) qs_status meet_self(struct endpoint *endpoint)
 {
     const qs_op_options options = QS_OP_OPTIONS(.space = SPACE_SELF, .timeout_ns = SELF_TIMEOUT_NS);
@@ -103,7 +103,7 @@ static __attribute__((noinline)) qs_status meet_self(struct endpoint *endpoint)
     qs_op op;
     qs_status status = qs_send(worker, endpoint->self->peer, 0, NULL, 0, &options, &op);
 
-    progress_disturb(endpoint->domain);
+    progress_rearm(endpoint->domain);
     if (status == QS_OK)
         status = qs_await(worker, op, NULL);
     if (status == QS_OK)

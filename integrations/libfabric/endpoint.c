@@ -30,8 +30,8 @@ void endpoint_poll(struct endpoint *endpoint)
         take_event(endpoint, &events[i]);
     if (endpoint->lacks_contacts)
         contacts_add_all(endpoint);
-    if (endpoint->lacks_notice_receive)
-        receive_write_notice(endpoint);
+    if (endpoint->lacks_data_receive)
+        receive_write_data(endpoint);
 }
 
 static void cancel_request(struct request *request)
@@ -69,11 +69,14 @@ static void await_contacts(struct endpoint *endpoint, uint64_t started_ns)
         progress_make_later(endpoint->domain);
 }
 
+/* Also waits until the runner no longer watches the worker's descriptor, which is about to close.
+ */
 static void await_lingering_peers(struct endpoint *endpoint)
 {
     qs_worker_stats stats = {.struct_size = sizeof(stats)};
 
-    while (qs_worker_query(endpoint->worker, &stats) == QS_OK && stats.lingering_peers > 0)
+    while ((qs_worker_query(endpoint->worker, &stats) == QS_OK && stats.lingering_peers > 0) ||
+           endpoint->is_watched)
         progress_make_later(endpoint->domain);
 }
 
@@ -83,7 +86,7 @@ static void say_goodbye(struct endpoint *endpoint)
     uint64_t started_ns = qs_now_ns();
 
     endpoint->is_closing = true;
-    endpoint->is_enabled = endpoint->lacks_contacts = endpoint->lacks_notice_receive = false;
+    endpoint->is_enabled = endpoint->lacks_contacts = endpoint->lacks_data_receive = false;
     for (struct request *one = TAILQ_FIRST(&endpoint->pending); one; one = TAILQ_NEXT(one, link)) {
         if (!one->copy)
             cancel_request(one);
@@ -183,7 +186,7 @@ static int enable(struct endpoint *endpoint)
         return -FI_ENOCQ;
     if (!endpoint->is_enabled && endpoint->receive.queue &&
         (endpoint->capabilities & FI_REMOTE_WRITE))
-        receive_write_notice(endpoint);
+        receive_write_data(endpoint);
     endpoint->is_enabled = true;
     return 0;
 }
@@ -336,7 +339,7 @@ static int join_domain(struct endpoint *endpoint)
     if (has_room) {
         domain->endpoint_count++;
         LIST_INSERT_HEAD(&domain->endpoints, endpoint, link);
-        progress_disturb(domain);
+        progress_rearm(domain);
     }
     domain_unlock(domain);
     return has_room ? 0 : -FI_ENOSPC;

@@ -1,6 +1,6 @@
 /* Event queues. The provider reports nothing in them, so they hold what the program writes. */
-#include "bell.h"
 #include "objects.h"
+#include "wait.h"
 
 #define MAX_EVENT_BYTES 65536
 #define LEAST_CAPACITY 1024
@@ -18,7 +18,7 @@ struct events {
     pthread_mutex_t lock;
     STAILQ_HEAD(, event) list;
     size_t room;
-    int bell; /* Readable while the list has anything. */
+    int wait_fd; /* Readable while the list has anything. */
 };
 
 static ssize_t take_first(struct events *events, uint32_t *kind, void *buffer, size_t size,
@@ -38,7 +38,7 @@ static ssize_t take_first(struct events *events, uint32_t *kind, void *buffer, s
         free(event);
         events->room++;
         if (STAILQ_EMPTY(&events->list))
-            bell_silence(events->bell);
+            wait_reset(events->wait_fd);
     }
     return (ssize_t)size;
 }
@@ -57,15 +57,15 @@ static ssize_t read_event(struct fid_eq *handle, uint32_t *kind, void *buffer, s
 static ssize_t await_event(struct fid_eq *handle, uint32_t *kind, void *buffer, size_t size,
                            int timeout_ms, uint64_t flags)
 {
-    int bell = OBJECT_OF(events, handle)->bell;
+    int wait_fd = OBJECT_OF(events, handle)->wait_fd;
     uint64_t deadline_ns = deadline_after(timeout_ms);
     ssize_t result = 0;
 
-    if (bell == NO_BELL)
+    if (wait_fd == NO_WAIT_FD)
         return -FI_EINVAL;
     do
         result = read_event(handle, kind, buffer, size, flags);
-    while (result == -FI_EAGAIN && bell_await(bell, deadline_ns));
+    while (result == -FI_EAGAIN && wait_until(wait_fd, deadline_ns));
     return result;
 }
 
@@ -87,7 +87,7 @@ static ssize_t write_event(struct fid_eq *handle, uint32_t kind, const void *buf
     if (has_room) {
         events->room--;
         STAILQ_INSERT_TAIL(&events->list, event, link);
-        bell_ring(events->bell);
+        wait_signal(events->wait_fd);
     } else {
         free(event);
     }
@@ -110,7 +110,7 @@ int events_try_wait(struct fid *handle)
 {
     struct events *events = OBJECT_OF(events, handle);
 
-    if (events->bell == NO_BELL)
+    if (events->wait_fd == NO_WAIT_FD)
         return -FI_EINVAL;
     pthread_mutex_lock(&events->lock);
     bool is_empty = STAILQ_EMPTY(&events->list);
@@ -120,7 +120,7 @@ int events_try_wait(struct fid *handle)
 
 static int control(struct fid *handle, int command, void *argument)
 {
-    return bell_control(OBJECT_OF(events, handle)->bell, command, argument);
+    return wait_control(OBJECT_OF(events, handle)->wait_fd, command, argument);
 }
 
 static int close_events(struct fid *handle)
@@ -132,7 +132,7 @@ static int close_events(struct fid *handle)
         free(event);
     }
     atomic_fetch_sub(&events->fabric->users, 1);
-    bell_close(events->bell);
+    wait_close(events->wait_fd);
     pthread_mutex_destroy(&events->lock);
     free(events);
     return 0;
@@ -164,7 +164,7 @@ int events_open(struct fid_fabric *fabric, struct fi_eq_attr *attributes, struct
         .room = attributes->size > LEAST_CAPACITY ? attributes->size : LEAST_CAPACITY,
     };
     STAILQ_INIT(&events->list);
-    int error = bell_open_for(attributes->wait_obj, &events->bell);
+    int error = wait_open(attributes->wait_obj, &events->wait_fd);
     if (error) {
         free(events);
         return error;

@@ -13,8 +13,8 @@
 enum space {
     SPACE_MESSAGES,
     SPACE_TAGGED,
-    SPACE_WRITE_NOTICES, /* Remote CQ data of writes. The tag is the write's size. */
-    SPACE_SELF           /* How an endpoint finds the far end of its link to itself. */
+    SPACE_WRITE_DATA, /* Remote CQ data of writes. The tag is the write's size. */
+    SPACE_SELF        /* How an endpoint finds the far end of its link to itself. */
 };
 
 #define KEY_METHOD "libfabric.key"
@@ -75,12 +75,12 @@ struct domain {
     struct requests spare_requests;
     size_t request_count; /* In use. */
     size_t copy_count;
-    bool is_armed; /* The thread sleeps until a worker or the bell wakes it. */
-    atomic_bool was_polled;
-    atomic_bool is_closing;
-    atomic_uint contenders;
-    int bell;
-    pthread_t thread;
+    bool was_polled; /* By the program, since the pause began. */
+    bool is_armed;   /* The endpoints' workers are armed, and the pause watches them. */
+    bool must_end_pause;
+    qs_runner *runner;     /* The next two need it entered, and not the lock. */
+    qs_worker *background; /* The runner's worker, which has no peers. */
+    qs_op pause;           /* The task that the runner's thread waits for between its polls. */
 
     struct fabric *fabric;
     struct parameters parameters;
@@ -99,7 +99,7 @@ struct queue {
     struct domain *domain;
     struct requests entries;
     size_t entry_size;
-    int bell;
+    int wait_fd;
     bool is_awaited;
     bool is_signalled;
     bool has_overrun;
@@ -152,8 +152,9 @@ struct endpoint {
     size_t contact_capacity;
     bool is_enabled;
     bool is_closing;
-    bool lacks_contacts; /* These two were refused for now, and are tried again at each poll. */
-    bool lacks_notice_receive;
+    atomic_bool is_watched; /* The domain's runner has a watch on the worker's descriptor. */
+    bool lacks_contacts;    /* These two were refused for now, and are tried again at each poll. */
+    bool lacks_data_receive;
 
     struct vector *vector;
     LIST_HEAD(, contact) all_contacts;
@@ -188,19 +189,15 @@ static inline uint32_t space_of(const struct transfer *transfer)
 /* domain.c */
 int domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **result,
                 void *context);
-
-/* progress.c */
 void domain_lock(struct domain *domain);
 void domain_unlock(struct domain *domain);
-int progress_start(struct domain *domain);
-void progress_stop(struct domain *domain);
-/* Polls every worker for the program, which keeps the thread away for a while. */
+/* Polls every endpoint for the program. The runner's thread then does not poll for a while. */
 void progress_make(struct domain *domain);
-/* The same after a moment without the lock, for a call that has to block. */
+/* Unlocks, sleeps briefly, locks and polls. A call that has to block loops on this. */
 void progress_make_later(struct domain *domain);
-/* Call it after polling a worker in any other way, and when the endpoints change. */
-void progress_disturb(struct domain *domain);
-/* The program is about to sleep, so the thread takes over at once. */
+/* Has the runner arm the workers again. Call it after any other poll, and for a new endpoint. */
+void progress_rearm(struct domain *domain);
+/* The program is about to sleep, so the runner's thread takes over at once. */
 void progress_hand_over(struct domain *domain);
 
 /* events.c */
@@ -269,7 +266,7 @@ void endpoint_poll(struct endpoint *endpoint);
 /* send.c and receive.c. The first two take the lock themselves. */
 ssize_t send_start(struct fid_ep *handle, const struct transfer *transfer);
 ssize_t receive_start(struct fid_ep *handle, const struct transfer *transfer);
-void receive_write_notice(struct endpoint *endpoint);
+void receive_write_data(struct endpoint *endpoint);
 
 /* access.c. The first takes the lock itself. */
 ssize_t access_start(struct fid_ep *handle, const struct transfer *transfer);

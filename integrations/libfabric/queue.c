@@ -1,9 +1,9 @@
 /*
- * Completion queues. A sleeper waits on the queue's bell alone, and whichever thread polls rings it
- * under the lock, so no wake-up can be lost between the workers and the queue.
+ * Completion queues. A blocked reader sleeps only on the queue's wait object. The thread that adds
+ * an entry signals it under the domain's lock, so no wake-up can be lost.
  */
-#include "bell.h"
 #include "objects.h"
+#include "wait.h"
 
 #define SPIN_NS (50 * QS_US)
 
@@ -19,7 +19,7 @@ static void wake(struct queue *queue)
 {
     if (queue->is_awaited) {
         queue->is_awaited = false;
-        bell_ring(queue->bell);
+        wait_signal(queue->wait_fd);
     }
 }
 
@@ -143,7 +143,7 @@ static ssize_t read_error(struct fid_cq *handle, struct fi_cq_err_entry *entry, 
 static void prepare_to_sleep(struct queue *queue)
 {
     if (!queue->is_awaited)
-        bell_silence(queue->bell);
+        wait_reset(queue->wait_fd);
     queue->is_awaited = true;
     progress_hand_over(queue->domain);
 }
@@ -152,7 +152,7 @@ int queue_try_wait(struct fid *handle)
 {
     struct queue *queue = OBJECT_OF(queue, handle);
 
-    if (queue->bell == NO_BELL)
+    if (queue->wait_fd == NO_WAIT_FD)
         return -FI_EINVAL;
     domain_lock(queue->domain);
     bool may_sleep = is_empty(queue) && !queue->is_signalled;
@@ -173,7 +173,7 @@ static ssize_t await_from(struct fid_cq *handle, void *entries, size_t capacity,
     ssize_t result = 0;
     bool may_wait = true;
 
-    if (queue->bell == NO_BELL)
+    if (queue->wait_fd == NO_WAIT_FD)
         return -FI_EINVAL;
     domain_lock(queue->domain);
     queue->waiters++;
@@ -184,7 +184,7 @@ static ssize_t await_from(struct fid_cq *handle, void *entries, size_t capacity,
         if (sleeps)
             prepare_to_sleep(queue);
         domain_unlock(queue->domain);
-        may_wait = !sleeps || bell_await(queue->bell, deadline_ns);
+        may_wait = !sleeps || wait_until(queue->wait_fd, deadline_ns);
         domain_lock(queue->domain);
     }
     /* A signal is for every waiter, so the last to leave uses it up. */
@@ -204,7 +204,7 @@ static int signal_waiters(struct fid_cq *handle)
 {
     struct queue *queue = OBJECT_OF(queue, handle);
 
-    if (queue->bell == NO_BELL)
+    if (queue->wait_fd == NO_WAIT_FD)
         return -FI_EINVAL;
     domain_lock(queue->domain);
     queue->is_signalled = true;
@@ -224,7 +224,7 @@ static const char *describe_error(struct fid_cq *handle, int status, const void 
 
 static int control(struct fid *handle, int command, void *argument)
 {
-    return bell_control(OBJECT_OF(queue, handle)->bell, command, argument);
+    return wait_control(OBJECT_OF(queue, handle)->wait_fd, command, argument);
 }
 
 static int close_queue(struct fid *handle)
@@ -240,7 +240,7 @@ static int close_queue(struct fid *handle)
         remove_entry(queue, TAILQ_FIRST(&queue->entries));
     queue->domain->users--;
     domain_unlock(queue->domain);
-    bell_close(queue->bell);
+    wait_close(queue->wait_fd);
     free(queue->lent_error_data);
     free(queue);
     return 0;
@@ -283,7 +283,7 @@ int queue_open(struct fid_domain *handle, struct fi_cq_attr *attributes, struct 
         .is_awaited = true,
     };
     TAILQ_INIT(&queue->entries);
-    int error = bell_open_for(attributes->wait_obj, &queue->bell);
+    int error = wait_open(attributes->wait_obj, &queue->wait_fd);
     if (error) {
         free(queue);
         return error;

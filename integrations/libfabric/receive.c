@@ -1,4 +1,4 @@
-/* Receiving: plain, many into one buffer, peek, claim and discard, and the notices of writes. */
+/* Receiving: plain, many into one buffer, peek, claim and discard, and the CQ data of writes. */
 #include "objects.h"
 
 #define PEEK_FLAGS (FI_PEEK | FI_CLAIM | FI_DISCARD)
@@ -239,7 +239,7 @@ ssize_t receive_start(struct fid_ep *handle, const struct transfer *transfer)
     return error ? error : transfer_start(handle, transfer, receive_message);
 }
 
-static void write_was_noticed(qs_worker *worker, const qs_event *event)
+static void received_write_data(qs_worker *worker, const qs_event *event)
 {
     struct request *request = event->user;
     struct endpoint *endpoint = request->endpoint;
@@ -250,21 +250,21 @@ static void write_was_noticed(qs_worker *worker, const qs_event *event)
     else
         request_drop(request);
     if (!endpoint->is_closing)
-        receive_write_notice(endpoint);
+        receive_write_data(endpoint);
 }
 
-/* While the domain is full the notices stay unmatched, which in the end slows their senders. */
-void receive_write_notice(struct endpoint *endpoint)
+/* While the domain is full these messages stay unmatched, which in the end slows their senders. */
+void receive_write_data(struct endpoint *endpoint)
 {
     struct request *request =
         request_begin(endpoint, &endpoint->receive, &(struct transfer){.flags = FI_COMPLETION},
                       FI_RMA | FI_REMOTE_WRITE);
     const qs_op_options options =
-        QS_OP_OPTIONS(.callback = write_was_noticed, .user = request, .timeout_ns = QS_FOREVER,
-                      .tag_ignore = UINT64_MAX, .space = SPACE_WRITE_NOTICES);
+        QS_OP_OPTIONS(.callback = received_write_data, .user = request, .timeout_ns = QS_FOREVER,
+                      .tag_ignore = UINT64_MAX, .space = SPACE_WRITE_DATA);
 
-    endpoint->lacks_notice_receive = !request || qs_recv(endpoint->worker, QS_ANY_PEER, 0, NULL, 0,
-                                                         &options, &request->op) != QS_OK;
-    if (request && endpoint->lacks_notice_receive)
+    endpoint->lacks_data_receive = !request || qs_recv(endpoint->worker, QS_ANY_PEER, 0, NULL, 0,
+                                                       &options, &request->op) != QS_OK;
+    if (request && endpoint->lacks_data_receive)
         request_drop(request);
 }

@@ -1,4 +1,4 @@
-/* Memory regions. A region is only a note until a peer asks for its key and is given a grant. */
+/* Memory regions. Registering only records one. A peer that asks for its key is given a grant. */
 #include "objects.h"
 
 #include <endian.h>

@@ -1,9 +1,10 @@
 /*
- * Takes the place of src/cache/redis/. A request takes effect at once, and its answer comes late.
+ * Takes the place of src/services/cache/redis/. A request takes effect at once, and its answer
+ * comes late.
  */
 #include "directory/stand_in.h"
 
-#include "cache/directory.h"
+#include "services/cache/directory.h"
 
 #include <quiesce/task.h>
 
@@ -157,13 +158,13 @@ static void delay_ended(qs_worker *worker, const qs_event *event)
 }
 
 static qs_status answer_later(const struct directory *directory, struct answer given,
-                              const qs_op_options *options)
+                              const qs_op_options *options, struct failure *failure)
 {
     struct answer *answer = malloc(sizeof(*answer));
     uint64_t delay_ns = 1 + sim_random_below(LONGEST_DELAY_NS);
-    qs_status status =
-        answer ? qs_task(directory->worker, QS_ANY_PEER, finish, answer, options, &given.task)
-               : fail_with(QS_NO_RESOURCES);
+    qs_status status = answer ? keep_refusal(failure, qs_task(directory->worker, QS_ANY_PEER,
+                                                              finish, answer, options, &given.task))
+                              : out_of_memory(failure);
 
     if (status != QS_OK) {
         free(given.holders);
@@ -181,7 +182,9 @@ static qs_status answer_later(const struct directory *directory, struct answer g
                       &QS_OP_OPTIONS(.timeout_ns = delay_ns, .user = answer,
                                      .callback = delay_ended, .task = answer->task),
                       NULL);
-    return status == QS_OK ? QS_OK : qs_task_end(directory->worker, answer->task, status, NULL);
+    if (status != QS_OK)
+        qs_task_end(directory->worker, answer->task, status, NULL);
+    return QS_OK;
 }
 
 qs_status directory_host(const char *address, char host[DIRECTORY_HOST_BYTES])
@@ -215,17 +218,20 @@ void directory_close(struct directory *directory)
 }
 
 qs_status directory_find(struct directory *directory, const uint64_t *digests, size_t count,
-                         struct holders **holders, const qs_op_options *options)
+                         struct holders **holders, const qs_op_options *options,
+                         struct failure *failure)
 {
     const struct answer answer = {.holders = look_up(digests, count), .destination = holders};
 
-    return answer.holders ? answer_later(directory, answer, options) : fail_with(QS_NO_RESOURCES);
+    return answer.holders ? answer_later(directory, answer, options, failure)
+                          : out_of_memory(failure);
 }
 
 qs_status directory_update(struct directory *directory, const struct listing_update *update,
-                           const qs_op_options *options)
+                           const qs_op_options *options, struct failure *failure)
 {
     qs_status status = current_fault == SIM_DIRECTORY_DOWN ? QS_UNREACHABLE : apply(update);
 
-    return options ? answer_later(directory, (struct answer){.status = status}, options) : QS_OK;
+    return options ? answer_later(directory, (struct answer){.status = status}, options, failure)
+                   : QS_OK;
 }

@@ -173,7 +173,8 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
     if (!nic_enter_context(context, __func__) || NIC_STEP_FAILS("ibv_query_device"))
         return errno;
     *device_attr = (struct ibv_device_attr){
-        .vendor_id = nic_is_soft(device) ? SOFT_ROCE_VENDOR : HARDWARE_VENDOR,
+        .vendor_id = nic_is_soft(device) && device->profile != SIM_RXE_DISGUISED ? SOFT_ROCE_VENDOR
+                                                                                 : HARDWARE_VENDOR,
         .device_cap_flags = IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B,
         .max_mr_size = UINT64_MAX,
         .max_qp_wr = NIC_MAX_QUEUE_DEPTH,

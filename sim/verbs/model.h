@@ -229,7 +229,7 @@ static inline struct nic_work *nic_work_at(const struct nic_queue_pair *queue_pa
 
 static inline bool nic_is_soft(const struct nic_device *device)
 {
-    return device->profile == SIM_RXE_WINDOWS;
+    return device->profile == SIM_RXE_WINDOWS || device->profile == SIM_RXE_DISGUISED;
 }
 
 static inline uint32_t nic_mtu_bytes(enum ibv_mtu mtu)

@@ -9,6 +9,7 @@ enum sim_profile {
     SIM_SOUND_WINDOWS, /* As mlx5: no fence before a local invalidate, READs placed in any order. */
     SIM_RXE_WINDOWS,   /* As Soft-RoCE: bounds unchecked, and a second invalidate is fatal. */
     SIM_NO_WINDOWS,    /* Claims type 2 windows, and cannot allocate one. */
+    SIM_RXE_DISGUISED, /* The same as Soft-RoCE but for its vendor, so that its windows are used. */
     SIM_PROFILES
 };
 

@@ -1,5 +1,4 @@
 /* An application: one process with one worker, which sleeps on its descriptor. */
-#include "base/test_flags.h"
 #include "workload/rpc.h"
 
 #define FIRST_PORT 7471
@@ -14,13 +13,8 @@ static void log_line(void *user, qs_log_level level, const char *line)
 
 static void choose_options(struct app *app)
 {
-    static const uint32_t flags[] = {0,
-                                     0,
-                                     0,
-                                     WORKER_FORCE_WINDOWS,
-                                     QS_NO_WINDOWS,
-                                     QS_NO_POOL_MAPPING,
-                                     QS_NO_POOL_MAPPING | QS_NO_PROCESS_READ};
+    static const uint32_t flags[] = {
+        0, 0, 0, QS_NO_WINDOWS, QS_NO_POOL_MAPPING, QS_NO_POOL_MAPPING | QS_NO_PROCESS_READ};
     qs_worker_options *options = &app->options;
 
     *options =

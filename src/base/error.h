@@ -1,17 +1,11 @@
-/* The sentence that goes with a failure. */
+/*
+ * The text of qs_last_error(), which says why a public call refused. Only the code that answers
+ * such a call sets it. Inside the library a failure is a value: see failure.h.
+ */
 #ifndef BASE_ERROR_H
 #define BASE_ERROR_H
 
-#include "base/basics.h"
-
-#include <quiesce/status.h>
-#include <stdarg.h>
-
-#define STATUS_LOWEST QS_UNCONFIRMED
-
-/* Formats one line, with each byte that is not printable ASCII replaced. */
-void format_line(char line[QS_TEXT_BYTES], const char *format, va_list arguments)
-    __attribute__((format(printf, 2, 0)));
+#include "base/failure.h"
 
 /* Sets the text of qs_last_error(), which may itself be an argument. */
 COLD void set_error(const char *format, ...) PRINTF_LIKE(1);
@@ -30,24 +24,12 @@ static inline qs_status fail_null(const char *name)
     return FAIL(QS_INVALID, "%s is NULL; pass one", name);
 }
 
-/* Fails with "cannot ACTION: cause; cure" for an errno value. Never QS_OK. */
-COLD qs_status fail_errno(int error, const char *action, ...) PRINTF_LIKE(2);
-
-/* A sentence that several events can share. Every function takes NULL. */
-struct note {
-    uint32_t references;
-    char text[];
-};
-
-/* Keeps one line of printable ASCII. NULL if out of memory. */
-struct note *note_new(const char *text);
-struct note *note_share(struct note *note);
-/* Releases the note in *place and stores another there. */
-void note_replace(struct note **place, struct note *note);
-
-static inline const char *note_text(const struct note *note)
+/* Gives a failure from inside the library to the caller. */
+static inline qs_status fail_as(const struct failure *failure)
 {
-    return note ? note->text : "";
+    return FAIL(failure->status, "%s", failure->text);
 }
+
+#define fail_errno(...) fail_as(FAILURE_OF_ERRNO(__VA_ARGS__))
 
 #endif

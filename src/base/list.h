@@ -50,6 +50,14 @@ static inline void list_prepend(struct list *list, struct link *link)
     link_before(list->ends.next, link);
 }
 
+#define LISTS_INIT(...) lists_init((struct list *[]){__VA_ARGS__, NULL})
+
+static inline void lists_init(struct list *const *lists)
+{
+    for (; *lists; lists++)
+        list_init(*lists);
+}
+
 static inline void list_remove(struct link *link)
 {
     assert(is_linked(link) && link->next->previous == link && link->previous->next == link);

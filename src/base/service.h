@@ -20,7 +20,22 @@ static inline qs_op_options service_options(uint32_t flags)
                          .callback = ignore_completion);
 }
 
-/* A status travels negated. */
+/* Why a public call has just refused with this status. */
+#define FAILURE_OF_REFUSAL(status) FAILURE(status, "%s", qs_last_error())
+
+/* Passes on a public call's result, and fills in the failure if it refused. */
+static inline qs_status keep_refusal(struct failure *failure, qs_status status)
+{
+    return status == QS_OK ? QS_OK : FAIL_INTO(failure, status, "%s", qs_last_error());
+}
+
+/*
+ * Formats the detail that a task's finish function gives its completion. The worker copies that
+ * after the function has freed its state, so it is kept in the thread's buffer until then.
+ */
+#define COMPLETION_DETAIL(...) (set_error(__VA_ARGS__), qs_last_error())
+
+/* On the wire a status is negated. */
 static inline qs_status status_from_code(uint64_t code)
 {
     return code <= -STATUS_LOWEST ? (qs_status) - (int)code : QS_BROKEN;

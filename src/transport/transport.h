@@ -1,92 +1,17 @@
 /*
- * What a transport gives the core. A channel is the transport's half of a lane: an ordered stream
- * of bytes that copies what it is given, and perhaps direct access to the other side's memory.
- * Transports report back through upcalls.h.
+ * A transport moves bytes between two workers. Its *channel* is an ordered stream that copies what
+ * it is given, and perhaps gives direct access to the other side's memory. It knows nothing of
+ * frames, and reports through the channel_handlers.
  */
 #ifndef TRANSPORT_TRANSPORT_H
 #define TRANSPORT_TRANSPORT_H
 
-#include "base/list.h"
-#include "base/recycler.h"
-#include "base/timer.h"
-#include "os/helpers.h"
-#include "os/poller.h"
+#include "memory/memory.h"
 #include "wire/address.h"
 
-#include <quiesce/worker.h>
-
-#define TRANSPORT_KINDS (QS_TRANSPORT_TCP + 1)
 #define CHANNEL_MAX_PARTS 32
 #define CHANNEL_MAX_EXPOSURES 65536
 #define CHANNEL_MAX_KEPT_BYTES (32 * KIB + 512)
-/* What one poll may pin on the worker's thread. The rest is left to the helpers. */
-#define PIN_BUDGET_BYTES (4 * MIB)
-
-/* What a worker lends to its transports. */
-struct host {
-    struct recycler recycler;
-    struct timers timers;
-    qs_worker_options options; /* With the defaults filled in. */
-    struct os_poller *poller;
-    struct os_helpers *helpers;
-    uint32_t jobs;                  /* With the helpers now. */
-    void *drivers[TRANSPORT_KINDS]; /* Each transport's own state, made on first use. */
-    uint64_t pin_budget;
-    uint32_t mapped_pools; /* Of peers on shared memory. */
-    char *pool;
-    uint64_t pool_size;
-    int pool_fd; /* -1 if peers may not map the pool. */
-};
-
-/* For a job that no fence waits for. */
-static inline void host_offload(struct host *host, struct os_job *job, os_job_function *run,
-                                os_job_function *done)
-{
-    *job = (struct os_job){.run = run, .done = done, .can_wait = true};
-    host->jobs++;
-    os_helpers_submit(host->helpers, job);
-}
-
-static inline void host_offload_urgently(struct host *host, struct os_job *job,
-                                         os_job_function *run, os_job_function *done)
-{
-    *job = (struct os_job){.run = run, .done = done};
-    host->jobs++;
-    os_helpers_submit(host->helpers, job);
-}
-
-/* The token of a descriptor in the host's poller. */
-struct watch {
-    void (*ready)(struct watch *watch, unsigned readiness);
-};
-
-/* Memory that is registered once: a chunk of the pool, or the caller's. */
-struct region {
-    char *address;
-    uint64_t size;
-    struct list pins; /* The transports' registrations of it. */
-};
-
-/* What the caller frees as one: a pool buffer or a region of its own. */
-struct extent {
-    char *address;
-    uint64_t size;
-    uint64_t uses;
-    struct region *region;
-};
-
-/* One range of an operation's memory. It is never empty. */
-struct segment {
-    char *address;
-    uint64_t size;
-    uint64_t offset;       /* The bytes in the segments before it. */
-    struct extent *extent; /* NULL for memory that is not registered. */
-};
-
-static inline struct region *segment_region(const struct segment *segment)
-{
-    return segment->extent ? segment->extent->region : NULL;
-}
 
 /* Memory that the other end of one channel may reach directly. */
 struct exposure {
@@ -101,7 +26,7 @@ struct exposure {
 
 enum expose_result {
     EXPOSE_DONE,
-    EXPOSE_PENDING,    /* on_exposed() follows, unless it is concealed first. */
+    EXPOSE_PENDING,    /* exposed() follows, unless it is concealed first. */
     EXPOSE_UNAVAILABLE /* The bytes must go through the stream. */
 };
 
@@ -133,15 +58,15 @@ struct packet_counts {
 
 enum post_result {
     POST_DONE,
-    POST_PENDING,    /* The local memory is in use until on_posted() or on_quiet(). */
-    POST_FULL,       /* on_writable() or on_lost() follows. */
+    POST_PENDING,    /* The local memory is in use until posted() or quiet(). */
+    POST_FULL,       /* writable() or lost() follows. */
     POST_REFUSED,    /* The key is dead. A reason of QS_AGAIN means: ask the owner. */
     POST_UNAVAILABLE /* The bytes must go through the stream. */
 };
 
 struct channel {
     const struct transport *transport;
-    struct host *host;
+    qs_worker *worker;
     void *owner;
     struct endpoint remote;
     /* NULL, or an unused word in shared memory, beside where the next output will go. */
@@ -149,8 +74,8 @@ struct channel {
 };
 
 struct listener {
-    const struct transport *transport;
-    struct link link; /* The core's. */
+    void (*unlisten)(struct listener *listener);
+    struct link link; /* Its owner's. */
 };
 
 /* A function that is NULL has nothing to do on that transport. */
@@ -166,22 +91,22 @@ struct transport {
     bool holder_must_let_go;
 
     /* Whether this process can use the transport at all. */
-    qs_status (*check)(void);
+    qs_status (*check)(struct failure *failure);
     /* Stores the real port in the endpoint. */
-    qs_status (*listen)(struct host *host, struct endpoint *endpoint, struct listener **listener);
-    void (*unlisten)(struct listener *listener);
-    /* Makes no upcall itself. on_connected() or on_lost() follows. */
-    qs_status (*connect)(struct host *host, const struct endpoint *endpoint,
-                         struct channel **channel);
+    qs_status (*listen)(qs_worker *worker, struct endpoint *endpoint, struct listener **listener,
+                        struct failure *failure);
+    /* Calls no handler itself. connected() or lost() follows. */
+    qs_status (*connect)(qs_worker *worker, const struct endpoint *endpoint,
+                         struct channel **channel, struct failure *failure);
     /* Frees the transport's own state, once its listeners and channels are gone. */
-    void (*shut_down)(struct host *host);
+    void (*shut_down)(qs_worker *worker);
 
-    /* Copies out as many bytes as it can. After a short count, on_writable() or on_lost() follows.
+    /* Copies out as many bytes as it can. After a short count, writable() or lost() follows.
      */
     size_t (*write)(struct channel *channel, const struct iovec *parts, size_t count);
     /*
      * For a channel whose output stays readable until the peer has taken it, and so needs no other
-     * copy. Whether write_kept() can take this many bytes now. If not, on_writable() or on_lost()
+     * copy. Whether write_kept() can take this many bytes now. If not, writable() or lost()
      * follows.
      */
     bool (*can_keep)(struct channel *channel, size_t size);
@@ -193,7 +118,7 @@ struct transport {
     /* Does a bounded amount of work, and returns whether there was any. */
     bool (*poll)(struct channel *channel);
     /*
-     * While armed, on_signal() announces anything that comes after the next poll. A transport with
+     * While armed, signal() announces anything that comes after the next poll. A transport with
      * no such function is always armed, and its polls are system calls.
      */
     void (*arm)(struct channel *channel, bool armed);
@@ -208,16 +133,16 @@ struct transport {
     bool (*has_delivered)(struct channel *channel);
     /*
      * Ends all access to memory through this channel, and drops its exposures and requests with no
-     * upcall of their own. on_quiet() follows, perhaps within the call. With `linger`, bytes
+     * report of their own. quiet() follows, perhaps within the call. With `linger`, bytes
      * already written get a short time to leave.
      */
     void (*stop)(struct channel *channel, bool linger);
-    /* Frees a quiet channel. Never called from an upcall. */
+    /* Frees a quiet channel. Never called from a handler. */
     void (*release)(struct channel *channel);
 
     enum expose_result (*expose)(struct channel *channel, struct exposure *exposure);
     uint64_t (*key)(const struct exposure *exposure, const struct segment *segment);
-    /* Returns true if the memory is out of reach now; otherwise on_concealed() follows. */
+    /* Returns true if the memory is out of reach now; otherwise concealed() follows. */
     bool (*conceal)(struct channel *channel, struct exposure *exposure, qs_status reason);
     /* For a holder that is not told of a concealment: whether a key of the other side's is dead. */
     bool (*key_is_dead)(const struct channel *channel, uint64_t key);
@@ -229,21 +154,49 @@ struct transport {
     uint32_t (*next_packet)(const struct channel *channel);
     /* With direct writes: the final counts of a channel that is quiet. */
     struct packet_counts (*count_packets)(const struct channel *channel);
-
-    void (*attach)(struct host *host, struct region *region);
-    /* No operation uses the region any more. */
-    void (*detach)(struct region *region);
 };
 
-extern const struct transport shm_transport;
-extern const struct transport verbs_transport;
-extern const struct transport tcp_transport;
+/*
+ * What transports report. Any of these may stop the channel, but none releases it, so a transport
+ * checks its own state after each and can rely on its own memory.
+ */
+struct channel_handlers {
+    /* A listener has a new channel. If this returns false, the transport disposes of it. */
+    bool (*accepted)(struct channel *channel);
+    void (*connected)(struct channel *channel);
+    /* The channel has something for a poll. */
+    void (*signal)(struct channel *channel);
+    void (*writable)(struct channel *channel);
+    /* QS_PEER_CLOSED means that the other end refused or closed it, rather than fell silent. */
+    void (*lost)(struct channel *channel, const struct failure *failure);
+    /* The process at the other end has certainly died. lost() follows. */
+    void (*died)(struct channel *channel);
+    /* The channel has stopped, and nothing reaches any memory through it. */
+    void (*quiet)(struct channel *channel);
+    /*
+     * The next bytes of the stream. Returns false if more are better left for the next poll, by
+     * when the application will have posted more receives.
+     */
+    bool (*input)(struct channel *channel, const uint8_t *bytes, size_t size);
+    /* Where the next bytes may be put with no copy. Returns the number of parts, perhaps zero. */
+    size_t (*sink)(struct channel *channel, struct iovec *parts, size_t capacity, size_t *size);
+    /* Some bytes were put there. */
+    void (*sunk)(struct channel *channel, size_t size);
+    void (*exposed)(struct channel *channel, struct exposure *exposure, bool available);
+    void (*concealed)(struct channel *channel, struct exposure *exposure);
+    /* A request has ended. After a failure its memory stays in use until quiet(). */
+    void (*posted)(struct channel *channel, uint64_t token, qs_status status);
+};
 
-static inline const struct transport *transport_of(qs_transport kind)
-{
-    if (kind == QS_TRANSPORT_SHM)
-        return &shm_transport;
-    return kind == QS_TRANSPORT_RDMA ? &verbs_transport : &tcp_transport;
-}
+qs_status transports_open(qs_worker *worker, const struct channel_handlers *handlers);
+/* Has each free its own state. No listener or channel may be left. */
+void transports_shut_down(qs_worker *worker);
+void transports_close(qs_worker *worker);
+const struct transport *transport_of(qs_transport kind);
+/* Tells the transports that register memory of a region, and of its end. */
+void transports_attach(qs_worker *worker, struct region *region);
+void transports_detach(struct region *region);
+/* Lets them pin as much on this thread as at the start of a poll. */
+void transports_renew_pin_budget(qs_worker *worker);
 
 #endif

@@ -1,7 +1,6 @@
 file(GLOB contract_sources CONFIGURE_DEPENDS *.c harness/*.c)
 add_executable(quiesce-contract ${contract_sources})
-# Of the inner headers it uses only base/test_flags.h.
-target_include_directories(quiesce-contract PRIVATE . ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(quiesce-contract PRIVATE . ${RDMA_INCLUDE_DIRS})
 target_link_libraries(quiesce-contract PRIVATE Quiesce::quiesce PkgConfig::CMOCKA Threads::Threads)
 # Orders carry addresses, which must mean the same to a side on another host.
 target_link_options(quiesce-contract PRIVATE -no-pie)

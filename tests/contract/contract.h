@@ -9,7 +9,6 @@
 #ifndef CONTRACT_H
 #define CONTRACT_H
 
-#include "base/test_flags.h"
 #include "harness/buffer.h"
 #include "harness/fault.h"
 #include "harness/ledger.h"
@@ -46,12 +45,11 @@ void test_register(struct test *test);
 #define TEST(name) TEST_WHERE(true, name)
 
 /** Defines a test that opens no memory to a peer, and so has nothing to show about windows. */
-#define BASIC_TEST(name) TEST_WHERE((variant.worker_flags & WORKER_FORCE_WINDOWS) == 0, name)
+#define BASIC_TEST(name) TEST_WHERE(!variant.hides_vendor, name)
 
 /**
  * Defines a basic test of logic that lies above the transports, which the slow guest leaves out.
  */
-#define LOGIC_TEST(name)                                                                           \
-    TEST_WHERE((variant.worker_flags & WORKER_FORCE_WINDOWS) == 0 && !in_guest(), name)
+#define LOGIC_TEST(name) TEST_WHERE(!variant.hides_vendor && !in_guest(), name)
 
 #endif

@@ -23,7 +23,7 @@ static void fork_idle_child_step(void *argument)
     }
 }
 
-TEST_WHERE((variant.worker_flags & WORKER_FORCE_WINDOWS) == 0 && !is_across_hosts(),
+TEST_WHERE(!variant.hides_vendor && !is_across_hosts(),
            killed_server_is_missed_and_its_address_is_free_though_its_child_lives)
 {
     pid_t child = 0;

@@ -24,8 +24,7 @@ static void await_lost_lane(struct op write)
     assert_true(is_pending(write));
 }
 
-TEST_WHERE(in_guest() && variant.transport == QS_TRANSPORT_RDMA &&
-               (variant.worker_flags & WORKER_FORCE_WINDOWS) == 0,
+TEST_WHERE(in_guest() && variant.transport == QS_TRANSPORT_RDMA && !variant.hides_vendor,
            direct_write_whose_acknowledgement_is_lost_does_not_land_again)
 {
     connect_pair();

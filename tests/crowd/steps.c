@@ -1,9 +1,9 @@
 /* The one thing that these tests read from inside a worker. */
 #include "steps.h"
 
-#include "core/worker.h"
+#include "message/private.h"
 
 uint64_t matching_steps(const qs_worker *worker)
 {
-    return worker->matcher.steps;
+    return worker->messages->matcher.steps;
 }

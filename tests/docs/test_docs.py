@@ -113,6 +113,16 @@ class Agreement(unittest.TestCase):
             with self.subTest(page.name):
                 self.assertEqual(set(API_NAME.findall(page.read_text())) - known, set())
 
+    def test_architecture_names_real_functions_and_files(self):
+        page = (ROOT / "docs" / "architecture.md").read_text()
+        source = "".join(path.read_text() for path in (ROOT / "src").rglob("*.[ch]"))
+        functions = set(re.findall(r"`(\w+)\(\)`", page))
+        paths = set(re.findall(r"`(\w+/[\w/.]*)`", page))
+        self.assertTrue(functions and paths)
+        self.assertEqual(functions - set(re.findall(r"(\w+)\(", source)), set())
+        for path in paths:
+            self.assertTrue((ROOT / path).exists() or (ROOT / "src" / path).exists(), path)
+
     def test_every_status_is_explained(self):
         header = (ROOT / "include" / "quiesce" / "status.h").read_text()
         page = (ROOT / "docs" / "errors.md").read_text()

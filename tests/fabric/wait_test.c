@@ -3,6 +3,7 @@
 
 #include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 
 #define ROUNDS 300
@@ -105,12 +106,45 @@ static void threads_share_endpoints_and_each_entry_is_read_once(void **state)
         assert_int_equal(crowd.completions[i], 1);
 }
 
+struct reader {
+    struct fid_cq *queue;
+    atomic_uint reads;
+    atomic_bool must_stop;
+};
+
+static void *keep_reading(void *argument)
+{
+    struct reader *reader = argument;
+    struct fi_cq_tagged_entry entry;
+
+    for (; !reader->must_stop; reader->reads++)
+        fi_cq_sread(reader->queue, &entry, 1, NULL, 0);
+    return NULL;
+}
+
+/* Each read makes the domain's thread watch the endpoints again, and a close must outlast that. */
+static void an_endpoint_closes_while_another_thread_keeps_waiting(void **state)
+{
+    struct pair *pair = *state;
+    struct reader reader = {.queue = pair->b.queue};
+    pthread_t thread;
+
+    pass_marker(&pair->a, &pair->b);
+    OK(pthread_create(&thread, NULL, keep_reading, &reader));
+    while (reader.reads < ROUNDS)
+        sched_yield();
+    side_close_endpoint(&pair->b);
+    reader.must_stop = true;
+    OK(pthread_join(thread, NULL));
+}
+
 int run_wait_tests(void)
 {
     const struct CMUnitTest tests[] = {
         PAIR_TEST(the_descriptor_is_readable_for_every_entry_and_not_before),
         PAIR_TEST(a_wait_ends_at_its_timeout_or_a_signal),
         PAIR_TEST(threads_share_endpoints_and_each_entry_is_read_once),
+        PAIR_TEST(an_endpoint_closes_while_another_thread_keeps_waiting),
     };
 
     return cmocka_run_group_tests_name("waits", tests, NULL, NULL);

@@ -14,7 +14,7 @@ foreach(name IN LISTS names)
   target_link_libraries(quiesce-target-${name} PUBLIC quiesce-fuzz-support)
 
   if(name STREQUAL redis)
-    target_sources(quiesce-target-redis PRIVATE ${PROJECT_SOURCE_DIR}/src/cache/redis/address.c)
+    target_sources(quiesce-target-redis PRIVATE ${PROJECT_SOURCE_DIR}/src/services/cache/redis/address.c)
     target_link_libraries(quiesce-target-redis PRIVATE PkgConfig::HIREDIS)
   endif()
 

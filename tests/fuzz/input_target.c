@@ -131,7 +131,7 @@ bool target_run(struct input *input)
     struct pair pair = pair_connect(script.rogue, script.victim);
     script.victim_lane = lane_to(script.victim, pair.to_client);
     script.rogue_lane = lane_to(script.rogue, pair.to_server);
-    RUN_UNTIL(script.victim_lane->resumed);
+    RUN_UNTIL(peer_lane_of(script.victim_lane)->resumed);
     post_everything(pair.to_client, bystander.to_client);
 
     script_play(&script, input);

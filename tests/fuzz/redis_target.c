@@ -1,6 +1,6 @@
 /* A directory's address is refused without being repeated, or else its parts are within limits. */
-#include "cache/redis/redis.h"
 #include "fuzz.h"
+#include "services/cache/redis/redis.h"
 
 bool target_run(struct input *input)
 {

@@ -1,5 +1,7 @@
 #include "script.h"
 
+#include "worker/worker.h"
+
 #include "slices.h"
 
 #define MAX_STEPS 64
@@ -52,9 +54,9 @@ static bool lane_lives(struct script *script)
 
     if (!script->victim_lane)
         return false;
-    bool found = list_has_lane(&worker->strangers, script->victim_lane);
-    for (uint32_t index = 0; !found && (peer = table_next(&worker->peers, &index));)
-        found = list_has_lane(&peer->lanes, script->victim_lane);
+    bool found = list_has_lane(&worker->links->strangers, script->victim_lane);
+    for (uint32_t index = 0; !found && (peer = table_next(&worker->peers->table, &index));)
+        found = list_has_lane(&peer->lanes.all, script->victim_lane);
     if (!found || !lane_is_open(script->victim_lane))
         script->victim_lane = NULL;
     return script->victim_lane != NULL;
@@ -73,13 +75,13 @@ static void refresh_names(struct script *script)
     const struct lane *lane = script->victim_lane;
     uint64_t *names = script->names;
 
-    names[NAME_LANE] = lane->id;
-    if (!lane->peer)
+    names[NAME_LANE] = lane->number;
+    if (!lane->set)
         return;
-    names[NAME_ASSOCIATION] = lane->peer->association.id;
-    names[NAME_EPOCH] = lane->peer->association.epoch;
-    names[NAME_RECEIVED] = lane->peer->association.received;
-    names[NAME_WRITTEN] = lane->peer->association.written;
+    names[NAME_ASSOCIATION] = lane_peer(lane)->association.id;
+    names[NAME_EPOCH] = lane_peer(lane)->association.epoch;
+    names[NAME_RECEIVED] = lane_peer(lane)->association.received;
+    names[NAME_WRITTEN] = lane_peer(lane)->association.written;
     names[NAME_READ_SLICE] = oldest_slice(lane, false).handle;
     names[NAME_READ_SIZE] = oldest_slice(lane, false).size;
     names[NAME_WRITE_SLICE] = oldest_slice(lane, true).handle;
@@ -111,7 +113,7 @@ static void hand_over(struct script *script, const uint8_t *bytes, size_t size, 
             piece_size && pieces < MAX_PIECES ? min_u64(piece_size, size - done) : size - done;
         uint8_t *piece = memcpy(sim_alloc(run), bytes + done, run);
 
-        on_input(script->victim_lane->channel, piece, run);
+        worker_take_input(script->victim_lane->channel, piece, run);
         sim_free(piece);
         done += run;
     }
@@ -144,7 +146,7 @@ static void play_frame(struct script *script, struct input *input, uint8_t manne
     for (size_t i = 0; i < shape->field_count; i++)
         frame.fields[i] = take_field(script, input);
     if (script->has_key && (frame.type == FRAME_JOIN || frame.type == FRAME_WELCOME))
-        secrets_prove(&lane->worker->secrets, &lane->nonces, &frame, frame.fields);
+        secrets_prove(lane, &frame, frame.fields);
     uint8_t *payload = memset(frame_encode(&frame, bytes), PAYLOAD_BYTE, frame.payload_size);
     for (size_t i = 0; i < PAYLOAD_FIELDS && frame.type == FRAME_KEYS; i++)
         wire_store(payload + 8 * i, take_field(script, input));

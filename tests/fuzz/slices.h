@@ -1,8 +1,8 @@
-/* Apart from the script, because the protocol's header and the scene's use the same names. */
+/* Apart from the script, because the library's header and the scene's use the same names. */
 #ifndef FUZZ_SLICES_H
 #define FUZZ_SLICES_H
 
-#include "core/lane.h"
+#include "link/lane.h"
 
 struct slice_name {
     uint64_t handle;

@@ -6,11 +6,16 @@ from pathlib import Path
 
 PUBLIC = "include/quiesce"
 # Each may include itself and those before it.
-STACK = [PUBLIC, "src/base", "src/os", "src/wire", "src/transport", "src/core", "src/protocol"]
-# Each may include itself, the public API, and the containers and error text of src/base.
-SERVICES = ["src/rpc", "src/runner", "src/cache", "src/volume"]
+FOLDERS = "base os wire engine memory transport link peer access message worker"
+STACK = [PUBLIC, *(f"src/{folder}" for folder in FOLDERS.split())]
+# Each may include itself, the public API, src/base and the thread pool.
+SERVICES = ["src/services/rpc", "src/services/runner", "src/services/cache", "src/services/volume"]
 # Each may include itself and the public API.
 USERS = [*SERVICES, "cli", "integrations", "python", "examples"]
+
+THREAD_POOL = Path("src/os/thread_pool.h")
+# A header of this name is for its own folder alone.
+PRIVATE = "private.h"
 
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 SIMULATOR = re.compile(r"\bsim/")
@@ -52,10 +57,18 @@ def includes(root: Path) -> Iterator[tuple[Path, int, Path]]:
                 yield source, number, header
 
 
+def may_include(layer: str, header: Path) -> bool:
+    if header.name == PRIVATE:
+        return layer_of(header) == layer
+    return layer_of(header) in allowed_layers(layer) or (
+        layer in SERVICES and header == THREAD_POOL
+    )
+
+
 def violations(root: Path) -> Iterator[str]:
     for source, number, header in includes(root):
         layer = layer_of(source)
-        if layer and layer_of(header) not in allowed_layers(layer):
+        if layer and not may_include(layer, header):
             yield f"{source}:{number}: {layer} may not include {header}"
     for source in files_under(root, "src", "include"):
         if source.suffix in (".c", ".h") and not layer_of(source):

@@ -7,7 +7,8 @@ from pathlib import Path
 import layers
 
 ROOT = Path(__file__).resolve().parents[2]
-HEADERS = ["include/quiesce/api.h", "src/base/list.h", "src/core/worker.h", "cli/options.h"]
+HEADERS = ["include/quiesce/api.h", "src/base/list.h", "src/peer/peer.h", "cli/options.h"]
+HEADERS += ["src/link/private.h"]
 
 
 def violations_with(source, line):
@@ -30,10 +31,10 @@ class Layers(unittest.TestCase):
 
     def test_what_is_allowed_passes(self):
         for source, line in [
-            ("src/core/peer.c", '#include "base/list.h"'),
-            ("src/core/peer.c", '#include "worker.h"'),
+            ("src/peer/life.c", '#include "base/list.h"'),
+            ("src/peer/life.c", '#include "peer.h"'),
             ("src/base/list.c", "#include <stdlib.h>"),
-            ("src/rpc/call.c", "#include <quiesce/api.h>"),
+            ("src/services/rpc/call.c", "#include <quiesce/api.h>"),
             ("cli/main.c", '#include "options.h"'),
         ]:
             with self.subTest(source=source, line=line):
@@ -41,11 +42,12 @@ class Layers(unittest.TestCase):
 
     def test_each_kind_of_violation_is_noticed(self):
         for source, line, complaint in [
-            ("src/base/list.c", '#include "core/worker.h"', "may not include"),
-            ("src/base/list.c", "#  include <core/worker.h>", "may not include"),
-            ("src/transport/tcp/lane.c", '#include "../../core/worker.h"', "may not include"),
+            ("src/base/list.c", '#include "peer/peer.h"', "may not include"),
+            ("src/base/list.c", "#  include <peer/peer.h>", "may not include"),
+            ("src/transport/tcp/lane.c", '#include "../../peer/peer.h"', "may not include"),
             ("include/quiesce/peer.h", '#include "base/list.h"', "may not include"),
-            ("src/cache/table.c", '#include "core/worker.h"', "may not include"),
+            ("src/services/cache/table.c", '#include "peer/peer.h"', "may not include"),
+            ("src/peer/life.c", '#include "link/private.h"', "may not include"),
             ("cli/main.c", '#include "../src/base/list.h"', "may not include"),
             ("examples/hello.c", '#include "cli/options.h"', "may not include"),
             ("src/os/clock.c", "/* Replaced in sim/clock.c. */", "may not know"),

@@ -1,5 +1,4 @@
 /* Runs the scenarios on one kind of device, each with several seeds. */
-#include "base/test_flags.h"
 #include "scene.h"
 
 #include <stdlib.h>
@@ -11,11 +10,10 @@
 static const struct variant {
     const char *name;
     enum sim_profile profile;
-    uint32_t worker_flags;
 } variants[] = {
     {"sound-windows", SIM_SOUND_WINDOWS},
     {"rxe", SIM_RXE_WINDOWS},
-    {"rxe-windows", SIM_RXE_WINDOWS, WORKER_FORCE_WINDOWS},
+    {"rxe-windows", SIM_RXE_DISGUISED},
     {"no-windows", SIM_NO_WINDOWS},
 };
 
@@ -32,8 +30,7 @@ static void conduct(void **state)
 
     for (uint64_t run = 1; run <= runs; run++) {
         running_seed = only_seed ? only_seed : run;
-        scene_open(variant->profile, variant->worker_flags, running_seed,
-                   only_seed ? stdout : NULL);
+        scene_open(variant->profile, running_seed, only_seed ? stdout : NULL);
         scenario->body();
         scene_finish();
         running_seed = 0;

@@ -12,7 +12,6 @@ struct block {
 
 static struct {
     enum sim_profile profile;
-    uint32_t worker_flags;
     bool has_one_host;
     struct node nodes[SIM_MAX_HOSTS];
     struct block *blocks;
@@ -39,11 +38,10 @@ uint64_t scene_counted(const char *name)
     return sim_counted(name);
 }
 
-void scene_open(enum sim_profile profile, uint32_t worker_flags, uint64_t seed, FILE *trace)
+void scene_open(enum sim_profile profile, uint64_t seed, FILE *trace)
 {
     memset(&scene, 0, sizeof(scene));
     scene.profile = profile;
-    scene.worker_flags = worker_flags;
     sim_open(seed, trace);
     sim_nics_open(PACKET_BYTES);
     sim_counts_visit(note_count);
@@ -98,10 +96,10 @@ struct node *node_start(uint32_t queue_depth)
     sim_nics_install(host, scene.profile);
     sim_enter(node->process);
     assert_ok(qs_worker_open(
-        &QS_WORKER_OPTIONS(.flags = QS_NO_AUTH | scene.worker_flags,
-                           .lane_timeout_ns = LANE_TIMEOUT_NS, .fence_grace_ns = GRACE_NS,
-                           .pool_step_bytes = LARGE_BYTES, .slice_bytes = SLICE_BYTES,
-                           .queue_depth = queue_depth, .linger_ns = QS_MS),
+        &QS_WORKER_OPTIONS(.flags = QS_NO_AUTH, .lane_timeout_ns = LANE_TIMEOUT_NS,
+                           .fence_grace_ns = GRACE_NS, .pool_step_bytes = LARGE_BYTES,
+                           .slice_bytes = SLICE_BYTES, .queue_depth = queue_depth,
+                           .linger_ns = QS_MS),
         &node->worker));
     return node;
 }

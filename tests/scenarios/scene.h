@@ -74,7 +74,7 @@ struct outcome {
 };
 
 /* scene.c */
-void scene_open(enum sim_profile profile, uint32_t worker_flags, uint64_t seed, FILE *trace);
+void scene_open(enum sim_profile profile, uint64_t seed, FILE *trace);
 /* Puts later nodes on one host, where shared memory reaches. */
 void scene_use_one_host(void);
 /* Closes the workers and makes the last checks. */

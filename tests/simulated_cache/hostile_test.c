@@ -1,7 +1,7 @@
 /* A client and a node that do not keep to the protocol. */
 #include "cluster.h"
 
-#include "cache/wire.h"
+#include "services/cache/wire.h"
 
 #define BLOCK_BYTES (4 * KIB)
 #define BLOCKS 3
@@ -38,16 +38,16 @@ static qs_status call_at_random(const struct pair *pair, const uint8_t *grant)
     size_t count = sim_random_below(BLOCKS + 1);
     const qs_range keys = write_keys(scene_alloc(64), count, method == 0);
     struct outcome *answered = outcome_new(0, 0);
-    uint8_t order[PUT_ORDER_BYTES];
+    uint8_t header[PUT_HEADER_BYTES];
 
-    order_encode(&(struct order){sim_random_below(3), sim_one_in(2) ? QS_FOREVER : 0, count},
-                 order);
-    memcpy(order + ORDER_BYTES, grant, QS_GRANT_BYTES);
-    spoil_sometimes(order, sizeof(order));
+    call_header_encode(
+        &(struct call_header){sim_random_below(3), sim_one_in(2) ? QS_FOREVER : 0, count}, header);
+    memcpy(header + HEADER_BYTES, grant, QS_GRANT_BYTES);
+    spoil_sometimes(header, sizeof(header));
     assert_ok(
         qs_call(at(pair->client), pair->to_server,
-                &QS_CALL(.method = methods[method], .body = order,
-                         .body_size = method == 0 ? PUT_ORDER_BYTES : ORDER_BYTES,
+                &QS_CALL(.method = methods[method], .body = header,
+                         .body_size = method == 0 ? PUT_HEADER_BYTES : HEADER_BYTES,
                          .response = scene_alloc(KIB), .response_capacity = sim_one_in(6) ? 8 : KIB,
                          .attachment = &keys, .attachment_count = !sim_one_in(10)),
                 &answered->options, NULL));
@@ -96,7 +96,7 @@ static void answer_at_random(qs_server *server, const qs_incoming *call)
                    sim_one_in(4) ? (uint32_t)sim_random() * sim_one_in(2)
                                  : sim_random_below(BLOCK_BYTES + 1));
     if (sim_one_in(4))
-        answer_set(answer, sim_random_below(BLOCKS), STATUS_PUT_OFF, 0);
+        answer_set(answer, sim_random_below(BLOCKS), STATUS_DEFERRED, 0);
     spoil_sometimes(answer, sizeof(answer));
     if (sim_one_in(8))
         qs_reply_error(server, call->request, (uint32_t)sim_random_below(40), "\033[31m\n");

@@ -1,5 +1,4 @@
 /* Runs the cache's tests on one simulated transport or kind of device. */
-#include "base/test_flags.h"
 #include "cluster.h"
 
 #include <stdlib.h>
@@ -11,13 +10,12 @@ static const struct variant {
     const char *name;
     qs_transport transport;
     enum sim_profile profile;
-    uint32_t worker_flags;
 } variants[] = {
     {"shm", QS_TRANSPORT_SHM},
     {"tcp", QS_TRANSPORT_TCP},
     {"sound-windows", QS_TRANSPORT_RDMA, SIM_SOUND_WINDOWS},
     {"rxe", QS_TRANSPORT_RDMA, SIM_RXE_WINDOWS},
-    {"rxe-windows", QS_TRANSPORT_RDMA, SIM_RXE_WINDOWS, WORKER_FORCE_WINDOWS},
+    {"rxe-windows", QS_TRANSPORT_RDMA, SIM_RXE_DISGUISED},
     {"no-windows", QS_TRANSPORT_RDMA, SIM_NO_WINDOWS},
 };
 
@@ -42,8 +40,7 @@ static void conduct(void **state)
 
     for (uint64_t seed = first_seed; seed <= (last_seed ? last_seed : test->seeds); seed++) {
         running_seed = seed;
-        scene_open(variant->profile, variant->worker_flags, seed,
-                   first_seed == last_seed ? stdout : NULL);
+        scene_open(variant->profile, seed, first_seed == last_seed ? stdout : NULL);
         if (transport == QS_TRANSPORT_SHM)
             scene_use_one_host();
         test->body();

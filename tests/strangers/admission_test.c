@@ -107,7 +107,7 @@ SCENARIO(replayed_client_is_refused)
     say_all(rogue, silence_start(rogue, server).dialer, recording, size);
     expect_turned_away(server, 1, "has a different key");
     pair_expect_working(
-        &(struct pair){client, server, {real.dialer->peer->slot.handle}, server->newest_peer});
+        &(struct pair){client, server, {lane_peer(real.dialer)->slot.handle}, server->newest_peer});
     assert_int_equal(worker_stats(server).lane_failures, 0);
 }
 
@@ -134,8 +134,8 @@ SCENARIO(key_without_the_secret_cannot_join_an_association)
     struct node *rogue = keyed_node(SHARED_KEY);
     struct silence silence = silence_start(rogue, server);
 
-    silence.dialer->peer->association.id = peer_behind(server, pair.to_client)->association.id;
-    silence.dialer->id = UINT32_MAX; /* Newer than the real lane, which it would replace. */
+    lane_peer(silence.dialer)->association.id = peer_behind(server, pair.to_client)->association.id;
+    silence.dialer->number = UINT32_MAX; /* Newer than the real lane, which it would replace. */
     silence.dialer->transport = silence.dialer->channel->transport;
     worker_touch(at(rogue));
     handshake_start(silence.dialer);
@@ -151,7 +151,7 @@ static struct node *connect_as(const char *name, const struct node *server)
     struct node *rogue = keyed_node(SHARED_KEY);
     qs_peer peer;
 
-    (void)snprintf(rogue->worker->name, sizeof(rogue->worker->name), "%s", name);
+    (void)snprintf(rogue->worker->links->name, sizeof(rogue->worker->links->name), "%s", name);
     assert_ok(qs_peer_add(at(rogue), server->address, &peer));
     assert_ok(qs_flush(at(rogue), peer, &outcome_new(0, 0)->options, NULL));
     return rogue;
@@ -216,15 +216,15 @@ SCENARIO(client_names_both_versions)
 /* Opens a connection that says nothing, and is not opened again once it is lost. */
 static void add_idle_stranger(struct node *rogue, struct node *server)
 {
-    uint64_t before = server->worker->stranger_count + worker_stats(server).refused_lanes;
+    uint64_t before = server->worker->links->stranger_count + worker_stats(server).refused_lanes;
     qs_peer peer;
 
     dial(rogue, server, &peer);
     RUN_UNTIL(lane_to(rogue, peer));
     struct lane *lane = lane_to(rogue, peer);
     lane_tap(lane, swallow);
-    lane->peer->dials = false;
-    RUN_UNTIL(server->worker->stranger_count + worker_stats(server).refused_lanes > before);
+    lane->set->dials = false;
+    RUN_UNTIL(server->worker->links->stranger_count + worker_stats(server).refused_lanes > before);
 }
 
 SCENARIO(idle_handshakes_lock_nobody_out_and_are_dropped)
@@ -235,11 +235,11 @@ SCENARIO(idle_handshakes_lock_nobody_out_and_are_dropped)
     for (unsigned i = 0; i < IDLE_STRANGERS; i++)
         add_idle_stranger(rogue, server);
     node_freeze(rogue, true);
-    assert_int_equal(server->worker->stranger_count, STRANGER_LIMIT);
+    assert_int_equal(server->worker->links->stranger_count, STRANGER_LIMIT);
     assert_true(was_logged("the oldest of 1024 unfinished handshakes"));
 
     expect_admission(server, SHARED_KEY);
-    assert_int_equal(server->worker->stranger_count, STRANGER_LIMIT - 1);
+    assert_int_equal(server->worker->links->stranger_count, STRANGER_LIMIT - 1);
     run_for(HANDSHAKE_LIMIT_NS + LANE_TIMEOUT_NS);
     assert_int_equal(worker_stats(server).refused_lanes, IDLE_STRANGERS);
     assert_int_equal(worker_stats(server).lanes, 1);
@@ -256,7 +256,7 @@ SCENARIO(key_without_the_secret_cannot_end_an_association)
     qs_peer peer;
     struct outcome *connected = dial(rogue, server, &peer);
 
-    peer_behind(rogue, peer)->previous_association =
+    peer_behind(rogue, peer)->identity.previous_association =
         peer_behind(server, pair.to_client)->association.id;
     assert_status(await(connected), QS_REFUSED);
     assert_int_equal(server->peers_down, 0);

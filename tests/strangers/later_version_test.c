@@ -9,7 +9,7 @@ SCENARIO(reject_with_an_unknown_status_is_tried_again)
     struct node *server = listening_node(SHARED_KEY);
     struct node *client = keyed_node(SHARED_KEY);
     struct silence silence = silence_start(client, server);
-    const qs_peer peer = {silence.dialer->peer->slot.handle};
+    const qs_peer peer = {lane_peer(silence.dialer)->slot.handle};
 
     say_frame(server, silence.acceptor,
               &(struct frame){.type = FRAME_REJECT,
@@ -41,7 +41,7 @@ static size_t flag_frame(const struct lane *lane, uint8_t *bytes)
     frame_decode_fields(bytes, &frame);
     frame.flags |= (uint8_t)~defined_flags[frame.type];
     if (frame.type == FRAME_JOIN || frame.type == FRAME_WELCOME)
-        secrets_prove(&lane->worker->secrets, &lane->nonces, &frame, frame.fields);
+        secrets_prove(lane, &frame, frame.fields);
     was_flagged[frame.type] = true;
     return (size_t)(frame_encode(&frame, bytes) - bytes) + frame.payload_size;
 }

@@ -62,13 +62,13 @@ SCENARIO(frame_shorter_than_its_fields_costs_only_its_peer)
 /* The rogue grants itself credit, and sends one message more than any peer may have unmatched. */
 static void flood(const struct pair *pair, struct lane *lane, size_t size)
 {
-    const qs_worker_options *options = &pair->server->worker->host.options;
+    const qs_worker_options *options = &pair->server->worker->options;
     size_t count =
         size ? options->peer_unexpected_bytes / wire_cost(size) : options->peer_unexpected_count;
     const void *bytes = scene_alloc(size);
 
     lane->transport = lane->channel->transport;
-    credit_raise_limit(lane->peer, (struct credit){UINT32_MAX, UINT32_MAX});
+    credit_raise_limit(lane_peer(lane), (struct credit){UINT32_MAX, UINT32_MAX});
     for (size_t i = 0; i <= count; i++)
         assert_ok(qs_send(at(pair->client), pair->to_server, UNMATCHED_TAG, bytes, size,
                           &outcome_new(0, 0)->options, NULL));

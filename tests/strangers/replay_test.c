@@ -24,7 +24,7 @@ SCENARIO(messages_that_a_lost_lane_had_taken_are_replayed_whole_and_once)
         unread[i] = message_start(&pair, scene_alloc(MESSAGE_BYTES), MESSAGE_BYTES, i);
     }
     at(server);
-    lane_fail(lane_to(server, pair.to_client), fail_with(QS_NO_RESOURCES));
+    lane_fail(lane_to(server, pair.to_client), FAILURE_OF_STATUS(QS_NO_RESOURCES));
 
     for (unsigned i = 0; i < UNREAD_COUNT; i++)
         message_expect_intact(&unread[i]);

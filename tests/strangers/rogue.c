@@ -13,7 +13,7 @@ void stage_open(qs_transport transport, uint64_t seed)
 {
     stage_kind = transport;
     warnings[0] = '\0';
-    scene_open(SIM_SOUND_WINDOWS, 0, seed, NULL);
+    scene_open(SIM_SOUND_WINDOWS, seed, NULL);
 }
 
 qs_transport stage_transport(void)
@@ -81,14 +81,14 @@ struct outcome *dial(struct node *client, const struct node *server, qs_peer *pe
 
 struct peer *peer_behind(const struct node *node, qs_peer handle)
 {
-    return table_find(&node->worker->peers, handle.id);
+    return table_find(&node->worker->peers->table, handle.id);
 }
 
 struct lane *lane_to(const struct node *node, qs_peer handle)
 {
     const struct peer *peer = peer_behind(node, handle);
 
-    return peer ? peer->places[0].lane : NULL;
+    return peer ? peer->lanes.slots[0].lane : NULL;
 }
 
 void lane_tap(struct lane *lane, tap_function *tap)
@@ -113,9 +113,9 @@ struct silence silence_start(struct node *client, struct node *server)
     silence.dialer = lane_to(client, peer);
     assert_int_equal(silence.dialer->state, LANE_CONNECTING);
     lane_tap(silence.dialer, swallow);
-    RUN_UNTIL(silence.dialer->state == LANE_GREETING && server->worker->stranger_count == 1);
+    RUN_UNTIL(silence.dialer->state == LANE_GREETING && server->worker->links->stranger_count == 1);
     run_for(SETTLE_NS); /* The last step of the transport's own set-up shows nowhere. */
-    silence.acceptor = LIST_FIRST(&server->worker->strangers, struct lane, link);
+    silence.acceptor = LIST_FIRST(&server->worker->links->strangers, struct lane, link);
     return silence;
 }
 

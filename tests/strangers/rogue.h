@@ -5,7 +5,8 @@
 #ifndef STRANGERS_ROGUE_H
 #define STRANGERS_ROGUE_H
 
-#include "core/lane.h"
+#include "link/private.h"
+#include "peer/private.h"
 #include "scene.h"
 
 #define SHARED_KEY "the key that both sides hold"

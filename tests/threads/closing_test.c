@@ -121,10 +121,10 @@ UNIT_TEST(close_releases_the_threads_that_wait)
 {
     open_client();
     waiting = 0;
-    start_crew(wait_until_closed);
-    WAIT_UNTIL(waiting == CREW_SIZE);
+    start_threads(wait_until_closed);
+    WAIT_UNTIL(waiting == THREAD_COUNT);
     close_client();
-    join_crew();
+    join_threads();
 }
 
 static void wait_on_the_runners_thread(void)
@@ -173,8 +173,8 @@ UNIT_TEST(thread_that_waited_through_a_close_has_its_worker_until_it_leaves)
 {
     open_client();
     waiting = 0;
-    start_crew(go_on_after_waiting);
-    WAIT_UNTIL(waiting == CREW_SIZE);
+    start_threads(go_on_after_waiting);
+    WAIT_UNTIL(waiting == THREAD_COUNT);
     close_client();
-    join_crew();
+    join_threads();
 }

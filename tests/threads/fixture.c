@@ -11,8 +11,8 @@ enum {
 
 struct pair pair;
 
-static pthread_t crew[CREW_SIZE];
-static void (*crew_work)(size_t number);
+static pthread_t threads[THREAD_COUNT];
+static void (*thread_work)(size_t number);
 
 /* A failed assertion cannot jump back to the test runner from another thread. */
 int unit_set_up(void **state)
@@ -170,25 +170,25 @@ void submit_timer(uint64_t timeout_ns, struct ticket *ticket, qs_callback callba
 
 static void *run_member(void *number)
 {
-    crew_work(*(size_t *)number);
+    thread_work(*(size_t *)number);
     return NULL;
 }
 
-void start_crew(void (*work)(size_t number))
+void start_threads(void (*work)(size_t number))
 {
-    static size_t numbers[CREW_SIZE];
+    static size_t numbers[THREAD_COUNT];
 
-    crew_work = work;
-    for (size_t i = 0; i < CREW_SIZE; i++) {
+    thread_work = work;
+    for (size_t i = 0; i < THREAD_COUNT; i++) {
         numbers[i] = i;
-        assert_int_equal(pthread_create(&crew[i], NULL, run_member, &numbers[i]), 0);
+        assert_int_equal(pthread_create(&threads[i], NULL, run_member, &numbers[i]), 0);
     }
 }
 
-void join_crew(void)
+void join_threads(void)
 {
-    for (size_t i = 0; i < CREW_SIZE; i++) {
-        assert_int_equal(pthread_join(crew[i], NULL), 0);
+    for (size_t i = 0; i < THREAD_COUNT; i++) {
+        assert_int_equal(pthread_join(threads[i], NULL), 0);
     }
 }
 

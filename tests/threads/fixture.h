@@ -8,7 +8,7 @@
 #include <stdatomic.h>
 
 enum {
-    CREW_SIZE = 4,
+    THREAD_COUNT = 4,
     MAX_HELD = 256
 };
 
@@ -79,8 +79,8 @@ qs_status enter_and_cancel(qs_runner *runner, qs_op op);
 /** Starts a timer on the client. */
 void submit_timer(uint64_t timeout_ns, struct ticket *ticket, qs_callback callback);
 
-/** Runs @p work on CREW_SIZE threads, which are numbered from zero. */
-void start_crew(void (*work)(size_t number));
-void join_crew(void);
+/** Runs @p work on THREAD_COUNT threads, which are numbered from zero. */
+void start_threads(void (*work)(size_t number));
+void join_threads(void);
 
 #endif

@@ -24,10 +24,11 @@ static void settle(struct ticket *ticket)
     counts.completed++;
 }
 
-/* Tickets outlive the crew, so that a late second completion, or one after a refusal, is seen. */
+/* Tickets outlive the threads, so that a late second completion, or one after a refusal, is seen.
+ */
 static void submit_until_stopped(size_t number)
 {
-    static struct ticket windows[CREW_SIZE][WINDOW];
+    static struct ticket windows[THREAD_COUNT][WINDOW];
     struct ticket *tickets = windows[number];
     bool pending[WINDOW] = {false};
 
@@ -57,7 +58,7 @@ static void submit_until_stopped(size_t number)
 /* Calls that succeeded before now cannot account for this many. */
 static void await_more_successes(void)
 {
-    unsigned target = counts.succeeded + 2 * CREW_SIZE * WINDOW;
+    unsigned target = counts.succeeded + 2 * THREAD_COUNT * WINDOW;
     WAIT_UNTIL(counts.succeeded >= target);
 }
 
@@ -65,14 +66,14 @@ static void start_submitting(void)
 {
     counts = (struct counts){0};
     pair.echoed = 0;
-    start_crew(submit_until_stopped);
+    start_threads(submit_until_stopped);
     await_more_successes();
 }
 
 static void stop_submitting(void)
 {
     counts.stop = true;
-    join_crew();
+    join_threads();
     assert_int_equal(counts.completed, counts.started);
 }
 

@@ -5,7 +5,7 @@
 
 enum {
     CALLS_EACH = 60,
-    CALLS = CREW_SIZE * CALLS_EACH,
+    CALLS = THREAD_COUNT * CALLS_EACH,
     ATTACHMENT_BYTES = 20000
 };
 
@@ -17,7 +17,7 @@ static void call_and_wait(size_t number)
     uint8_t out[ATTACHMENT_BYTES];
     uint8_t in[ATTACHMENT_BYTES];
 
-    for (size_t request = number; request < CALLS; request += CREW_SIZE) {
+    for (size_t request = number; request < CALLS; request += THREAD_COUNT) {
         size_t size = request % 3 == 0 ? sizeof out : 1;
         size_t response = SIZE_MAX;
         qs_call_arguments call =
@@ -39,14 +39,14 @@ static void call_and_wait(size_t number)
 
 PAIR_TEST(threads_call_and_each_gets_its_own_reply)
 {
-    start_crew(call_and_wait);
-    join_crew();
+    start_threads(call_and_wait);
+    join_threads();
     assert_int_equal(pair.echoed, CALLS);
 }
 
 static void cancel_as_submitted(size_t number)
 {
-    for (size_t i = number; i < CALLS; i += CREW_SIZE) {
+    for (size_t i = number; i < CALLS; i += THREAD_COUNT) {
         WAIT_UNTIL(submitted > i);
         if (i % 5 == 0) {
             await_ticket(&tickets[i]);
@@ -61,14 +61,14 @@ PAIR_TEST(cancel_from_another_thread_races_the_reply_for_one_completion)
 {
     memset(tickets, 0, sizeof tickets);
     submitted = 0;
-    start_crew(cancel_as_submitted);
+    start_threads(cancel_as_submitted);
     for (size_t i = 0; i < CALLS; i++) {
         assert_status(submit_call(i % 5 == 1 ? "hold" : "echo", &tickets[i], i % 2 ? punch : NULL),
                       QS_OK);
         submitted++;
         pause_briefly();
     }
-    join_crew();
+    join_threads();
     for (size_t i = 0; i < CALLS; i++) {
         qs_status status = await_ticket(&tickets[i]);
         assert_true((status == QS_OK && i % 5 != 1) || (status == QS_CANCELLED && i % 5 != 0));
@@ -77,7 +77,7 @@ PAIR_TEST(cancel_from_another_thread_races_the_reply_for_one_completion)
 
 static void reply_to_share(size_t number)
 {
-    for (size_t i = number; i < CALLS; i += CREW_SIZE) {
+    for (size_t i = number; i < CALLS; i += THREAD_COUNT) {
         WAIT_UNTIL(pair.held_count > i);
         qs_request request = pair.held[i]->request;
 
@@ -90,11 +90,11 @@ static void reply_to_share(size_t number)
 PAIR_TEST(other_threads_answer_what_a_handler_holds)
 {
     memset(tickets, 0, sizeof tickets);
-    start_crew(reply_to_share);
+    start_threads(reply_to_share);
     for (size_t i = 0; i < CALLS; i++) {
         assert_status(submit_call("hold", &tickets[i], NULL), QS_OK);
     }
-    join_crew();
+    join_threads();
     for (size_t i = 0; i < CALLS; i++) {
         assert_status(await_ticket(&tickets[i]), QS_OK);
     }
@@ -138,12 +138,12 @@ UNIT_TEST(others_enter_while_threads_wait_inside_nested_entries)
 {
     open_client();
     submitted = 0;
-    start_crew(await_nested);
-    WAIT_UNTIL(submitted == CREW_SIZE);
-    for (size_t i = 0; i < CREW_SIZE; i++) {
+    start_threads(await_nested);
+    WAIT_UNTIL(submitted == THREAD_COUNT);
+    for (size_t i = 0; i < THREAD_COUNT; i++) {
         assert_status(enter_and_cancel(pair.client, tickets[i].op), QS_OK);
     }
-    join_crew();
+    join_threads();
 }
 
 static void wait_for_an_entry(void)
@@ -220,8 +220,8 @@ UNIT_TEST(second_wait_for_one_operation_is_refused)
     open_client();
     submitted = 0;
     submit_timer(QS_FOREVER, &tickets[0], NULL);
-    start_crew(await_the_same);
-    WAIT_UNTIL(submitted == CREW_SIZE - 1);
+    start_threads(await_the_same);
+    WAIT_UNTIL(submitted == THREAD_COUNT - 1);
     assert_status(enter_and_cancel(pair.client, tickets[0].op), QS_OK);
-    join_crew();
+    join_threads();
 }

@@ -28,17 +28,17 @@ static void flush_and_write_through_wait_for_a_sync_that_began_after_them(void *
 {
     (void)state;
     disk->stalls_syncs = true;
-    struct errand *first = start_errand(write_through);
+    struct background_call *first = start_in_background(write_through);
     WAIT_UNTIL(disk->waiting == 1);
     assert_int_equal(disk->writes, 1);
-    struct errand *second = start_errand(flush);
+    struct background_call *second = start_in_background(flush);
     assert_int_equal(qs_volume_flush(hasty_client(), 0), QS_TIMED_OUT);
     assert_int_equal(read_block(0), 'A');
     assert_false(first->is_done || second->is_done);
 
     disk->stalls_syncs = false;
-    assert_int_equal(finish_errand(first), 0);
-    assert_int_equal(finish_errand(second), 0);
+    assert_int_equal(finish_background(first), 0);
+    assert_int_equal(finish_background(second), 0);
     assert_int_equal(disk->syncs, 2);
 }
 
@@ -74,9 +74,9 @@ static void reboot_during_a_flush_fails_it(void **state)
     (void)state;
     assert_int_equal(write_block(rig.client, 'A', 0, 0), 0);
     pause_server();
-    struct errand *sync = start_errand(flush);
+    struct background_call *sync = start_in_background(flush);
     reboot();
-    assert_int_equal(finish_errand(sync), QS_IO_ERROR);
+    assert_int_equal(finish_background(sync), QS_IO_ERROR);
 }
 
 static void reboot_with_every_write_stable_fails_no_flush(void **state)
@@ -172,13 +172,13 @@ static void failed_sync_spares_a_client_whose_writes_were_stable(void **state)
 static int kill_in_a_sync(void)
 {
     disk->stalls_syncs = true;
-    struct errand *sync = start_errand(flush);
+    struct background_call *sync = start_in_background(flush);
     WAIT_UNTIL(disk->waiting == 1);
     kill_server();
     disk->waiting = 0;
     disk->stalls_syncs = false;
     start_server(0);
-    return finish_errand(sync);
+    return finish_background(sync);
 }
 
 static void file_system_says_how_a_killed_servers_sync_ended(void **state)

@@ -156,10 +156,10 @@ static int write_a(void)
 }
 
 /** Starts a write, and returns once the wrong server has refused it. */
-static struct errand *write_to_the_wrong_server(void)
+static struct background_call *write_to_the_wrong_server(void)
 {
     uint64_t retries = info_of(rig.client).retries;
-    struct errand *write = start_errand(write_a);
+    struct background_call *write = start_in_background(write_a);
 
     WAIT_UNTIL(write->is_done || info_of(rig.client).retries >= retries + 3);
     assert_false(write->is_done);
@@ -173,12 +173,12 @@ static void request_waits_out_another_volume_for_its_own(void **state)
     assert_int_equal(stop_server(), 0);
     put_another_image_in_its_place();
     start_server(0);
-    struct errand *write = write_to_the_wrong_server();
+    struct background_call *write = write_to_the_wrong_server();
 
     assert_int_equal(stop_server(), 0);
     assert_int_equal(rename(aside(), rig.image), 0);
     start_server(0);
-    assert_int_equal(finish_errand(write), 0);
+    assert_int_equal(finish_background(write), 0);
     assert_int_equal(stored_byte(0, BLOCK_BYTES), 'A');
 }
 
@@ -198,12 +198,12 @@ static void open_by_name(void)
     assert_int_equal(stop_server(), 0);
 }
 
-static void move_the_name_and_finish(struct errand *write)
+static void move_the_name_and_finish(struct background_call *write)
 {
     strrchr(disk->address, ':')[-1] = '2';
     start_server(0);
     named_host = "127.0.0.2";
-    assert_int_equal(finish_errand(write), 0);
+    assert_int_equal(finish_background(write), 0);
     assert_int_equal(stored_byte(0, BLOCK_BYTES), 'A');
     assert_int_equal(disk->writes, 1);
 }
@@ -215,7 +215,7 @@ static void client_follows_the_name_while_another_volume_has_the_old_address(voi
     put_another_image_in_its_place();
     start_server(0);
     const pid_t other = rig.server;
-    struct errand *write = write_to_the_wrong_server();
+    struct background_call *write = write_to_the_wrong_server();
 
     assert_int_equal(rename(aside(), rig.image), 0);
     move_the_name_and_finish(write);
@@ -236,7 +236,7 @@ static void client_follows_the_name_while_another_service_has_the_old_address(vo
     assert_status(qs_server_open(worker, NULL, &calls), QS_OK);
     assert_status(qs_listen(worker, disk->address, NULL), QS_OK);
     qs_runner_leave(other);
-    struct errand *write = write_to_the_wrong_server();
+    struct background_call *write = write_to_the_wrong_server();
 
     /* For a while the name leads nowhere. */
     uint64_t retries = info_of(rig.client).retries;

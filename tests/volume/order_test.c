@@ -94,15 +94,15 @@ static void changes_wait_for_an_overlapping_write_that_timed_out_at_the_disk(voi
     (void)state;
     time_out_at_the_disk('A');
     assert_int_equal(write_block(hasty_client(), 'X', 1, 0), QS_TIMED_OUT);
-    struct errand *write = start_errand(write_b_over_the_last_byte);
-    struct errand *zero = start_errand(zero_the_first_byte);
+    struct background_call *write = start_in_background(write_b_over_the_last_byte);
+    struct background_call *zero = start_in_background(zero_the_first_byte);
     assert_int_equal(write_block(rig.client, 'C', 2 * BLOCK_BYTES - 1, 0), 0);
     assert_written_in_order("C");
     assert_false(write->is_done || zero->is_done);
 
     disk->stalled_byte = 0;
-    assert_int_equal(finish_errand(write), 0);
-    assert_int_equal(finish_errand(zero), 0);
+    assert_int_equal(finish_background(write), 0);
+    assert_int_equal(finish_background(zero), 0);
     assert_int_equal(stored_byte(0, 1), 0);
     assert_int_equal(stored_byte(1, BLOCK_BYTES - 2), 'A');
     assert_int_equal(read_block(BLOCK_BYTES - 1), 'B');
@@ -117,13 +117,13 @@ static void next_server_waits_for_a_write_that_the_last_one_has_at_the_disk(void
     time_out_at_the_disk('A');
     kill(last, SIGTERM);
     spawn_server(0);
-    struct errand *write = start_errand(write_b_over_the_last_byte);
+    struct background_call *write = start_in_background(write_b_over_the_last_byte);
     WAIT_UNTIL(disk->refused_locks > 0);
     assert_written_in_order("");
 
     disk->stalled_byte = 0;
     assert_int_equal(exit_status_of(last), 0);
-    assert_int_equal(finish_errand(write), 0);
+    assert_int_equal(finish_background(write), 0);
     assert_int_equal(disk->log[0].byte, 'A');
     assert_int_equal(times_written('A'), 1);
     assert_int_equal(read_block(BLOCK_BYTES - 1), 'B');
@@ -133,13 +133,13 @@ static void write_waits_through_a_killed_server(void **state)
 {
     (void)state;
     disk->stalled_byte = 'B';
-    struct errand *write = start_errand(write_b_over_the_last_byte);
+    struct background_call *write = start_in_background(write_b_over_the_last_byte);
     WAIT_UNTIL(disk->waiting == 1);
     kill_server();
     disk->stalled_byte = 0;
     start_server(0);
 
-    assert_int_equal(finish_errand(write), 0);
+    assert_int_equal(finish_background(write), 0);
     assert_written_in_order("B");
     assert_true(info_of(rig.client).retries > 0);
 }
@@ -159,11 +159,11 @@ static void server_answers_while_its_disk_holds_a_write_a_sync_and_a_read(void *
     (void)state;
     disk->stalled_byte = 'B';
     disk->stalls_syncs = true;
-    struct errand *write = start_errand(write_b_over_the_last_byte);
-    struct errand *sync = start_errand(flush);
+    struct background_call *write = start_in_background(write_b_over_the_last_byte);
+    struct background_call *sync = start_in_background(flush);
     await_arrivals();
     disk->stalls_reads = true;
-    struct errand *read = start_errand(read_elsewhere);
+    struct background_call *read = start_in_background(read_elsewhere);
     WAIT_UNTIL(disk->waiting == 3);
 
     assert_int_equal(info_of(hasty_client()).size, IMAGE_BYTES);
@@ -173,9 +173,9 @@ static void server_answers_while_its_disk_holds_a_write_a_sync_and_a_read(void *
     disk->stalled_byte = 0;
     disk->stalls_syncs = false;
     disk->stalls_reads = false;
-    assert_int_equal(finish_errand(write), 0);
-    assert_int_equal(finish_errand(sync), 0);
-    assert_int_equal(finish_errand(read), 'C');
+    assert_int_equal(finish_background(write), 0);
+    assert_int_equal(finish_background(sync), 0);
+    assert_int_equal(finish_background(read), 'C');
 }
 
 int run_order_tests(void)

@@ -217,33 +217,33 @@ int stored_byte(uint64_t offset, size_t size)
     return common_byte(bytes, size);
 }
 
-static void *run_errand(void *argument)
+static void *run_in_background(void *argument)
 {
-    struct errand *errand = argument;
+    struct background_call *pending = argument;
 
-    errand->error = errand->call();
-    errand->is_done = true;
+    pending->error = pending->call();
+    pending->is_done = true;
     return NULL;
 }
 
-struct errand *start_errand(int (*call)(void))
+struct background_call *start_in_background(int (*call)(void))
 {
     uint64_t before = info_of(rig.client).requests;
-    struct errand *errand = calloc(1, sizeof(*errand));
+    struct background_call *pending = calloc(1, sizeof(*pending));
 
-    if (!errand)
+    if (!pending)
         FAIL("out of memory");
-    errand->call = call;
-    assert_int_equal(pthread_create(&errand->thread, NULL, run_errand, errand), 0);
+    pending->call = call;
+    assert_int_equal(pthread_create(&pending->thread, NULL, run_in_background, pending), 0);
     WAIT_UNTIL(info_of(rig.client).requests > before);
-    return errand;
+    return pending;
 }
 
-int finish_errand(struct errand *errand)
+int finish_background(struct background_call *pending)
 {
-    pthread_join(errand->thread, NULL);
-    int error = errand->error;
+    pthread_join(pending->thread, NULL);
+    int error = pending->error;
 
-    free(errand);
+    free(pending);
     return error;
 }

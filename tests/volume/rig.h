@@ -67,7 +67,7 @@ int read_block(uint64_t offset);
 int stored_byte(uint64_t offset, size_t size);
 
 /** A call of the patient client's, on a thread of its own. */
-struct errand {
+struct background_call {
     pthread_t thread;
     int (*call)(void);
     atomic_bool is_done;
@@ -75,8 +75,8 @@ struct errand {
 };
 
 /** Returns once the call's request has been sent. */
-struct errand *start_errand(int (*call)(void));
-int finish_errand(struct errand *errand);
+struct background_call *start_in_background(int (*call)(void));
+int finish_background(struct background_call *pending);
 
 int run_order_tests(void);
 int run_durability_tests(void);

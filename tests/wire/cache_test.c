@@ -1,7 +1,7 @@
-#include "cache/wire.h"
 #include "recording.h"
+#include "services/cache/wire.h"
 
-static const struct order order = {.lease_id = WORD(1), .lease_ns = WORD(2), .count = 2};
+static const struct call_header header = {.lease_id = WORD(1), .lease_ns = WORD(2), .count = 2};
 static const struct name space = {(const uint8_t *)"model", 5};
 static const struct name names[] = {{(const uint8_t *)"a", 1}, {(const uint8_t *)"key", 3}};
 static const uint64_t sizes[] = {0x030201, 4096};
@@ -21,8 +21,8 @@ UNIT_TEST(cache_request_encodes_to_its_records)
 {
     uint8_t bytes[RECORD_MAX_BYTES];
 
-    order_encode(&order, bytes);
-    assert_recorded("cache-order", bytes, ORDER_BYTES);
+    call_header_encode(&header, bytes);
+    assert_recorded("cache-order", bytes, HEADER_BYTES);
     uint8_t *end = name_encode(names[1], name_encode(names[0], name_encode(space, bytes)));
     assert_recorded("cache-keys", bytes, (size_t)(end - bytes));
 }
@@ -37,10 +37,10 @@ static void check_decoding(const char *body_name, const char *keys_name, bool is
                               .attachment = attachment.bytes,
                               .attachment_size = attachment.size};
     struct key_reader keys;
-    struct order got;
+    struct call_header got;
 
-    assert_int_equal(order_decode(&call, is_put, &got, &keys), QS_OK);
-    assert_memory_equal(&got, &order, sizeof(order));
+    assert_int_equal(call_header_decode(&call, is_put, &got, &keys), QS_OK);
+    assert_memory_equal(&got, &header, sizeof(header));
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         key_reader_next(&keys);
         assert_int_equal(keys.key.name.size, names[i].size);
@@ -59,7 +59,7 @@ UNIT_TEST(recorded_cache_requests_decode)
 
 UNIT_TEST(cache_answer_matches_its_record)
 {
-    const qs_status statuses[] = {QS_OK, QS_NOT_FOUND, STATUS_PUT_OFF};
+    const qs_status statuses[] = {QS_OK, QS_NOT_FOUND, STATUS_DEFERRED};
     uint8_t bytes[ANSWER_BYTES(3)] = {0};
 
     for (size_t i = 0; i < COUNT_OF(statuses); i++)

@@ -1,6 +1,6 @@
 /* Frames, proofs and grants. Fields are set by name, so that moving one in its struct is noticed.
  */
-#include "core/auth.h"
+#include "link/private.h"
 #include "recording.h"
 #include "wire/ticket.h"
 
@@ -148,19 +148,21 @@ UNIT_TEST(handshake_hashes_are_the_recorded_ones)
     struct record records[] = {recorded("join"), recorded("welcome")};
     struct frame join = decode(&records[0]);
     struct frame welcome = decode(&records[1]);
-    struct secrets secrets = {0};
+    struct links links = {0};
+    qs_worker worker = {.links = &links};
+    const struct lane lane = {.worker = &worker, .greeting.nonces = nonces};
     uint64_t hash[2];
 
     assert_int_equal(
-        secrets_open(&secrets, &QS_WORKER_OPTIONS(.key = "0123456789abcdef", .key_size = 16)),
+        secrets_open(&links.secrets, &QS_WORKER_OPTIONS(.key = "0123456789abcdef", .key_size = 16)),
         QS_OK);
-    secrets_prove(&secrets, &nonces, &join, hash);
+    secrets_prove(&lane, &join, hash);
     assert_hash_recorded("join-proof", hash);
-    secrets_prove(&secrets, &nonces, &welcome, hash);
+    secrets_prove(&lane, &welcome, hash);
     assert_hash_recorded("welcome-proof", hash);
-    secrets_prove_secret(&secrets, &nonces, join.join.secret, hash);
+    secrets_prove_secret(&lane, join.join.secret, hash);
     assert_hash_recorded("previous-proof", hash);
-    secrets_mask(&secrets, &nonces, join.join.secret);
+    secrets_mask(&lane, join.join.secret);
     assert_hash_recorded("masked-secret", join.join.secret);
 }
 

@@ -1,5 +1,5 @@
 #include "recording.h"
-#include "rpc/wire.h"
+#include "services/rpc/wire.h"
 
 static void check_request(const char *name, uint64_t attachment_size)
 {
@@ -10,6 +10,7 @@ static void check_request(const char *name, uint64_t attachment_size)
                                       .reply_attachment_capacity = 0x060504030201};
     uint8_t bytes[RECORD_MAX_BYTES] = {0};
     struct request_head got;
+    struct failure failure;
 
     request_head_encode(&sent, bytes);
     copy_bytes(bytes + RPC_HEAD_BYTES, "echo", sent.name_size);
@@ -17,7 +18,7 @@ static void check_request(const char *name, uint64_t attachment_size)
     copy_bytes(bytes + attachment_offset(&sent), "abc", 3);
     struct record record = assert_recorded(name, bytes, request_size(&sent));
 
-    assert_int_equal(request_head_decode(record.bytes, record.size, &got), QS_OK);
+    assert_int_equal(request_head_decode(record.bytes, record.size, &got, &failure), QS_OK);
     assert_int_equal(got.name_size, sent.name_size);
     assert_int_equal(got.body_size, sent.body_size);
     assert_int_equal(got.response_capacity, sent.response_capacity);
@@ -37,11 +38,12 @@ UNIT_TEST(request_may_end_with_256_bytes_of_a_later_version)
     const size_t size = request_size(&sent);
     uint8_t bytes[2 * RPC_TRAILER_BYTES] = {0};
     struct request_head got;
+    struct failure failure;
 
     request_head_encode(&sent, bytes);
-    assert_int_equal(request_head_decode(bytes, size - 1, &got), QS_BROKEN);
-    assert_int_equal(request_head_decode(bytes, size + 257, &got), QS_BROKEN);
-    assert_int_equal(request_head_decode(bytes, size + 256, &got), QS_OK);
+    assert_int_equal(request_head_decode(bytes, size - 1, &got, &failure), QS_BROKEN);
+    assert_int_equal(request_head_decode(bytes, size + 257, &got, &failure), QS_BROKEN);
+    assert_int_equal(request_head_decode(bytes, size + 256, &got, &failure), QS_OK);
     assert_true(got.body_size == sent.body_size && got.attachment_size == sent.attachment_size);
 }
 

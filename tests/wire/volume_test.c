@@ -1,6 +1,6 @@
 #include "base/service.h"
 #include "recording.h"
-#include "volume/protocol.h"
+#include "services/volume/protocol.h"
 
 UNIT_TEST(volume_methods_keep_their_names)
 {

@@ -20,9 +20,9 @@ static const char *socket_name(const struct endpoint *endpoint, char name[SOCKET
 
 void shm_lose(struct shm_channel *shm, qs_status status, const char *why)
 {
-    on_lost(&shm->channel,
-            FAIL(status, "process %d, a peer on shared memory, %s; see its log for why",
-                 (int)shm->process, why));
+    REPORT(&shm->channel, lost,
+           FAILURE(status, "process %d, a peer on shared memory, %s; see its log for why",
+                   (int)shm->process, why));
 }
 
 int shm_notify(struct shm_channel *shm, struct shm_notice notice, int fd)
@@ -101,7 +101,7 @@ static void lose_other_end(struct shm_channel *shm)
         shm->theirs && !atomic_load(&shm->theirs->has_left) && !os_process_is_running(shm->process);
 
     if (has_died)
-        on_died(&shm->channel);
+        REPORT(&shm->channel, died);
     shm_lose(shm, QS_PEER_CLOSED, has_died ? "has exited" : "has closed its end");
 }
 
@@ -114,12 +114,12 @@ static void ready(struct watch *watch, unsigned readiness)
         return;
     if (shm->connecting) {
         shm->connecting = false;
-        os_poller_change(shm->channel.host->poller, shm->fd, OS_READABLE, watch);
-        on_connected(&shm->channel);
+        os_poller_change(shm->channel.worker->poller, shm->fd, OS_READABLE, watch);
+        REPORT(&shm->channel, connected);
         return;
     }
     int error = shm_take_notices(shm);
-    on_signal(&shm->channel);
+    REPORT(&shm->channel, signal);
     if (!error)
         return;
     /* What the peer put in the ring before it went still counts. */
@@ -128,17 +128,19 @@ static void ready(struct watch *watch, unsigned readiness)
     if (error == -ECONNRESET)
         lose_other_end(shm);
     else if (error == -EPROTONOSUPPORT)
-        on_lost(&shm->channel, FAIL(QS_INCOMPATIBLE,
-                                    "process %d shares memory by protocol version %u and this side "
-                                    "version %d; upgrade the older",
-                                    (int)shm->process, shm->other_version, WIRE_VERSION));
+        REPORT(&shm->channel, lost,
+               FAILURE(QS_INCOMPATIBLE,
+                       "process %d shares memory by protocol version %u and this side "
+                       "version %d; upgrade the older",
+                       (int)shm->process, shm->other_version, WIRE_VERSION));
     else
-        on_lost(&shm->channel, fail_errno(-error, "share memory with process %d", shm->process));
+        REPORT(&shm->channel, lost,
+               FAILURE_OF_ERRNO(-error, "share memory with process %d", shm->process));
 }
 
 static void close_socket(struct shm_channel *shm)
 {
-    os_poller_remove(shm->channel.host->poller, shm->fd);
+    os_poller_remove(shm->channel.worker->poller, shm->fd);
     os_socket_close(shm->fd);
     shm->fd = -1;
 }
@@ -154,7 +156,7 @@ static void shm_stop(struct channel *channel, bool linger)
     }
     shm->mine = NULL;
     close_socket(shm);
-    on_quiet(channel);
+    REPORT(channel, quiet);
 }
 
 static void shm_release(struct channel *channel)
@@ -169,7 +171,7 @@ static void shm_release(struct channel *channel)
 }
 
 /* Takes over the socket. Returns 0 or -errno. */
-static int open_channel(struct host *host, int fd, pid_t process, const struct endpoint *remote,
+static int open_channel(qs_worker *worker, int fd, pid_t process, const struct endpoint *remote,
                         unsigned readiness, struct shm_channel **opened)
 {
     struct shm_channel *shm = malloc(sizeof(*shm));
@@ -179,13 +181,13 @@ static int open_channel(struct host *host, int fd, pid_t process, const struct e
         return -ENOMEM;
     }
     *shm = (struct shm_channel){
-        .channel = {&shm_transport, host, NULL, *remote},
+        .channel = {&shm_transport, worker, NULL, *remote},
         .watch.ready = ready,
         .fd = fd,
         .process = process,
-        .process_is_unreadable = host->options.flags & QS_NO_PROCESS_READ,
+        .process_is_unreadable = worker->options.flags & QS_NO_PROCESS_READ,
     };
-    int error = os_poller_add(host->poller, fd, readiness, &shm->watch);
+    int error = os_poller_add(worker->poller, fd, readiness, &shm->watch);
     if (error)
         shm_release(&shm->channel);
     else
@@ -208,14 +210,14 @@ static int offer_segment(struct shm_channel *shm)
     return error;
 }
 
-static qs_status shm_connect(struct host *host, const struct endpoint *endpoint,
-                             struct channel **channel)
+static qs_status shm_connect(qs_worker *worker, const struct endpoint *endpoint,
+                             struct channel **channel, struct failure *failure)
 {
     char text[SOCKET_NAME_BYTES];
     struct shm_channel *shm = NULL;
     pid_t process = 0;
     int fd = os_local_connect(socket_name(endpoint, text), &process);
-    int error = fd < 0 ? fd : open_channel(host, fd, process, endpoint, OS_WRITABLE, &shm);
+    int error = fd < 0 ? fd : open_channel(worker, fd, process, endpoint, OS_WRITABLE, &shm);
 
     if (!error) {
         shm->connecting = true;
@@ -227,13 +229,13 @@ static qs_status shm_connect(struct host *host, const struct endpoint *endpoint,
         shm_release(&shm->channel);
     }
     if (error == -EPERM)
-        return FAIL(QS_UNREACHABLE,
-                    "%s belongs to another user; run both sides as one user, or use tcp://",
-                    endpoint_format(endpoint, text));
-    return fail_errno(-error, "connect to %s", endpoint_format(endpoint, text));
+        return FAIL_INTO(failure, QS_UNREACHABLE,
+                         "%s belongs to another user; run both sides as one user, or use tcp://",
+                         endpoint_format(endpoint, text));
+    return FAIL_ERRNO_INTO(failure, -error, "connect to %s", endpoint_format(endpoint, text));
 }
 
-static int accept_one(struct host *host, int listening_fd)
+static int accept_one(qs_worker *worker, int listening_fd)
 {
     struct endpoint remote = {.transport = QS_TRANSPORT_SHM};
     struct shm_channel *shm = NULL;
@@ -243,28 +245,28 @@ static int accept_one(struct host *host, int listening_fd)
     if (fd < 0)
         return fd;
     (void)snprintf(remote.name, sizeof(remote.name), "process-%d", (int)process);
-    int error = open_channel(host, fd, process, &remote, OS_READABLE, &shm);
-    if (!error && !on_accepted(&shm->channel))
+    int error = open_channel(worker, fd, process, &remote, OS_READABLE, &shm);
+    if (!error && !REPORT(&shm->channel, accepted))
         shm_release(&shm->channel);
     return error;
 }
 
-static qs_status shm_listen(struct host *host, struct endpoint *endpoint,
-                            struct listener **listener)
+static qs_status shm_listen(qs_worker *worker, struct endpoint *endpoint,
+                            struct listener **listener, struct failure *failure)
 {
     char name[SOCKET_NAME_BYTES];
 
-    return acceptor_open(host, endpoint, os_local_listen(socket_name(endpoint, name)), accept_one,
-                         listener);
+    return acceptor_open(worker, endpoint, os_local_listen(socket_name(endpoint, name)), accept_one,
+                         listener, failure);
 }
 
-static qs_status shm_check(void)
+static qs_status shm_check(struct failure *failure)
 {
     void *page = NULL;
     int fd = os_shared_create(OS_PAGE_BYTES, OS_PEERS_WRITE, &page);
 
     if (fd < 0)
-        return fail_errno(-fd, "create shared memory");
+        return FAIL_ERRNO_INTO(failure, -fd, "create shared memory");
     os_unmap(page, OS_PAGE_BYTES);
     os_close(fd);
     return QS_OK;
@@ -279,7 +281,6 @@ const struct transport shm_transport = {
     .window_slices = 2,
     .check = shm_check,
     .listen = shm_listen,
-    .unlisten = acceptor_close,
     .connect = shm_connect,
     .write = shm_write,
     .can_keep = shm_can_keep,

@@ -25,14 +25,14 @@ _Static_assert(CHANNEL_MAX_EXPOSURES == LOW_MASK + 1, "any low bits of a key nam
 /* A peer learns where memory lies only once it is admitted and has a use for that. */
 static bool introduce(struct shm_channel *shm)
 {
-    const struct host *host = shm->channel.host;
+    const qs_worker *worker = shm->channel.worker;
     struct shm_notice notice = {.kind = SHM_NOTICE_MEMORY,
                                 .segment_address = (uintptr_t)shm->segment,
-                                .pool_address = (uintptr_t)host->pool,
-                                .pool_size = host->pool_size};
+                                .pool_address = (uintptr_t)pool_area(worker)->address,
+                                .pool_size = pool_area(worker)->size};
 
     if (!shm->introduced)
-        shm->introduced = shm_notify(shm, notice, host->pool_fd) == 0;
+        shm->introduced = shm_notify(shm, notice, pool_area(worker)->fd) == 0;
     return shm->introduced;
 }
 
@@ -44,13 +44,13 @@ void shm_meet_memory(struct shm_channel *shm, const struct shm_notice *notice, i
     if (pool_fd >= 0 && notice->pool_size <= MAX_POOL_BYTES &&
         os_shared_map(pool_fd, notice->pool_size, OS_PEERS_READ, &pool) == 0)
         shm->peer_pool = pool;
-    shm->channel.host->mapped_pools += shm->peer_pool != NULL;
+    shm->channel.worker->transports->mapped_pools += shm->peer_pool != NULL;
 }
 
 void shm_leave_memory(struct shm_channel *shm)
 {
-    timer_clear(&shm->channel.host->timers, &shm->idle_timer);
-    shm->channel.host->mapped_pools -= shm->peer_pool != NULL;
+    timer_clear(&shm->channel.worker->timers, &shm->idle_timer);
+    shm->channel.worker->transports->mapped_pools -= shm->peer_pool != NULL;
     os_unmap(shm->peer_pool, shm->peer_memory.pool_size);
     free(shm->free_guards);
 }
@@ -58,11 +58,11 @@ void shm_leave_memory(struct shm_channel *shm)
 static void check_idle(struct timer *timer)
 {
     struct shm_channel *shm = CONTAINER_OF(timer, struct shm_channel, idle_timer);
-    struct host *host = shm->channel.host;
+    qs_worker *worker = shm->channel.worker;
 
     if (shm->pool_was_read)
-        timer_set(&host->timers, timer, os_now_ns() + IDLE_CHECK_NS, check_idle);
-    else if (host->mapped_pools > POOLS_KEPT_MAPPED)
+        timer_set(&worker->timers, timer, os_now_ns() + IDLE_CHECK_NS, check_idle);
+    else if (worker->transports->mapped_pools > POOLS_KEPT_MAPPED)
         os_release_pages(shm->peer_pool, shm->peer_memory.pool_size);
     shm->pool_was_read = false;
 }
@@ -176,7 +176,7 @@ enum post_result shm_post(struct channel *channel, const struct request *request
 
     if (UNLIKELY(shm->peer_memory.kind == 0)) {
         shm_take_notices(shm);
-        on_signal(channel); /* A bell may have been among them. */
+        REPORT(channel, signal); /* A bell may have been among them. */
         if (shm->peer_memory.kind == 0)
             return POST_UNAVAILABLE;
     }

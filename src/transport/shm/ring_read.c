@@ -49,7 +49,7 @@ static bool take_record(struct shm_channel *shm, uint64_t *stop_at)
         fetch_lines((const uint8_t *)word, size);
     shm->is_answering = true;
     shm->expects_two_lines = span == 2 * SHM_LINE_BYTES;
-    if (LIKELY(size > 0) && !on_input(&shm->channel, (const uint8_t *)word + WORD_BYTES, size))
+    if (LIKELY(size > 0) && !REPORT(&shm->channel, input, (const uint8_t *)word + WORD_BYTES, size))
         *stop_at = 0;
     shm->consumed += span;
     if (UNLIKELY(shm->consumed - shm->published >= PUBLISH_EVERY_BYTES) && shm->mine) {
@@ -72,7 +72,7 @@ bool shm_poll(struct channel *channel)
     shm->streaming = worked;
     if (UNLIKELY(shm->room_wanted > 0) && shm->mine && room_now(shm) >= shm->room_wanted) {
         shm->room_wanted = 0;
-        on_writable(channel);
+        REPORT(channel, writable);
         worked = true;
     }
     return worked;

@@ -6,8 +6,8 @@
 #ifndef TRANSPORT_SHM_SHM_H
 #define TRANSPORT_SHM_SHM_H
 
+#include "transport/context.h"
 #include "transport/shm/copy.h"
-#include "transport/upcalls.h"
 
 #include <stdalign.h>
 #include <stdatomic.h>

@@ -1,8 +1,8 @@
 /* TCP. The kernel copies within each call, so a channel is quiet as soon as its socket is closed.
  */
 #include "transport/acceptor.h"
+#include "transport/context.h"
 #include "transport/parts.h"
-#include "transport/upcalls.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -29,8 +29,8 @@ static void lose(struct tcp_channel *tcp, int error, const char *action)
 {
     char text[ENDPOINT_TEXT_BYTES];
 
-    on_lost(&tcp->channel,
-            fail_errno(error, "%s %s", action, endpoint_format(&tcp->channel.remote, text)));
+    REPORT(&tcp->channel, lost,
+           FAILURE_OF_ERRNO(error, "%s %s", action, endpoint_format(&tcp->channel.remote, text)));
 }
 
 static void want_room(struct tcp_channel *tcp, bool wanted)
@@ -38,7 +38,7 @@ static void want_room(struct tcp_channel *tcp, bool wanted)
     if (tcp->wants_room == wanted)
         return;
     tcp->wants_room = wanted;
-    os_poller_change(tcp->channel.host->poller, tcp->fd, OS_READABLE | (wanted ? OS_WRITABLE : 0),
+    os_poller_change(tcp->channel.worker->poller, tcp->fd, OS_READABLE | (wanted ? OS_WRITABLE : 0),
                      &tcp->watch);
 }
 
@@ -52,7 +52,7 @@ static void finish_connecting(struct tcp_channel *tcp)
     }
     tcp->connecting = false;
     want_room(tcp, false);
-    on_connected(&tcp->channel);
+    REPORT(&tcp->channel, connected);
 }
 
 static void ready(struct watch *watch, unsigned readiness)
@@ -67,10 +67,10 @@ static void ready(struct watch *watch, unsigned readiness)
     }
     if (readiness & OS_WRITABLE) {
         want_room(tcp, false);
-        on_writable(&tcp->channel);
+        REPORT(&tcp->channel, writable);
     }
     if (readiness & OS_READABLE)
-        on_signal(&tcp->channel);
+        REPORT(&tcp->channel, signal);
 }
 
 static size_t tcp_write(struct channel *channel, const struct iovec *parts, size_t count)
@@ -87,13 +87,13 @@ static size_t tcp_write(struct channel *channel, const struct iovec *parts, size
 static bool tcp_poll(struct channel *channel)
 {
     struct tcp_channel *tcp = tcp_of(channel);
-    uint8_t *input = channel->host->drivers[QS_TRANSPORT_TCP];
+    uint8_t *input = channel->worker->transports->tcp_input;
     struct iovec parts[CHANNEL_MAX_PARTS];
     size_t direct = 0;
 
     if (tcp->fd < 0 || tcp->connecting)
         return false;
-    size_t count = on_sink(channel, parts, CHANNEL_MAX_PARTS - 1, &direct);
+    size_t count = REPORT(channel, sink, parts, CHANNEL_MAX_PARTS - 1, &direct);
     parts[count] = (struct iovec){input, count ? INPUT_AFTER_BULK_BYTES : INPUT_BYTES};
     ssize_t received = os_receive(tcp->fd, parts, count + 1);
     if (received == -EAGAIN || received == -EINTR)
@@ -104,9 +104,9 @@ static bool tcp_poll(struct channel *channel)
     }
     direct = min_u64(direct, (size_t)received);
     if (direct > 0)
-        on_sunk(channel, direct);
+        REPORT(channel, sunk, direct);
     if ((size_t)received > direct)
-        on_input(channel, input, (size_t)received - direct);
+        REPORT(channel, input, input, (size_t)received - direct);
     return true;
 }
 
@@ -114,7 +114,7 @@ static bool tcp_probe(struct channel *channel)
 {
     struct tcp_channel *tcp = tcp_of(channel);
 
-    if (!os_tcp_is_silent(tcp->fd, channel->host->options.lane_timeout_ns))
+    if (!os_tcp_is_silent(tcp->fd, channel->worker->options.lane_timeout_ns))
         return true;
     lose(tcp, ETIMEDOUT, "go on talking to");
     return false;
@@ -151,10 +151,10 @@ static void tcp_stop(struct channel *channel, bool linger)
     struct tcp_channel *tcp = tcp_of(channel);
 
     (void)linger; /* The kernel goes on sending what it has. */
-    os_poller_remove(channel->host->poller, tcp->fd);
+    os_poller_remove(channel->worker->poller, tcp->fd);
     os_socket_close(tcp->fd);
     tcp->fd = -1;
-    on_quiet(channel);
+    REPORT(channel, quiet);
 }
 
 static void tcp_release(struct channel *channel)
@@ -163,22 +163,22 @@ static void tcp_release(struct channel *channel)
 }
 
 /* Takes over the socket. Returns 0 or -errno. */
-static int open_channel(struct host *host, int fd, const struct endpoint *remote, bool connecting,
+static int open_channel(qs_worker *worker, int fd, const struct endpoint *remote, bool connecting,
                         struct tcp_channel **opened)
 {
-    void **input = &host->drivers[QS_TRANSPORT_TCP];
+    void **input = &worker->transports->tcp_input;
     struct tcp_channel *tcp = malloc(sizeof(*tcp));
     int error = -ENOMEM;
 
     if (!*input)
         *input = malloc(INPUT_BYTES);
     if (tcp && *input) {
-        *tcp = (struct tcp_channel){.channel = {&tcp_transport, host, NULL, *remote},
+        *tcp = (struct tcp_channel){.channel = {&tcp_transport, worker, NULL, *remote},
                                     .watch.ready = ready,
                                     .fd = fd,
                                     .connecting = connecting,
                                     .wants_room = connecting};
-        error = os_poller_add(host->poller, fd, OS_READABLE | (connecting ? OS_WRITABLE : 0),
+        error = os_poller_add(worker->poller, fd, OS_READABLE | (connecting ? OS_WRITABLE : 0),
                               &tcp->watch);
     }
     if (error) {
@@ -190,21 +190,21 @@ static int open_channel(struct host *host, int fd, const struct endpoint *remote
     return 0;
 }
 
-static qs_status tcp_connect(struct host *host, const struct endpoint *endpoint,
-                             struct channel **channel)
+static qs_status tcp_connect(qs_worker *worker, const struct endpoint *endpoint,
+                             struct channel **channel, struct failure *failure)
 {
     char text[ENDPOINT_TEXT_BYTES];
     struct tcp_channel *tcp = NULL;
     int fd = os_tcp_connect(&endpoint->ip);
-    int error = fd < 0 ? fd : open_channel(host, fd, endpoint, true, &tcp);
+    int error = fd < 0 ? fd : open_channel(worker, fd, endpoint, true, &tcp);
 
     if (error)
-        return fail_errno(-error, "connect to %s", endpoint_format(endpoint, text));
+        return FAIL_ERRNO_INTO(failure, -error, "connect to %s", endpoint_format(endpoint, text));
     *channel = &tcp->channel;
     return QS_OK;
 }
 
-static int accept_one(struct host *host, int listening_fd)
+static int accept_one(qs_worker *worker, int listening_fd)
 {
     union ip_address ip = {0};
     struct tcp_channel *tcp = NULL;
@@ -213,28 +213,28 @@ static int accept_one(struct host *host, int listening_fd)
     if (fd < 0)
         return fd;
     struct endpoint remote = endpoint_at(QS_TRANSPORT_TCP, &ip);
-    int error = open_channel(host, fd, &remote, false, &tcp);
-    if (error || on_accepted(&tcp->channel))
+    int error = open_channel(worker, fd, &remote, false, &tcp);
+    if (error || REPORT(&tcp->channel, accepted))
         return error;
-    os_poller_remove(host->poller, fd);
+    os_poller_remove(worker->poller, fd);
     os_socket_close(fd);
     free(tcp);
     return 0;
 }
 
-static qs_status tcp_listen(struct host *host, struct endpoint *endpoint,
-                            struct listener **listener)
+static qs_status tcp_listen(qs_worker *worker, struct endpoint *endpoint,
+                            struct listener **listener, struct failure *failure)
 {
     int fd = os_tcp_listen(&endpoint->ip);
 
     *endpoint = endpoint_at(QS_TRANSPORT_TCP, &endpoint->ip);
-    return acceptor_open(host, endpoint, fd, accept_one, listener);
+    return acceptor_open(worker, endpoint, fd, accept_one, listener, failure);
 }
 
-static void tcp_shut_down(struct host *host)
+static void tcp_shut_down(qs_worker *worker)
 {
-    free(host->drivers[QS_TRANSPORT_TCP]);
-    host->drivers[QS_TRANSPORT_TCP] = NULL;
+    free(worker->transports->tcp_input);
+    worker->transports->tcp_input = NULL;
 }
 
 const struct transport tcp_transport = {
@@ -244,7 +244,6 @@ const struct transport tcp_transport = {
     .slice_bytes = 1 * MIB,
     .window_slices = 4,
     .listen = tcp_listen,
-    .unlisten = acceptor_close,
     .connect = tcp_connect,
     .shut_down = tcp_shut_down,
     .write = tcp_write,

@@ -42,7 +42,7 @@ static bool read_greeting(struct verbs_channel *verbs, const struct rdma_cm_even
 static void set_ack_timeout(struct verbs_channel *verbs)
 {
     uint64_t units =
-        verbs->channel.host->options.lane_timeout_ns / (RETRIES + 1) / ACK_TIMEOUT_UNIT_NS;
+        verbs->channel.worker->options.lane_timeout_ns / (RETRIES + 1) / ACK_TIMEOUT_UNIT_NS;
     uint8_t exponent = (uint8_t)min_u64(log2_floor(max_u64(units, 256)), 31);
 
     rdma_set_option(verbs->id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &exponent,
@@ -78,11 +78,12 @@ static int send_greeting(struct verbs_channel *verbs, const struct rdma_conn_par
     return (request ? rdma_accept : rdma_connect)(verbs->id, &parameters) == 0 ? 0 : errno;
 }
 
-static qs_status open_connection(struct verbs_channel *verbs, const struct rdma_conn_param *request)
+static qs_status open_connection(struct verbs_channel *verbs, const struct rdma_conn_param *request,
+                                 struct failure *failure)
 {
     char text[ENDPOINT_TEXT_BYTES];
     struct ibv_port_attr port;
-    qs_status status = verbs_device_get(verbs->driver, verbs->id, &verbs->device);
+    qs_status status = verbs_device_get(verbs->driver, verbs->id, &verbs->device, failure);
 
     if (status != QS_OK)
         return status;
@@ -95,33 +96,36 @@ static qs_status open_connection(struct verbs_channel *verbs, const struct rdma_
     if (!error)
         error = send_greeting(verbs, request);
     if (error)
-        return fail_errno(error, "set up a queue pair for %s",
-                          endpoint_format(&verbs->channel.remote, text));
+        return FAIL_ERRNO_INTO(failure, error, "set up a queue pair for %s",
+                               endpoint_format(&verbs->channel.remote, text));
     verbs_step(verbs, VERBS_STEP_FORWARD);
     return QS_OK;
 }
 
-static qs_status connect_failure(const struct endpoint *endpoint, int error)
+static qs_status connect_failure(const struct endpoint *endpoint, int error,
+                                 struct failure *failure)
 {
     char text[ENDPOINT_TEXT_BYTES];
 
-    return fail_errno(error, "connect to %s", endpoint_format(endpoint, text));
+    return FAIL_ERRNO_INTO(failure, error, "connect to %s", endpoint_format(endpoint, text));
 }
 
 /* The listener has accepted. On iWARP the kernel has readied the queue pair already. */
-static qs_status take_answer(struct verbs_channel *verbs, const struct rdma_cm_event *event)
+static qs_status take_answer(struct verbs_channel *verbs, const struct rdma_cm_event *event,
+                             struct failure *failure)
 {
     const struct endpoint *remote = &verbs->channel.remote;
     const struct greeting *greeting = event->param.conn.private_data;
 
     if (!read_greeting(verbs, event))
-        return FAIL(QS_INCOMPATIBLE, "rdma://%s is not Quiesce; check the port", remote->name);
+        return FAIL_INTO(failure, QS_INCOMPATIBLE, "rdma://%s is not Quiesce; check the port",
+                         remote->name);
     if (event->event == RDMA_CM_EVENT_CONNECT_RESPONSE) {
         int error = verbs_queues_start(verbs, NULL);
         if (!error && rdma_establish(verbs->id) != 0)
             error = errno;
         if (error)
-            return connect_failure(remote, error);
+            return connect_failure(remote, error, failure);
     }
     verbs_step(verbs, VERBS_STEP_FORWARD);
     verbs_path_check(verbs, wire_load(greeting->scratch_address),
@@ -129,31 +133,34 @@ static qs_status take_answer(struct verbs_channel *verbs, const struct rdma_cm_e
     return QS_OK;
 }
 
-static qs_status take_step(struct verbs_channel *verbs, const struct rdma_cm_event *event)
+static qs_status take_step(struct verbs_channel *verbs, const struct rdma_cm_event *event,
+                           struct failure *failure)
 {
     const struct endpoint *remote = &verbs->channel.remote;
 
     switch (event->event) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
-        return rdma_resolve_route(verbs->id, RESOLVE_TIMEOUT_MS) ? connect_failure(remote, errno)
-                                                                 : QS_OK;
+        return rdma_resolve_route(verbs->id, RESOLVE_TIMEOUT_MS)
+                   ? connect_failure(remote, errno, failure)
+                   : QS_OK;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
         lower_mtu(verbs, verbs_path_mtu(verbs));
-        return open_connection(verbs, NULL);
+        return open_connection(verbs, NULL, failure);
     case RDMA_CM_EVENT_CONNECT_RESPONSE:
     case RDMA_CM_EVENT_ESTABLISHED:
-        return verbs->state == VERBS_CONNECTING ? take_answer(verbs, event) : QS_OK;
+        return verbs->state == VERBS_CONNECTING ? take_answer(verbs, event, failure) : QS_OK;
     case RDMA_CM_EVENT_ADDR_ERROR:
-        return connect_failure(remote, event->status == -ENODEV ? ENODEV : EHOSTUNREACH);
+        return connect_failure(remote, event->status == -ENODEV ? ENODEV : EHOSTUNREACH, failure);
     case RDMA_CM_EVENT_REJECTED:
         if (event->status == REJECTED_AS_STALE)
-            return FAIL(QS_AGAIN, "rdma://%s took the connection for an old one; try again",
-                        remote->name);
-        return connect_failure(remote, ECONNREFUSED);
+            return FAIL_INTO(failure, QS_AGAIN,
+                             "rdma://%s took the connection for an old one; try again",
+                             remote->name);
+        return connect_failure(remote, ECONNREFUSED, failure);
     case RDMA_CM_EVENT_ROUTE_ERROR:
     case RDMA_CM_EVENT_CONNECT_ERROR:
     case RDMA_CM_EVENT_UNREACHABLE:
-        return connect_failure(remote, EHOSTUNREACH);
+        return connect_failure(remote, EHOSTUNREACH, failure);
     case RDMA_CM_EVENT_DISCONNECTED:
         /* What arrived before still counts. */
         while (verbs->state == VERBS_OPEN && verbs_poll(&verbs->channel))
@@ -172,10 +179,10 @@ static qs_status take_step(struct verbs_channel *verbs, const struct rdma_cm_eve
 static void channel_event(struct cm_owner *owner, const struct rdma_cm_event *event)
 {
     struct verbs_channel *verbs = CONTAINER_OF(owner, struct verbs_channel, cm_owner);
-    qs_status status = verbs->state <= VERBS_OPEN ? take_step(verbs, event) : QS_OK;
+    struct failure failure;
 
-    if (status != QS_OK)
-        on_lost(&verbs->channel, status);
+    if (verbs->state <= VERBS_OPEN && take_step(verbs, event, &failure) != QS_OK)
+        REPORT(&verbs->channel, lost, &failure);
 }
 
 /* Takes over a reference to the driver, unless it fails. */
@@ -185,10 +192,10 @@ static struct verbs_channel *new_channel(struct verbs_driver *driver, const stru
 
     if (!verbs)
         return NULL;
-    verbs->channel = (struct channel){&verbs_transport, driver->host, NULL, *remote};
+    verbs->channel = (struct channel){&verbs_transport, driver->worker, NULL, *remote};
     verbs->driver = driver;
     verbs->cm_owner.event = channel_event;
-    verbs->depth = driver->host->options.queue_depth;
+    verbs->depth = driver->worker->options.queue_depth;
     verbs->mtu = IBV_MTU_4096;
     verbs->packets = (struct verbs_packets){.first_dropped = PACKETS_UNKNOWN,
                                             .first_sequence = PACKETS_UNKNOWN,
@@ -197,12 +204,12 @@ static struct verbs_channel *new_channel(struct verbs_driver *driver, const stru
     return verbs;
 }
 
-qs_status verbs_connect(struct host *host, const struct endpoint *endpoint,
-                        struct channel **channel)
+qs_status verbs_connect(qs_worker *worker, const struct endpoint *endpoint,
+                        struct channel **channel, struct failure *failure)
 {
     union ip_address ip = endpoint->ip;
     struct verbs_driver *driver = NULL;
-    qs_status status = verbs_driver_get(host, &driver);
+    qs_status status = verbs_driver_get(worker, &driver, failure);
 
     if (status != QS_OK)
         return status;
@@ -221,7 +228,7 @@ qs_status verbs_connect(struct host *host, const struct endpoint *endpoint,
     }
     free(verbs);
     verbs_driver_put(driver);
-    return connect_failure(endpoint, error);
+    return connect_failure(endpoint, error, failure);
 }
 
 void verbs_accept(struct verbs_driver *driver, const struct rdma_cm_event *request)
@@ -231,7 +238,7 @@ void verbs_accept(struct verbs_driver *driver, const struct rdma_cm_event *reque
     memcpy(&ip, rdma_get_peer_addr(request->id), sizeof(ip));
     struct endpoint remote = endpoint_at(QS_TRANSPORT_RDMA, &ip);
     struct verbs_channel *verbs = new_channel(driver, &remote);
-    if (!verbs || !read_greeting(verbs, request) || !on_accepted(&verbs->channel)) {
+    if (!verbs || !read_greeting(verbs, request) || !REPORT(&verbs->channel, accepted)) {
         rdma_reject(request->id, NULL, 0);
         rdma_destroy_id(request->id);
         free(verbs);
@@ -240,9 +247,9 @@ void verbs_accept(struct verbs_driver *driver, const struct rdma_cm_event *reque
     driver->references++;
     verbs->id = request->id;
     verbs->id->context = &verbs->cm_owner;
-    qs_status status = open_connection(verbs, &request->param.conn);
-    if (status != QS_OK) {
-        on_lost(&verbs->channel, status);
+    struct failure failure;
+    if (open_connection(verbs, &request->param.conn, &failure) != QS_OK) {
+        REPORT(&verbs->channel, lost, &failure);
         return;
     }
     /* Data can come before the event that says "established", and then that event is not needed. */

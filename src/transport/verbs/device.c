@@ -1,12 +1,13 @@
 /* What one worker's channels share on a device. */
 #include "base/private_fd.h"
-#include "base/test_flags.h"
+#include "os/memory.h"
 #include "transport/verbs/verbs.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
 #define SIGNALS_PER_POLL 64
+#define SCRATCH_BYTES 4096
 #define MAX_READS_AT_ONCE 16
 #define SOFT_ROCE_VENDOR 0xffffff
 
@@ -41,7 +42,7 @@ static void completions_ready(struct watch *watch, unsigned readiness)
         ibv_ack_cq_events(queue, 1);
         struct verbs_channel *verbs = channel;
         if (verbs->state < VERBS_DESTROYING)
-            on_signal(&verbs->channel);
+            REPORT(&verbs->channel, signal);
     }
 }
 
@@ -71,7 +72,7 @@ static void set_anchor(struct verbs_device *device, struct rdma_cm_id *sibling)
 /* Returns 0 or an errno value. */
 static int open_device(struct verbs_device *device)
 {
-    struct host *host = device->driver->host;
+    qs_worker *worker = device->driver->worker;
     struct ibv_device_attr attributes;
     int error = ibv_query_device(device->context, &attributes);
 
@@ -83,13 +84,16 @@ static int open_device(struct verbs_device *device)
     device->domain = ibv_alloc_pd(device->context);
     if (!device->domain)
         return errno;
-    error = verbs_scratch_open(device);
-    if (error)
-        return error;
+    device->scratch = os_map_private(SCRATCH_BYTES);
+    if (!device->scratch)
+        return ENOMEM;
+    device->scratch_key =
+        ibv_reg_mr(device->domain, device->scratch, SCRATCH_BYTES,
+                   IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
+    if (!device->scratch_key)
+        return errno;
     device->checks_reads = is_soft_roce(&attributes) && attributes.max_sge > 1;
-    if (host->options.flags & WORKER_FORCE_WINDOWS)
-        device->windows = has_windows(device->domain);
-    else if (!(host->options.flags & QS_NO_WINDOWS))
+    if (!(worker->options.flags & QS_NO_WINDOWS))
         device->windows = verbs_windows_are_sound(device->domain, &attributes);
     private_fd_begin();
     device->completions = ibv_create_comp_channel(device->context);
@@ -98,16 +102,18 @@ static int open_device(struct verbs_device *device)
         return errno;
     error = os_set_nonblocking(device->completions->fd);
     if (!error)
-        error = os_poller_add(host->poller, device->completions->fd, OS_READABLE, &device->watch);
+        error = os_poller_add(worker->poller, device->completions->fd, OS_READABLE, &device->watch);
     return -error;
 }
 
-static void destroy_device(struct os_job *job)
+static void destroy_device(struct thread_job *job)
 {
     struct verbs_device *device = CONTAINER_OF(job, struct verbs_device, job);
 
     verbs_pins_destroy(device);
-    verbs_scratch_close(device);
+    if (device->scratch_key)
+        ibv_dereg_mr(device->scratch_key);
+    os_unmap(device->scratch, SCRATCH_BYTES);
     if (device->completions) {
         private_fd_disown(device->completions->fd);
         ibv_destroy_comp_channel(device->completions);
@@ -118,7 +124,7 @@ static void destroy_device(struct os_job *job)
         rdma_destroy_id(device->anchor);
 }
 
-static void free_device(struct os_job *job)
+static void free_device(struct thread_job *job)
 {
     struct verbs_device *device = CONTAINER_OF(job, struct verbs_device, job);
 
@@ -127,7 +133,7 @@ static void free_device(struct os_job *job)
 }
 
 qs_status verbs_device_get(struct verbs_driver *driver, struct rdma_cm_id *id,
-                           struct verbs_device **device)
+                           struct verbs_device **device, struct failure *failure)
 {
     LIST_FOR_EACH (known, &driver->devices, struct verbs_device, link) {
         if (known->context == id->verbs) {
@@ -138,7 +144,7 @@ qs_status verbs_device_get(struct verbs_driver *driver, struct rdma_cm_id *id,
     }
     struct verbs_device *opened = malloc(sizeof(*opened));
     if (!opened)
-        return fail_with(QS_NO_RESOURCES);
+        return out_of_memory(failure);
     *opened = (struct verbs_device){
         .driver = driver, .context = id->verbs, .watch.ready = completions_ready, .references = 2};
     driver->references++;
@@ -151,10 +157,10 @@ qs_status verbs_device_get(struct verbs_driver *driver, struct rdma_cm_id *id,
     }
     if (error) {
         if (opened->completions)
-            os_poller_remove(driver->host->poller, opened->completions->fd);
+            os_poller_remove(driver->worker->poller, opened->completions->fd);
         destroy_device(&opened->job);
         free_device(&opened->job);
-        return fail_errno(error, "open the RDMA device");
+        return FAIL_ERRNO_INTO(failure, error, "open the RDMA device");
     }
     list_append(&driver->devices, &opened->link);
     *device = opened;
@@ -165,9 +171,9 @@ void verbs_device_put(struct verbs_device *device)
 {
     if (--device->references > 0)
         return;
-    os_poller_remove(device->driver->host->poller, device->completions->fd);
+    os_poller_remove(device->driver->worker->poller, device->completions->fd);
     verbs_pins_unlink(device);
-    host_offload(device->driver->host, &device->job, destroy_device, free_device);
+    worker_offload(device->driver->worker, &device->job, destroy_device, free_device, false);
 }
 
 void verbs_device_retire(struct verbs_device *device)

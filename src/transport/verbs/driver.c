@@ -1,4 +1,4 @@
-/* A worker's rdma_cm event channel, and the transport's table. */
+/* A worker's rdma_cm event channel. */
 #include "base/private_fd.h"
 #include "transport/verbs/verbs.h"
 
@@ -10,10 +10,11 @@
 /* All that a connection request can carry. */
 #define PRIVATE_DATA_BYTES 56
 
-qs_status verbs_fail_no_device(void)
+qs_status verbs_fail_no_device(struct failure *failure)
 {
-    return FAIL(QS_NO_DEVICE, "this machine has no RDMA device that this process can open; load "
-                              "its driver and rdma_ucm, or use tcp:// or shm://");
+    return FAIL_INTO(failure, QS_NO_DEVICE,
+                     "this machine has no RDMA device that this process can open; load "
+                     "its driver and rdma_ucm, or use tcp:// or shm://");
 }
 
 /*
@@ -64,9 +65,10 @@ static void close_events(struct verbs_driver *driver)
     rdma_destroy_event_channel(driver->events);
 }
 
-static qs_status open_driver(struct host *host, struct verbs_driver *driver)
+static qs_status open_driver(qs_worker *worker, struct verbs_driver *driver,
+                             struct failure *failure)
 {
-    *driver = (struct verbs_driver){.host = host, .watch.ready = ready, .references = 1};
+    *driver = (struct verbs_driver){.worker = worker, .watch.ready = ready, .references = 1};
     list_init(&driver->devices);
     map_init(&driver->narrow_paths, 0);
     list_init(&driver->narrow_paths_by_age);
@@ -76,85 +78,54 @@ static qs_status open_driver(struct host *host, struct verbs_driver *driver)
     private_fd_adopt(driver->events ? driver->events->fd : -1);
     if (!driver->events) {
         bool exhausted = errno == EMFILE || errno == ENFILE || errno == ENOMEM;
-        return exhausted ? fail_errno(errno, "open rdma_cm") : verbs_fail_no_device();
+        return exhausted ? FAIL_ERRNO_INTO(failure, errno, "open rdma_cm")
+                         : verbs_fail_no_device(failure);
     }
     int error = os_set_nonblocking(driver->events->fd);
     if (!error)
-        error = os_poller_add(host->poller, driver->events->fd, OS_READABLE, &driver->watch);
+        error = os_poller_add(worker->poller, driver->events->fd, OS_READABLE, &driver->watch);
     if (!error)
         return QS_OK;
     close_events(driver);
-    return fail_errno(-error, "watch rdma_cm");
+    return FAIL_ERRNO_INTO(failure, -error, "watch rdma_cm");
 }
 
-qs_status verbs_driver_get(struct host *host, struct verbs_driver **driver)
+qs_status verbs_driver_get(qs_worker *worker, struct verbs_driver **driver, struct failure *failure)
 {
-    *driver = host->drivers[QS_TRANSPORT_RDMA];
+    *driver = worker->transports->verbs;
     if (!*driver) {
         struct verbs_driver *opened = malloc(sizeof(*opened));
         if (!opened)
-            return fail_with(QS_NO_RESOURCES);
-        qs_status status = open_driver(host, opened);
+            return out_of_memory(failure);
+        qs_status status = open_driver(worker, opened, failure);
         if (status != QS_OK) {
             free(opened);
             return status;
         }
-        host->drivers[QS_TRANSPORT_RDMA] = *driver = opened;
+        worker->transports->verbs = *driver = opened;
     }
     (*driver)->references++;
     return QS_OK;
+}
+
+void verbs_paths_forget(struct verbs_driver *driver, uint64_t now_ns)
+{
+    LIST_FOR_EACH (path, &driver->narrow_paths_by_age, struct narrow_path, link) {
+        if (path->until_ns > now_ns)
+            return;
+        map_remove(&driver->narrow_paths, &path->entry);
+        list_remove(&path->link);
+        free(path);
+    }
 }
 
 void verbs_driver_put(struct verbs_driver *driver)
 {
     if (--driver->references > 0)
         return;
-    os_poller_remove(driver->host->poller, driver->events->fd);
+    os_poller_remove(driver->worker->poller, driver->events->fd);
     close_events(driver);
     verbs_paths_forget(driver, UINT64_MAX);
     map_destroy(&driver->narrow_paths);
     free(driver);
 }
-
-static void verbs_shut_down(struct host *host)
-{
-    struct verbs_driver *driver = host->drivers[QS_TRANSPORT_RDMA];
-
-    if (!driver)
-        return;
-    host->drivers[QS_TRANSPORT_RDMA] = NULL;
-    LIST_DRAIN (device, &driver->devices, struct verbs_device, link)
-        verbs_device_retire(device);
-    verbs_driver_put(driver);
-}
-
-const struct transport verbs_transport = {
-    .kind = QS_TRANSPORT_RDMA,
-    .eager_bytes = 8 * KIB + 256,
-    .batch_bytes = 2 * KIB,
-    .slice_bytes = 256 * KIB,
-    .window_slices = 8,
-    .direct_writes = true,
-    .holder_must_let_go = true,
-    .check = verbs_check,
-    .listen = verbs_listen,
-    .unlisten = verbs_unlisten,
-    .connect = verbs_connect,
-    .shut_down = verbs_shut_down,
-    .write = verbs_write,
-    .poll = verbs_poll,
-    .arm = verbs_arm,
-    .probe = verbs_probe,
-    .has_delivered = verbs_has_delivered,
-    .stop = verbs_stop,
-    .release = verbs_release,
-    .expose = verbs_expose,
-    .key = verbs_key,
-    .conceal = verbs_conceal,
-    .post = verbs_post,
-    .commit = verbs_commit,
-    .next_packet = verbs_next_packet,
-    .count_packets = verbs_count_packets,
-    .attach = verbs_attach,
-    .detach = verbs_detach,
-};

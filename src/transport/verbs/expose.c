@@ -20,11 +20,11 @@ static size_t exposure_size(uint32_t count)
 static void free_exposure(struct verbs_exposure *exposure)
 {
     list_remove_if_linked(&exposure->link);
-    recycler_give(&exposure->device->driver->host->recycler, exposure,
+    recycler_give(&exposure->device->driver->worker->recycler, exposure,
                   exposure_size(exposure->count));
 }
 
-static void free_abandoned(struct os_job *job)
+static void free_abandoned(struct thread_job *job)
 {
     struct verbs_exposure *exposure = CONTAINER_OF(job, struct verbs_exposure, job);
     struct verbs_device *device = exposure->device;
@@ -40,8 +40,8 @@ static void abandon(struct verbs_exposure *exposure)
     exposure->channel = NULL;
     exposure->device->references++;
     if (exposure->state != EXPOSURE_REGISTERING)
-        host_offload(exposure->device->driver->host, &exposure->job, verbs_keys_free,
-                     free_abandoned);
+        worker_offload(exposure->device->driver->worker, &exposure->job, verbs_keys_free,
+                       free_abandoned, false);
 }
 
 /* Posts binds while there is room. The keys follow them in the same queue, so none is early. */
@@ -54,7 +54,7 @@ static bool bind_windows(struct verbs_exposure *exposure)
         if (!span->window)
             continue;
         if (!verbs_has_room(verbs, RESERVE_FROM_WINDOWS)) {
-            list_append(&verbs->waiting_exposures, &exposure->waiting);
+            list_append(&verbs->exports.waiting, &exposure->waiting);
             return false;
         }
         struct ibv_send_wr *bind =
@@ -85,41 +85,43 @@ static enum expose_result after_registering(struct verbs_exposure *exposure)
     return EXPOSE_PENDING;
 }
 
-static void registered(struct os_job *job);
+static void registered(struct thread_job *job);
 
 /* Gives queued exposures to the helper threads, while the channel has few there. */
 static void start_registering(struct verbs_channel *verbs)
 {
-    LIST_DRAIN (exposure, &verbs->to_register, struct verbs_exposure, waiting) {
-        if (verbs->registering_count == MAX_JOBS)
+    LIST_DRAIN (exposure, &verbs->exports.to_register, struct verbs_exposure, waiting) {
+        if (verbs->exports.registering_count == MAX_JOBS)
             return;
-        verbs->registering_count++;
-        list_move_to_end(&verbs->registering, &exposure->waiting);
+        verbs->exports.registering_count++;
+        list_move_to_end(&verbs->exports.registering, &exposure->waiting);
         exposure->state = EXPOSURE_REGISTERING;
-        host_offload(verbs->channel.host, &exposure->job, verbs_keys_make, registered);
+        worker_offload(verbs->channel.worker, &exposure->job, verbs_keys_make, registered, false);
     }
 }
 
 static void leave_registering(struct verbs_exposure *exposure)
 {
     list_remove(&exposure->waiting);
-    exposure->channel->registering_count--;
+    exposure->channel->exports.registering_count--;
     start_registering(exposure->channel);
 }
 
-static void registered(struct os_job *job)
+static void registered(struct thread_job *job)
 {
     struct verbs_exposure *exposure = CONTAINER_OF(job, struct verbs_exposure, job);
     struct exposure *owner = exposure->owner;
+    struct verbs_channel *verbs = exposure->channel;
 
-    if (!exposure->channel) {
-        host_offload(exposure->device->driver->host, job, verbs_keys_free, free_abandoned);
+    if (!verbs) {
+        worker_offload(exposure->device->driver->worker, job, verbs_keys_free, free_abandoned,
+                       false);
         return;
     }
     leave_registering(exposure);
     enum expose_result result = after_registering(exposure);
     if (result != EXPOSE_PENDING)
-        on_exposed(owner, result == EXPOSE_DONE);
+        REPORT(&verbs->channel, exposed, owner, result == EXPOSE_DONE);
 }
 
 /* Without a count of packets, a direct write whose lane is lost could only fail or land twice. */
@@ -138,7 +140,7 @@ enum expose_result verbs_expose(struct channel *channel, struct exposure *exposu
     unsigned access = direct_access(verbs, exposure->access);
     uint32_t count = access ? verbs_spans_plan(exposure, spans) : 0;
     struct verbs_exposure *opened =
-        count ? recycler_take(&channel->host->recycler, exposure_size(count)) : NULL;
+        count ? recycler_take(&channel->worker->recycler, exposure_size(count)) : NULL;
 
     if (!opened)
         return EXPOSE_UNAVAILABLE;
@@ -148,10 +150,10 @@ enum expose_result verbs_expose(struct channel *channel, struct exposure *exposu
                                       .access = access,
                                       .count = count};
     memcpy(opened->spans, spans, count * sizeof(spans[0]));
-    list_append(&verbs->exposures, &opened->link);
+    list_append(&verbs->exports.all, &opened->link);
     exposure->state = opened;
-    if (!verbs_may_pin_now(channel->host, verbs_windows_choose(opened))) {
-        list_append(&verbs->to_register, &opened->waiting);
+    if (!verbs_may_pin_now(channel->worker, verbs_windows_choose(opened))) {
+        list_append(&verbs->exports.to_register, &opened->waiting);
         start_registering(verbs);
         return EXPOSE_PENDING;
     }
@@ -162,30 +164,31 @@ enum expose_result verbs_expose(struct channel *channel, struct exposure *exposu
 static void finish_concealing(struct verbs_exposure *exposure)
 {
     struct exposure *owner = exposure->owner;
+    struct channel *channel = &exposure->channel->channel;
 
     free_exposure(exposure);
-    on_concealed(owner);
+    REPORT(channel, concealed, owner);
 }
 
-static void deregistered(struct os_job *job);
+static void deregistered(struct thread_job *job);
 
 static void start_deregistering(struct verbs_channel *verbs)
 {
-    LIST_DRAIN (exposure, &verbs->to_deregister, struct verbs_exposure, waiting) {
-        if (verbs->deregistering == MAX_JOBS)
+    LIST_DRAIN (exposure, &verbs->exports.to_deregister, struct verbs_exposure, waiting) {
+        if (verbs->exports.deregistering == MAX_JOBS)
             return;
-        verbs->deregistering++;
+        verbs->exports.deregistering++;
         list_remove(&exposure->waiting);
-        host_offload_urgently(verbs->channel.host, &exposure->job, verbs_keys_free, deregistered);
+        worker_offload(verbs->channel.worker, &exposure->job, verbs_keys_free, deregistered, true);
     }
 }
 
-static void deregistered(struct os_job *job)
+static void deregistered(struct thread_job *job)
 {
     struct verbs_exposure *exposure = CONTAINER_OF(job, struct verbs_exposure, job);
     struct verbs_channel *verbs = exposure->channel;
 
-    verbs->deregistering--;
+    verbs->exports.deregistering--;
     if (verbs->state == VERBS_DESTROYING) {
         verbs_settle(verbs); /* The teardown takes it from here. */
     } else if (exposure->failed) {
@@ -207,7 +210,7 @@ static bool unbind(struct verbs_exposure *exposure)
         if (!window)
             continue;
         if (!verbs_has_room(verbs, RESERVE_FROM_WINDOWS)) {
-            list_append(&verbs->waiting_exposures, &exposure->waiting);
+            list_append(&verbs->exports.waiting, &exposure->waiting);
             return false;
         }
         struct work work = {.kind = WORK_INVALIDATE, .exposure = exposure};
@@ -221,7 +224,7 @@ static bool unbind(struct verbs_exposure *exposure)
         has_own_keys |= exposure->spans[i].own_key != NULL;
     if (has_own_keys) {
         exposure->state = EXPOSURE_DEREGISTERING;
-        list_append(&verbs->to_deregister, &exposure->waiting);
+        list_append(&verbs->exports.to_deregister, &exposure->waiting);
         start_deregistering(verbs);
     }
     return !has_own_keys;
@@ -254,32 +257,32 @@ void verbs_exposure_invalidated(struct verbs_exposure *exposure)
 
 void verbs_exposures_resume(struct verbs_channel *verbs)
 {
-    LIST_DRAIN (exposure, &verbs->waiting_exposures, struct verbs_exposure, waiting) {
+    LIST_DRAIN (exposure, &verbs->exports.waiting, struct verbs_exposure, waiting) {
         if (!verbs_has_room(verbs, RESERVE_FROM_WINDOWS))
             break;
         list_remove_if_linked(&exposure->waiting);
         if (exposure->state == EXPOSURE_INVALIDATING)
             unbind(exposure);
         else if (bind_windows(exposure))
-            on_exposed(exposure->owner, true);
+            REPORT(&verbs->channel, exposed, exposure->owner, true);
     }
     verbs_commit(&verbs->channel);
 }
 
 void verbs_exposures_init(struct verbs_channel *verbs)
 {
-    list_init(&verbs->exposures);
-    list_init(&verbs->to_register);
-    list_init(&verbs->registering);
-    list_init(&verbs->waiting_exposures);
-    list_init(&verbs->to_deregister);
-    list_init(&verbs->windows);
+    list_init(&verbs->exports.all);
+    list_init(&verbs->exports.to_register);
+    list_init(&verbs->exports.registering);
+    list_init(&verbs->exports.waiting);
+    list_init(&verbs->exports.to_deregister);
+    list_init(&verbs->exports.windows);
 }
 
 /* The others stay where they are, and the teardown finds them in `exposures`. */
 void verbs_exposures_disown(struct verbs_channel *verbs)
 {
-    LIST_FOR_EACH (exposure, &verbs->registering, struct verbs_exposure, waiting) {
+    LIST_FOR_EACH (exposure, &verbs->exports.registering, struct verbs_exposure, waiting) {
         list_remove(&exposure->waiting);
         abandon(exposure);
     }
@@ -288,6 +291,6 @@ void verbs_exposures_disown(struct verbs_channel *verbs)
 /* A recycler belongs to the worker's thread, and its blocks are malloc's. */
 void verbs_exposures_free(struct verbs_channel *verbs)
 {
-    LIST_FOR_EACH (exposure, &verbs->exposures, struct verbs_exposure, link)
+    LIST_FOR_EACH (exposure, &verbs->exports.all, struct verbs_exposure, link)
         free(exposure);
 }

@@ -39,7 +39,7 @@ struct verbs_exposure {
     struct verbs_channel *channel; /* NULL if it was given up before its keys were given out. */
     struct verbs_device *device;
     struct exposure *owner;
-    struct os_job job;
+    struct thread_job job;
     enum exposure_state state;
     unsigned access;
     uint32_t count;
@@ -57,7 +57,7 @@ uint64_t verbs_windows_choose(struct verbs_exposure *exposure);
 /* Gives them back to the channel. None may be bound, unless the channel has stopped. */
 void verbs_windows_return(struct verbs_exposure *exposure);
 /* Jobs that set `failed`. One makes the keys that are missing, and one frees all that it has. */
-void verbs_keys_make(struct os_job *job);
-void verbs_keys_free(struct os_job *job);
+void verbs_keys_make(struct thread_job *job);
+void verbs_keys_free(struct thread_job *job);
 
 #endif

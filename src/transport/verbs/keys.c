@@ -65,7 +65,7 @@ void verbs_windows_return(struct verbs_exposure *exposure)
 {
     for (struct span *span = exposure->spans; span < exposure->spans + exposure->count; span++) {
         if (span->window)
-            list_append(&exposure->channel->windows, &span->window->link);
+            list_append(&exposure->channel->exports.windows, &span->window->link);
         span->window = NULL;
     }
 }
@@ -78,7 +78,7 @@ uint64_t verbs_windows_choose(struct verbs_exposure *exposure)
         if (exposure->device->windows && span->size <= MAX_WINDOW_BYTES)
             span->region_key = verbs_region_key(exposure->device, span->region);
         if (span->region_key)
-            span->window = LIST_FIRST(&exposure->channel->windows, struct window, link);
+            span->window = LIST_FIRST(&exposure->channel->exports.windows, struct window, link);
         if (span->window)
             list_remove(&span->window->link);
         else
@@ -88,7 +88,7 @@ uint64_t verbs_windows_choose(struct verbs_exposure *exposure)
     return cost;
 }
 
-void verbs_keys_make(struct os_job *job)
+void verbs_keys_make(struct thread_job *job)
 {
     struct verbs_exposure *exposure = CONTAINER_OF(job, struct verbs_exposure, job);
     unsigned access = exposure->access;
@@ -106,7 +106,7 @@ void verbs_keys_make(struct os_job *job)
     }
 }
 
-void verbs_keys_free(struct os_job *job)
+void verbs_keys_free(struct thread_job *job)
 {
     struct verbs_exposure *exposure = CONTAINER_OF(job, struct verbs_exposure, job);
 
@@ -134,18 +134,18 @@ uint64_t verbs_key(const struct exposure *exposure, const struct segment *segmen
 
 bool verbs_exposures_free_windows(struct verbs_channel *verbs)
 {
-    LIST_FOR_EACH (exposure, &verbs->exposures, struct verbs_exposure, link)
+    LIST_FOR_EACH (exposure, &verbs->exports.all, struct verbs_exposure, link)
         verbs_windows_return(exposure);
-    LIST_FOR_EACH (window, &verbs->windows, struct window, link)
+    LIST_FOR_EACH (window, &verbs->exports.windows, struct window, link)
         free_window(window);
-    return list_empty(&verbs->windows);
+    return list_empty(&verbs->exports.windows);
 }
 
 bool verbs_exposures_deregister(struct verbs_channel *verbs)
 {
     bool failed = false;
 
-    LIST_FOR_EACH (exposure, &verbs->exposures, struct verbs_exposure, link) {
+    LIST_FOR_EACH (exposure, &verbs->exports.all, struct verbs_exposure, link) {
         verbs_keys_free(&exposure->job);
         failed |= exposure->failed;
     }

@@ -42,7 +42,7 @@ static int bind_and_listen(struct verbs_listener *listener)
 
 static uint64_t next_try_ns(const struct verbs_listener *listener)
 {
-    return os_now_ns() + listener->driver->host->options.lane_timeout_ns / 4;
+    return os_now_ns() + listener->driver->worker->options.lane_timeout_ns / 4;
 }
 
 static void rebind(struct timer *timer)
@@ -50,38 +50,39 @@ static void rebind(struct timer *timer)
     struct verbs_listener *listener = CONTAINER_OF(timer, struct verbs_listener, rebind);
 
     if (bind_and_listen(listener) != 0)
-        timer_set(&listener->driver->host->timers, timer, next_try_ns(listener), rebind);
+        timer_set(&listener->driver->worker->timers, timer, next_try_ns(listener), rebind);
 }
 
 static void listener_event(struct cm_owner *owner, const struct rdma_cm_event *event)
 {
     struct verbs_listener *listener = CONTAINER_OF(owner, struct verbs_listener, cm_owner);
-    struct host *host = listener->driver->host;
+    qs_worker *worker = listener->driver->worker;
 
     if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
         verbs_accept(listener->driver, event);
     } else if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL ||
                event->event == RDMA_CM_EVENT_ADDR_CHANGE) {
-        host_log(host, QS_LOG_WARNING, "a listener's RDMA device went away; waiting for it");
+        worker_log(worker, QS_LOG_WARNING, "a listener's RDMA device went away; waiting for it");
         unbind(listener);
-        timer_set(&host->timers, &listener->rebind, next_try_ns(listener), rebind);
+        timer_set(&worker->timers, &listener->rebind, next_try_ns(listener), rebind);
     }
 }
 
-qs_status verbs_listen(struct host *host, struct endpoint *endpoint, struct listener **listener)
+qs_status verbs_listen(qs_worker *worker, struct endpoint *endpoint, struct listener **listener,
+                       struct failure *failure)
 {
     char text[ENDPOINT_TEXT_BYTES];
     struct verbs_driver *driver = NULL;
-    qs_status status = verbs_driver_get(host, &driver);
+    qs_status status = verbs_driver_get(worker, &driver, failure);
 
     if (status != QS_OK)
         return status;
     struct verbs_listener *opened = malloc(sizeof(*opened));
     if (!opened) {
         verbs_driver_put(driver);
-        return fail_with(QS_NO_RESOURCES);
+        return out_of_memory(failure);
     }
-    *opened = (struct verbs_listener){.listener.transport = &verbs_transport,
+    *opened = (struct verbs_listener){.listener.unlisten = verbs_unlisten,
                                       .cm_owner.event = listener_event,
                                       .driver = driver,
                                       .ip = endpoint->ip};
@@ -89,7 +90,7 @@ qs_status verbs_listen(struct host *host, struct endpoint *endpoint, struct list
     int error = ip_is_loopback(&endpoint->ip) ? ENODEV : bind_and_listen(opened);
     if (error) {
         verbs_unlisten(&opened->listener);
-        return fail_errno(error, "listen on %s", endpoint_format(endpoint, text));
+        return FAIL_ERRNO_INTO(failure, error, "listen on %s", endpoint_format(endpoint, text));
     }
     *endpoint = endpoint_at(QS_TRANSPORT_RDMA, &opened->ip);
     *listener = &opened->listener;
@@ -100,7 +101,7 @@ void verbs_unlisten(struct listener *listener)
 {
     struct verbs_listener *closing = CONTAINER_OF(listener, struct verbs_listener, listener);
 
-    timer_clear(&closing->driver->host->timers, &closing->rebind);
+    timer_clear(&closing->driver->worker->timers, &closing->rebind);
     unbind(closing);
     verbs_driver_put(closing->driver);
     free(closing);

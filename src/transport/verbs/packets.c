@@ -34,8 +34,8 @@ static uint32_t first_packet_of(const struct verbs_channel *verbs, uint64_t work
 {
     const struct verbs_packets *packets = &verbs->packets;
 
-    return wrapped(work == verbs->prepared ? packets->next
-                                           : packets->first_of[work % VERBS_WORK_RING]);
+    return wrapped(work == verbs->sends.prepared ? packets->next
+                                                 : packets->first_of[work % VERBS_WORK_RING]);
 }
 
 void verbs_packets_start(struct verbs_channel *verbs)
@@ -59,7 +59,7 @@ void verbs_packets_drop(struct verbs_channel *verbs, uint64_t work)
 
 void verbs_packets_stop(struct verbs_channel *verbs)
 {
-    verbs->packets.acknowledged = first_packet_of(verbs, verbs->retired);
+    verbs->packets.acknowledged = first_packet_of(verbs, verbs->sends.retired);
 }
 
 void verbs_packets_finish(struct verbs_channel *verbs, bool has_stopped)

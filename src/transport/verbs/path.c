@@ -5,40 +5,12 @@
  * connects again with a smaller MTU, which it remembers for that host for a while.
  */
 #include "os/clock.h"
-#include "os/memory.h"
+
 #include "transport/verbs/verbs.h"
 
-#include <errno.h>
 #include <stdlib.h>
 
-#define SCRATCH_BYTES 4096
 #define REMEMBERED_NS (60 * QS_SECOND)
-
-/* A host to which larger packets were lost. */
-struct narrow_path {
-    struct map_entry entry;
-    struct link link; /* In the driver, oldest first. */
-    uint64_t until_ns;
-    enum ibv_mtu mtu;
-};
-
-int verbs_scratch_open(struct verbs_device *device)
-{
-    device->scratch = os_map_private(SCRATCH_BYTES);
-    if (!device->scratch)
-        return ENOMEM;
-    device->scratch_key =
-        ibv_reg_mr(device->domain, device->scratch, SCRATCH_BYTES,
-                   IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
-    return device->scratch_key ? 0 : errno;
-}
-
-void verbs_scratch_close(struct verbs_device *device)
-{
-    if (device->scratch_key)
-        ibv_dereg_mr(device->scratch_key);
-    os_unmap(device->scratch, SCRATCH_BYTES);
-}
 
 static void host_key(const struct verbs_channel *verbs, uint64_t key[2])
 {
@@ -57,17 +29,6 @@ static struct narrow_path *find_path(const struct verbs_channel *verbs)
 
     host_key(verbs, key);
     return MAP_FIND(&verbs->driver->narrow_paths, key[0], key[1], struct narrow_path, entry);
-}
-
-void verbs_paths_forget(struct verbs_driver *driver, uint64_t now_ns)
-{
-    LIST_FOR_EACH (path, &driver->narrow_paths_by_age, struct narrow_path, link) {
-        if (path->until_ns > now_ns)
-            return;
-        map_remove(&driver->narrow_paths, &path->entry);
-        list_remove(&path->link);
-        free(path);
-    }
 }
 
 enum ibv_mtu verbs_path_mtu(struct verbs_channel *verbs)
@@ -108,19 +69,21 @@ static void narrow(struct verbs_channel *verbs, const char *why)
         verbs_lose(verbs, QS_UNREACHABLE, why);
         return;
     }
-    set_error("packets of %u bytes did not cross to rdma://%s and back, so the MTU is now %u; "
-              "check the MTU of each switch on the way",
-              verbs_mtu_bytes(verbs->mtu), verbs->channel.remote.name, verbs_mtu_bytes(smaller));
-    host_log(verbs->channel.host, QS_LOG_WARNING, "%s", qs_last_error());
-    /* This asks for another try on the same transport. */
-    on_lost(&verbs->channel, QS_AGAIN);
+    /* This status asks for another try on the same transport. */
+    const struct failure *failure =
+        FAILURE(QS_AGAIN,
+                "packets of %u bytes did not cross to rdma://%s and back, so the MTU is now %u; "
+                "check the MTU of each switch on the way",
+                verbs_mtu_bytes(verbs->mtu), verbs->channel.remote.name, verbs_mtu_bytes(smaller));
+    worker_log(verbs->channel.worker, QS_LOG_WARNING, "%s", failure->text);
+    REPORT(&verbs->channel, lost, failure);
 }
 
 static void connected(struct verbs_channel *verbs)
 {
-    verbs->retired = verbs->prepared;
+    verbs->sends.retired = verbs->sends.prepared;
     verbs_step(verbs, VERBS_STEP_FORWARD);
-    on_connected(&verbs->channel);
+    REPORT(&verbs->channel, connected);
 }
 
 bool verbs_path_poll(struct verbs_channel *verbs)
@@ -128,13 +91,13 @@ bool verbs_path_poll(struct verbs_channel *verbs)
     struct ibv_wc completion;
     int count = ibv_poll_cq(verbs->completions, 1, &completion);
 
-    if (count < 0 || verbs->post_failed)
+    if (count < 0 || verbs->sends.post_failed)
         verbs_lose(verbs, QS_UNREACHABLE, "the device refused work");
     else if (count == 0)
         return false;
     else if (completion.status != IBV_WC_SUCCESS)
         narrow(verbs, ibv_wc_status_str(completion.status));
-    else if (completion.wr_id == verbs->prepared - 1)
+    else if (completion.wr_id == verbs->sends.prepared - 1)
         connected(verbs);
     else
         verbs_lose(verbs, QS_UNREACHABLE, "the other side spoke before it was greeted");
@@ -165,7 +128,7 @@ static void prepare_packet(struct verbs_channel *verbs, enum ibv_wr_opcode opcod
 
 void verbs_path_check(struct verbs_channel *verbs, uint64_t scratch_address, uint32_t scratch_key)
 {
-    struct host *host = verbs->channel.host;
+    qs_worker *worker = verbs->channel.worker;
 
     if (scratch_address == 0) {
         connected(verbs);
@@ -173,9 +136,9 @@ void verbs_path_check(struct verbs_channel *verbs, uint64_t scratch_address, uin
     }
     prepare_packet(verbs, IBV_WR_RDMA_WRITE, scratch_address, scratch_key);
     prepare_packet(verbs, IBV_WR_RDMA_READ, scratch_address, scratch_key);
-    verbs->awaited = true;
+    verbs->sends.awaited = true;
     verbs_commit(&verbs->channel);
-    timer_set(&host->timers, &verbs->timer, os_now_ns() + host->options.lane_timeout_ns,
+    timer_set(&worker->timers, &verbs->timer, os_now_ns() + worker->options.lane_timeout_ns,
               check_is_late);
-    on_signal(&verbs->channel);
+    REPORT(&verbs->channel, signal);
 }

@@ -16,12 +16,12 @@ struct pin {
     struct ibv_mr *key;
     void *address;
     uint64_t size;
-    struct os_job job;
+    struct thread_job job;
     int error;
     bool with_helper;
 };
 
-static void register_pin(struct os_job *job)
+static void register_pin(struct thread_job *job)
 {
     struct pin *pin = CONTAINER_OF(job, struct pin, job);
     unsigned access = IBV_ACCESS_LOCAL_WRITE | (pin->device->windows ? IBV_ACCESS_MW_BIND : 0);
@@ -30,7 +30,7 @@ static void register_pin(struct os_job *job)
     pin->error = pin->key ? 0 : errno;
 }
 
-static void deregister_pin(struct os_job *job)
+static void deregister_pin(struct thread_job *job)
 {
     struct pin *pin = CONTAINER_OF(job, struct pin, job);
 
@@ -38,7 +38,7 @@ static void deregister_pin(struct os_job *job)
         ibv_dereg_mr(pin->key);
 }
 
-static void free_pin(struct os_job *job)
+static void free_pin(struct thread_job *job)
 {
     struct pin *pin = CONTAINER_OF(job, struct pin, job);
 
@@ -46,11 +46,11 @@ static void free_pin(struct os_job *job)
     free(pin);
 }
 
-static void offload(struct pin *pin, os_job_function *run, os_job_function *done)
+static void offload(struct pin *pin, thread_job_function *run, thread_job_function *done)
 {
     pin->with_helper = true;
     pin->device->references++;
-    host_offload(pin->device->driver->host, &pin->job, run, done);
+    worker_offload(pin->device->driver->worker, &pin->job, run, done, false);
 }
 
 static void discard_pin(struct pin *pin)
@@ -61,14 +61,15 @@ static void discard_pin(struct pin *pin)
 
 static void report(const struct pin *pin)
 {
-    if (!pin->error)
-        return;
-    fail_errno(pin->error, "pin %llu bytes for RDMA, so they will be copied instead",
-               (unsigned long long)pin->size);
-    host_log(pin->device->driver->host, QS_LOG_WARNING, "%s", qs_last_error());
+    if (pin->error)
+        worker_log(pin->device->driver->worker, QS_LOG_WARNING, "%s",
+                   FAILURE_OF_ERRNO(pin->error,
+                                    "pin %llu bytes for RDMA, so they will be copied instead",
+                                    (unsigned long long)pin->size)
+                       ->text);
 }
 
-static void pin_registered(struct os_job *job)
+static void pin_registered(struct thread_job *job)
 {
     struct pin *pin = CONTAINER_OF(job, struct pin, job);
     struct verbs_device *device = pin->device;
@@ -99,12 +100,18 @@ static struct pin *add_pin(struct verbs_device *device, struct region *region, b
     return pin;
 }
 
-bool verbs_may_pin_now(struct host *host, uint64_t size)
+bool verbs_may_pin_now(qs_worker *worker, uint64_t size)
 {
-    if (size > host->pin_budget)
+    struct transport_context *context = worker->transports;
+
+    if (context->pin_round != worker->round) {
+        context->pin_round = worker->round;
+        context->pin_budget = PIN_BUDGET_BYTES;
+    }
+    if (size > context->pin_budget)
         return false;
     if (size > 0)
-        host->pin_budget -= min_u64(host->pin_budget, max_u64(size, VERBS_CALL_COST_BYTES));
+        context->pin_budget -= min_u64(context->pin_budget, max_u64(size, VERBS_CALL_COST_BYTES));
     return true;
 }
 
@@ -116,13 +123,13 @@ struct ibv_mr *verbs_region_key(struct verbs_device *device, struct region *regi
     while (pin && pin->device != device)
         pin = LIST_NEXT(&region->pins, pin, struct pin, in_region);
     if (!pin)
-        pin = add_pin(device, region, verbs_may_pin_now(device->driver->host, region->size));
+        pin = add_pin(device, region, verbs_may_pin_now(device->driver->worker, region->size));
     return pin && !pin->with_helper ? pin->key : NULL;
 }
 
-void verbs_attach(struct host *host, struct region *region)
+void verbs_attach(qs_worker *worker, struct region *region)
 {
-    struct verbs_driver *driver = host->drivers[QS_TRANSPORT_RDMA];
+    struct verbs_driver *driver = worker->transports->verbs;
 
     if (!driver)
         return;
@@ -140,7 +147,7 @@ void verbs_detach(struct region *region)
     }
 }
 
-static void destroy_stage(struct os_job *job)
+static void destroy_stage(struct thread_job *job)
 {
     struct stage *stage = CONTAINER_OF(job, struct stage, job);
 
@@ -149,7 +156,7 @@ static void destroy_stage(struct os_job *job)
     os_unmap(stage->bytes, stage->size);
 }
 
-static void free_stage(struct os_job *job)
+static void free_stage(struct thread_job *job)
 {
     struct stage *stage = CONTAINER_OF(job, struct stage, job);
 
@@ -159,7 +166,7 @@ static void free_stage(struct os_job *job)
 
 struct stage *verbs_stage_take(struct verbs_device *device)
 {
-    uint64_t slice_bytes = device->driver->host->options.slice_bytes;
+    uint64_t slice_bytes = device->driver->worker->options.slice_bytes;
     struct stage *stage = LIST_FIRST(&device->spare_stages, struct stage, link);
 
     if (stage) {
@@ -171,7 +178,7 @@ struct stage *verbs_stage_take(struct verbs_device *device)
     if (!stage)
         return NULL;
     stage->device = device;
-    stage->size = STAGE_SLICES * (slice_bytes ? slice_bytes : verbs_transport.slice_bytes);
+    stage->size = STAGE_SLICES * (slice_bytes ? slice_bytes : VERBS_SLICE_BYTES);
     stage->bytes = os_map_private(stage->size);
     if (stage->bytes)
         stage->key = ibv_reg_mr(device->domain, stage->bytes, stage->size, IBV_ACCESS_LOCAL_WRITE);
@@ -194,7 +201,7 @@ void verbs_stage_give(struct stage *stage)
         return;
     }
     device->references++;
-    host_offload(device->driver->host, &stage->job, destroy_stage, free_stage);
+    worker_offload(device->driver->worker, &stage->job, destroy_stage, free_stage, false);
 }
 
 void verbs_pins_unlink(struct verbs_device *device)

@@ -10,54 +10,55 @@
 void verbs_lose(struct verbs_channel *verbs, qs_status status, const char *why)
 {
     if (verbs->state <= VERBS_OPEN)
-        on_lost(&verbs->channel,
-                FAIL(status, "lost rdma://%s: %s; check the other side and the network",
-                     verbs->channel.remote.name, why));
+        REPORT(&verbs->channel, lost,
+               FAILURE(status, "lost rdma://%s: %s; check the other side and the network",
+                       verbs->channel.remote.name, why));
 }
 
 bool verbs_has_room(const struct verbs_channel *verbs, unsigned reserve)
 {
     /* Stopping posts up to two markers: one to linger and one to flush. */
     return verbs->state == VERBS_OPEN &&
-           verbs->prepared - verbs->retired + reserve + 2 < VERBS_SEND_DEPTH;
+           verbs->sends.prepared - verbs->sends.retired + reserve + 2 < VERBS_SEND_DEPTH;
 }
 
 static void post_chain(struct verbs_channel *verbs)
 {
-    struct ibv_send_wr *refused = verbs->chain;
-    uint32_t count = verbs->chained;
+    struct ibv_send_wr *refused = verbs->sends.chain;
+    uint32_t count = verbs->sends.chained;
 
-    verbs->chained = 0;
-    verbs->chain[count - 1].next = NULL;
-    if (LIKELY(ibv_post_send(verbs->queue_pair, verbs->chain, &refused) == 0))
+    verbs->sends.chained = 0;
+    verbs->sends.chain[count - 1].next = NULL;
+    if (LIKELY(ibv_post_send(verbs->queue_pair, verbs->sends.chain, &refused) == 0))
         return;
     verbs_packets_drop(verbs, refused->wr_id);
     /* The caller is in the middle of something, so the next poll reports it. */
-    verbs->post_failed = true;
-    on_signal(&verbs->channel);
+    verbs->sends.post_failed = true;
+    REPORT(&verbs->channel, signal);
 }
 
 struct ibv_send_wr *verbs_prepare(struct verbs_channel *verbs, enum ibv_wr_opcode opcode,
                                   uint32_t packets, struct work work)
 {
-    if (verbs->chained == VERBS_CHAIN)
+    if (verbs->sends.chained == VERBS_CHAIN)
         verbs_commit(&verbs->channel);
-    struct ibv_send_wr *request = &verbs->chain[verbs->chained];
+    struct ibv_send_wr *request = &verbs->sends.chain[verbs->sends.chained];
 
-    *request = (struct ibv_send_wr){.wr_id = verbs->prepared,
+    *request = (struct ibv_send_wr){.wr_id = verbs->sends.prepared,
                                     .next = request + 1,
-                                    .sg_list = verbs->chain_parts[verbs->chained],
+                                    .sg_list = verbs->sends.chain_parts[verbs->sends.chained],
                                     .opcode = opcode};
-    verbs->chained++;
-    verbs->packets.first_of[verbs->prepared % VERBS_WORK_RING] = verbs->packets.next;
+    verbs->sends.chained++;
+    verbs->packets.first_of[verbs->sends.prepared % VERBS_WORK_RING] = verbs->packets.next;
     verbs->packets.next += packets;
-    verbs->works[verbs->prepared++ % VERBS_WORK_RING] = work;
+    verbs->sends.works[verbs->sends.prepared++ % VERBS_WORK_RING] = work;
     /* A buffer weighs enough that half of them are never waiting for a signal. */
-    verbs->unsignalled += work.kind == WORK_BUFFER ? 2 * SIGNAL_EVERY / VERBS_SEND_BUFFERS : 1;
-    verbs->awaited |= work.kind >= WORK_REQUEST;
-    if (verbs->unsignalled >= SIGNAL_EVERY) {
+    verbs->sends.unsignalled +=
+        work.kind == WORK_BUFFER ? 2 * SIGNAL_EVERY / VERBS_SEND_BUFFERS : 1;
+    verbs->sends.awaited |= work.kind >= WORK_REQUEST;
+    if (verbs->sends.unsignalled >= SIGNAL_EVERY) {
         request->send_flags = IBV_SEND_SIGNALED;
-        verbs->unsignalled = 0;
+        verbs->sends.unsignalled = 0;
     }
     return request;
 }
@@ -66,17 +67,17 @@ void verbs_commit(struct channel *channel)
 {
     struct verbs_channel *verbs = verbs_of(channel);
 
-    if (verbs->chained == 0)
+    if (verbs->sends.chained == 0)
         return;
-    if (verbs->awaited) {
-        verbs->chain[verbs->chained - 1].send_flags |= IBV_SEND_SIGNALED;
-        verbs->unsignalled = 0;
-        verbs->awaited = false;
+    if (verbs->sends.awaited) {
+        verbs->sends.chain[verbs->sends.chained - 1].send_flags |= IBV_SEND_SIGNALED;
+        verbs->sends.unsignalled = 0;
+        verbs->sends.awaited = false;
     }
     /* After a refusal, later work must not overtake what was dropped. */
-    if (UNLIKELY(verbs->post_failed) && verbs->state != VERBS_FLUSHING) {
-        verbs_packets_drop(verbs, verbs->chain->wr_id);
-        verbs->chained = 0;
+    if (UNLIKELY(verbs->sends.post_failed) && verbs->state != VERBS_FLUSHING) {
+        verbs_packets_drop(verbs, verbs->sends.chain->wr_id);
+        verbs->sends.chained = 0;
     } else {
         post_chain(verbs);
     }
@@ -86,7 +87,7 @@ void verbs_commit(struct channel *channel)
 void verbs_post_marker(struct verbs_channel *verbs)
 {
     verbs_prepare(verbs, IBV_WR_RDMA_WRITE, 1, (struct work){WORK_PLAIN});
-    verbs->awaited = true;
+    verbs->sends.awaited = true;
     verbs_commit(&verbs->channel);
 }
 
@@ -121,7 +122,8 @@ static void finish_request(struct verbs_channel *verbs, const struct work *work)
 {
     struct stage *stage = verbs->stage;
 
-    if (UNLIKELY(work->tail_to) && !verbs_tail_take(verbs, verbs->retired - 1, work->tail_to)) {
+    if (UNLIKELY(work->tail_to) &&
+        !verbs_tail_take(verbs, verbs->sends.retired - 1, work->tail_to)) {
         verbs_lose(verbs, QS_UNREACHABLE, "the device reported a read that had not arrived");
         return;
     }
@@ -136,20 +138,20 @@ static void finish_request(struct verbs_channel *verbs, const struct work *work)
             verbs_stage_give(stage);
         }
     }
-    on_posted(&verbs->channel, work->token, QS_OK);
+    REPORT(&verbs->channel, posted, work->token, QS_OK);
 }
 
 /* Work ends in order, so one completion speaks for all before it. */
 static void retire_through(struct verbs_channel *verbs, uint64_t last)
 {
-    while (verbs->retired <= last && verbs->state == VERBS_OPEN) {
-        const struct work *entry = &verbs->works[verbs->retired++ % VERBS_WORK_RING];
+    while (verbs->sends.retired <= last && verbs->state == VERBS_OPEN) {
+        const struct work *entry = &verbs->sends.works[verbs->sends.retired++ % VERBS_WORK_RING];
 
         if (entry->kind == WORK_PLAIN)
             continue;
         struct work work = *entry; /* An upcall may post more. */
         if (work.kind == WORK_BUFFER)
-            verbs->buffers_returned++;
+            verbs->sends.buffers_returned++;
         else if (work.kind == WORK_REQUEST)
             finish_request(verbs, &work);
         else if (work.kind == WORK_INVALIDATE)
@@ -172,12 +174,12 @@ static void note_flush(struct verbs_channel *verbs, const struct ibv_wc *complet
 
 static COLD void take_failure(struct verbs_channel *verbs, const struct ibv_wc *completion)
 {
-    const struct work *work = &verbs->works[completion->wr_id % VERBS_WORK_RING];
+    const struct work *work = &verbs->sends.works[completion->wr_id % VERBS_WORK_RING];
 
     note_flush(verbs, completion);
     if (!(completion->wr_id & RECEIVE_ID) && work->kind == WORK_REQUEST &&
         blames_request(completion->status))
-        on_posted(&verbs->channel, work->token, QS_BROKEN);
+        REPORT(&verbs->channel, posted, work->token, QS_BROKEN);
     verbs_lose(verbs, QS_UNREACHABLE, ibv_wc_status_str(completion->status));
 }
 
@@ -205,11 +207,11 @@ static void refill(struct verbs_channel *verbs, const struct ibv_wc *completions
     }
     verbs->credits = (uint32_t)min_u64(credits, VERBS_MAX_DEPTH);
     verbs_return_credit(verbs);
-    if (!list_empty(&verbs->waiting_exposures))
+    if (!list_empty(&verbs->exports.waiting))
         verbs_exposures_resume(verbs);
     if (verbs->wants_room) {
         verbs->wants_room = false;
-        on_writable(&verbs->channel);
+        REPORT(&verbs->channel, writable);
     }
 }
 
@@ -223,12 +225,12 @@ static void take_completions(struct verbs_channel *verbs, const struct ibv_wc *c
         if (UNLIKELY(verbs->state > VERBS_OPEN)) {
             note_flush(verbs, completion);
             if (!is_receive)
-                verbs->retired = max_u64(verbs->retired, completion->wr_id + 1);
+                verbs->sends.retired = max_u64(verbs->sends.retired, completion->wr_id + 1);
         } else if (UNLIKELY(completion->status != IBV_WC_SUCCESS)) {
             take_failure(verbs, completion);
         } else if (is_receive) {
-            on_input(&verbs->channel, receive_buffer(verbs, (uint32_t)completion->wr_id),
-                     completion->byte_len);
+            REPORT(&verbs->channel, input, receive_buffer(verbs, (uint32_t)completion->wr_id),
+                   completion->byte_len);
         } else {
             retire_through(verbs, completion->wr_id);
         }
@@ -243,7 +245,7 @@ bool verbs_poll(struct channel *channel)
     if (UNLIKELY(verbs->state < VERBS_OPEN || verbs->state >= VERBS_DESTROYING))
         return verbs->state == VERBS_CHECKING && verbs_path_poll(verbs);
     int count = ibv_poll_cq(verbs->completions, COMPLETIONS_PER_POLL, completions);
-    if (UNLIKELY(count < 0 || verbs->post_failed) && verbs->state == VERBS_OPEN)
+    if (UNLIKELY(count < 0 || verbs->sends.post_failed) && verbs->state == VERBS_OPEN)
         verbs_lose(verbs, QS_UNREACHABLE, "the device refused work");
     if (count <= 0)
         return false;
@@ -269,5 +271,5 @@ void verbs_arm(struct channel *channel, bool armed)
 
     if (armed && verbs->state >= VERBS_CHECKING && verbs->state < VERBS_DESTROYING &&
         ibv_req_notify_cq(verbs->completions, 0) != 0)
-        verbs->post_failed = true;
+        verbs->sends.post_failed = true;
 }

@@ -30,7 +30,7 @@ static void set_part(struct ibv_send_wr *request, const void *address, size_t si
 
 static void send_buffered(struct verbs_channel *verbs, struct parts_reader *reader, size_t size)
 {
-    size_t index = verbs->depth + verbs->buffers_taken++ % VERBS_SEND_BUFFERS;
+    size_t index = verbs->depth + verbs->sends.buffers_taken++ % VERBS_SEND_BUFFERS;
     uint8_t *buffer = verbs->buffers + index * VERBS_BUFFER_BYTES;
 
     parts_read(reader, buffer, size);
@@ -51,7 +51,7 @@ static NOINLINE size_t write_buffered(struct verbs_channel *verbs, const struct 
     size_t written = 0;
 
     while (written < size && can_send(verbs) &&
-           verbs->buffers_taken - verbs->buffers_returned < VERBS_SEND_BUFFERS) {
+           verbs->sends.buffers_taken - verbs->sends.buffers_returned < VERBS_SEND_BUFFERS) {
         size_t run = min_u64(size - written, VERBS_BUFFER_BYTES);
 
         send_buffered(verbs, &reader, run);
@@ -103,9 +103,9 @@ bool verbs_has_delivered(struct channel *channel)
 {
     const struct verbs_channel *verbs = verbs_of(channel);
 
-    if (verbs->unsignalled > 0)
+    if (verbs->sends.unsignalled > 0)
         verbs_probe(channel);
-    return verbs->retired == verbs->prepared;
+    return verbs->sends.retired == verbs->sends.prepared;
 }
 
 /* Finds the request a place in the channel's stage, which is a ring. */

@@ -28,11 +28,6 @@ static const enum verbs_state verbs_next[VERBS_STATES][VERBS_STEPS] = {
 };
 /* clang-format on */
 
-bool verbs_is_gone(int result)
-{
-    return result == 0 || result == EIO;
-}
-
 static void wait_is_over(struct timer *timer)
 {
     verbs_step(CONTAINER_OF(timer, struct verbs_channel, timer), VERBS_STEP_FORWARD);
@@ -41,15 +36,15 @@ static void wait_is_over(struct timer *timer)
 /* A driver that never flushes only costs the grace: destroying the queue pair stops it too. */
 static void await_marker(struct verbs_channel *verbs)
 {
-    struct host *host = verbs->channel.host;
-    uint64_t wait_ns = host->options.fence_grace_ns;
+    qs_worker *worker = verbs->channel.worker;
+    uint64_t wait_ns = worker->options.fence_grace_ns;
 
     /* Without the flush a write that was cut off may fail, which a short grace must not cause. */
     if (verbs->state == VERBS_FLUSHING)
-        wait_ns = max_u64(wait_ns, host->options.lane_timeout_ns / FLUSHES_IN_LANE_TIMEOUT);
+        wait_ns = max_u64(wait_ns, worker->options.lane_timeout_ns / FLUSHES_IN_LANE_TIMEOUT);
     verbs_post_marker(verbs);
-    timer_set(&host->timers, &verbs->timer, add_saturating(os_now_ns(), wait_ns), wait_is_over);
-    on_signal(&verbs->channel);
+    timer_set(&worker->timers, &verbs->timer, add_saturating(os_now_ns(), wait_ns), wait_is_over);
+    REPORT(&verbs->channel, signal);
 }
 
 static void start_flushing(struct verbs_channel *verbs)
@@ -73,7 +68,7 @@ static bool has_stopped_receiving(struct verbs_channel *verbs)
            (!verbs->device->windows && verbs_exposures_deregister(verbs));
 }
 
-static void destroy(struct os_job *job)
+static void destroy(struct thread_job *job)
 {
     struct verbs_channel *verbs = CONTAINER_OF(job, struct verbs_channel, job);
 
@@ -90,23 +85,23 @@ static void destroy_again(struct timer *timer)
     verbs_settle(CONTAINER_OF(timer, struct verbs_channel, timer));
 }
 
-static void destroy_returned(struct os_job *job)
+static void destroy_returned(struct thread_job *job)
 {
     struct verbs_channel *verbs = CONTAINER_OF(job, struct verbs_channel, job);
 
     if (verbs->destroyed)
         verbs_step(verbs, VERBS_STEP_FORWARD);
     else
-        timer_set(&verbs->channel.host->timers, &verbs->timer,
-                  os_now_ns() + verbs->channel.host->options.lane_timeout_ns / 2, destroy_again);
+        timer_set(&verbs->channel.worker->timers, &verbs->timer,
+                  os_now_ns() + verbs->channel.worker->options.lane_timeout_ns / 2, destroy_again);
 }
 
 void verbs_settle(struct verbs_channel *verbs)
 {
     if (verbs->state == VERBS_DESTROYING) {
-        if (verbs->deregistering == 0)
-            host_offload_urgently(verbs->channel.host, &verbs->job, destroy, destroy_returned);
-    } else if (verbs->retired == verbs->prepared &&
+        if (verbs->exports.deregistering == 0)
+            worker_offload(verbs->channel.worker, &verbs->job, destroy, destroy_returned, true);
+    } else if (verbs->sends.retired == verbs->sends.prepared &&
                (verbs->state == VERBS_LINGERING || verbs->receives_flushed)) {
         verbs_step(verbs, VERBS_STEP_FORWARD);
     }
@@ -116,17 +111,17 @@ static void become_quiet(struct verbs_channel *verbs)
 {
     if (verbs->stage)
         verbs_stage_give(verbs->stage);
-    on_quiet(&verbs->channel);
+    REPORT(&verbs->channel, quiet);
 }
 
 void verbs_step(struct verbs_channel *verbs, enum verbs_step step)
 {
     assert(verbs_next[verbs->state][step] != ILLEGAL);
     verbs->state = verbs_next[verbs->state][step];
-    timer_clear(&verbs->channel.host->timers, &verbs->timer);
+    timer_clear(&verbs->channel.worker->timers, &verbs->timer);
     switch (verbs->state) {
     case VERBS_OPEN:
-        on_signal(&verbs->channel); /* There is a queue to poll and arm now. */
+        REPORT(&verbs->channel, signal); /* There is a queue to poll and arm now. */
         break;
     case VERBS_LINGERING:
         await_marker(verbs);
@@ -151,15 +146,15 @@ void verbs_stop(struct channel *channel, bool linger)
 
     verbs_packets_stop(verbs);
     /* Work that is only prepared never starts. */
-    if (verbs->chained > 0)
-        verbs_packets_drop(verbs, verbs->chain->wr_id);
-    verbs->prepared -= verbs->chained;
-    verbs->chained = 0;
+    if (verbs->sends.chained > 0)
+        verbs_packets_drop(verbs, verbs->sends.chain->wr_id);
+    verbs->sends.prepared -= verbs->sends.chained;
+    verbs->sends.chained = 0;
     verbs_exposures_disown(verbs);
     verbs_step(verbs, linger ? VERBS_STEP_LINGER : VERBS_STEP_STOP);
 }
 
-static void destroy_the_rest(struct os_job *job)
+static void destroy_the_rest(struct thread_job *job)
 {
     struct verbs_channel *verbs = CONTAINER_OF(job, struct verbs_channel, job);
 
@@ -172,7 +167,7 @@ static void destroy_the_rest(struct os_job *job)
     rdma_destroy_id(verbs->id);
 }
 
-static void free_channel(struct os_job *job)
+static void free_channel(struct thread_job *job)
 {
     struct verbs_channel *verbs = CONTAINER_OF(job, struct verbs_channel, job);
 
@@ -184,5 +179,5 @@ static void free_channel(struct os_job *job)
 
 void verbs_release(struct channel *channel)
 {
-    host_offload(channel->host, &verbs_of(channel)->job, destroy_the_rest, free_channel);
+    worker_offload(channel->worker, &verbs_of(channel)->job, destroy_the_rest, free_channel, false);
 }

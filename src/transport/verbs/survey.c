@@ -78,7 +78,7 @@ static bool find_port(struct ibv_device *device, unsigned *index, bool with_addr
 }
 
 /* Addresses cost a system call for each of up to a thousand entries. */
-static qs_status query_port(unsigned index, bool with_addresses, qs_port_info *info)
+static bool query_port(unsigned index, bool with_addresses, qs_port_info *info)
 {
     qs_port_info full = {0};
     struct ibv_device **devices = ibv_get_device_list(NULL);
@@ -88,25 +88,32 @@ static qs_status query_port(unsigned index, bool with_addresses, qs_port_info *i
         found = find_port(devices[i], &index, with_addresses, &full);
     if (devices)
         ibv_free_device_list(devices);
-    return found ? sized_write(info, &full, sizeof(full), "qs_port_info") : verbs_fail_no_device();
+    *info = full;
+    return found;
 }
 
 qs_status qs_port_query(unsigned index, qs_port_info *info)
 {
-    return query_port(index, true, info);
+    struct failure failure;
+    qs_port_info full;
+
+    if (query_port(index, true, &full))
+        return sized_write(info, &full, sizeof(full), "qs_port_info");
+    verbs_fail_no_device(&failure);
+    return fail_as(&failure);
 }
 
-qs_status verbs_check(void)
+qs_status verbs_check(struct failure *failure)
 {
     qs_port_info port = QS_INIT(qs_port_info);
     struct rdma_event_channel *events = rdma_create_event_channel();
 
     if (!events)
-        return verbs_fail_no_device();
+        return verbs_fail_no_device(failure);
     rdma_destroy_event_channel(events);
-    for (unsigned index = 0; query_port(index, false, &port) == QS_OK; index++) {
+    for (unsigned index = 0; query_port(index, false, &port); index++) {
         if (port.active)
             return QS_OK;
     }
-    return FAIL(QS_NO_DEVICE, "no RDMA port is active; check the cable and the link");
+    return FAIL_INTO(failure, QS_NO_DEVICE, "no RDMA port is active; check the cable and the link");
 }

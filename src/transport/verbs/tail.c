@@ -47,7 +47,7 @@ void verbs_tail_add(struct verbs_channel *verbs, struct ibv_send_wr *read, char 
     parts[0].length -= VERBS_TAIL_BYTES;
     parts[1] = (struct ibv_sge){(uintptr_t)tail, VERBS_TAIL_BYTES, verbs->buffers_key->lkey};
     read->num_sge = 2;
-    verbs->works[read->wr_id % VERBS_WORK_RING].tail_to = destination + parts[0].length;
+    verbs->sends.works[read->wr_id % VERBS_WORK_RING].tail_to = destination + parts[0].length;
 }
 
 bool verbs_tail_take(struct verbs_channel *verbs, uint64_t number, void *to)

@@ -7,13 +7,15 @@
 #define TRANSPORT_VERBS_VERBS_H
 
 #include "base/map.h"
-#include "transport/upcalls.h"
+#include "transport/context.h"
 
+#include <errno.h>
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
 
 #define VERBS_BUFFER_BYTES 4352 /* A 4 KiB message with its frame and a header of the user's. */
 #define VERBS_SEND_BUFFERS 4
+#define VERBS_SLICE_BYTES (256 * KIB)
 /* Drivers round a queue up to a power of two after adding a slot, so 32 would cost as much as 63.
  */
 #define VERBS_SEND_DEPTH 31
@@ -29,9 +31,17 @@
 #define VERBS_MIN_DEPTH 4
 #define VERBS_MAX_DEPTH 1024
 
+/* A host to which larger packets were lost. */
+struct narrow_path {
+    struct map_entry entry;
+    struct link link; /* In the driver, oldest first. */
+    uint64_t until_ns;
+    enum ibv_mtu mtu;
+};
+
 /* One worker's use of rdma_cm. */
 struct verbs_driver {
-    struct host *host;
+    qs_worker *worker;
     struct rdma_event_channel *events;
     struct watch watch;
     struct list devices;
@@ -60,7 +70,7 @@ struct verbs_device {
     struct ibv_mr *scratch_key;
     struct list pins;
     struct list spare_stages;
-    struct os_job job;
+    struct thread_job job;
     uint32_t references;
     uint8_t reads_issued;
     uint8_t reads_served;
@@ -74,7 +84,7 @@ struct stage {
     struct link link;
     struct verbs_device *device;
     struct ibv_mr *key;
-    struct os_job job;
+    struct thread_job job;
     uint8_t *bytes;
     uint64_t size;
     uint64_t taken;
@@ -125,6 +135,33 @@ struct verbs_packets {
     uint32_t carried_out;
 };
 
+/* A channel's send queue. Work is numbered from zero, and its number is its wr_id. */
+struct verbs_sends {
+    uint64_t prepared;
+    uint64_t retired;
+    uint64_t buffers_taken;
+    uint64_t buffers_returned;
+    uint32_t unsignalled;
+    uint32_t chained;
+    bool awaited; /* The chain has work whose end someone waits for. */
+    bool post_failed;
+    struct work works[VERBS_WORK_RING];
+    struct ibv_send_wr chain[VERBS_CHAIN];
+    struct ibv_sge chain_parts[VERBS_CHAIN][2];
+};
+
+/* The memory that a channel lets its peer reach. */
+struct verbs_exports {
+    struct list all;         /* Each may be in one of the next four too. */
+    struct list to_register; /* Waiting for their turn with a helper thread. */
+    struct list registering; /* With one. */
+    struct list waiting;     /* For room in the send queue. */
+    struct list to_deregister;
+    struct list windows; /* Free ones. */
+    uint32_t registering_count;
+    uint32_t deregistering; /* Exposures that a helper thread has for that. */
+};
+
 struct verbs_channel {
     struct channel channel;
     enum verbs_state state;
@@ -144,34 +181,16 @@ struct verbs_channel {
     uint32_t owed;    /* Receives posted again here that the peer has not heard of. */
     bool wants_room;
 
-    /* Work is numbered from zero; its number is its wr_id. */
-    uint64_t prepared;
-    uint64_t retired;
-    uint64_t buffers_taken;
-    uint64_t buffers_returned;
-    uint32_t unsignalled;
-    uint32_t chained;
-    bool awaited; /* The chain has work whose end someone waits for. */
-    bool post_failed;
+    struct verbs_sends sends;
     bool receives_flushed; /* So no more of the other side's packets can land. */
     struct verbs_packets packets;
-    struct work works[VERBS_WORK_RING];
-    struct ibv_send_wr chain[VERBS_CHAIN];
-    struct ibv_sge chain_parts[VERBS_CHAIN][2];
     uint64_t seal; /* With its number, what each tail holds until its read ends. */
     struct stage *stage;
 
-    struct list exposures;         /* All of them. Each may be in one of the next four too. */
-    struct list to_register;       /* Waiting for their turn with a helper thread. */
-    struct list registering;       /* With one. */
-    struct list waiting_exposures; /* For room in the send queue. */
-    struct list to_deregister;
-    struct list windows; /* Free ones. */
-    uint32_t registering_count;
-    uint32_t deregistering; /* Exposures that a helper thread has for that. */
+    struct verbs_exports exports;
 
     struct timer timer;
-    struct os_job job;
+    struct thread_job job;
     bool destroyed;
 };
 
@@ -198,13 +217,16 @@ static inline uint32_t verbs_packets_for(const struct verbs_channel *verbs, size
 }
 
 /* driver.c */
-qs_status verbs_driver_get(struct host *host, struct verbs_driver **driver);
+qs_status verbs_driver_get(qs_worker *worker, struct verbs_driver **driver,
+                           struct failure *failure);
+/* Forgets the narrow paths that are old at this time. */
+void verbs_paths_forget(struct verbs_driver *driver, uint64_t now_ns);
 void verbs_driver_put(struct verbs_driver *driver);
-qs_status verbs_fail_no_device(void);
+qs_status verbs_fail_no_device(struct failure *failure);
 
 /* device.c: each returns or takes a reference. */
 qs_status verbs_device_get(struct verbs_driver *driver, struct rdma_cm_id *id,
-                           struct verbs_device **device);
+                           struct verbs_device **device, struct failure *failure);
 void verbs_device_put(struct verbs_device *device);
 /* Lets the device go once its channels have. A later channel opens it afresh. */
 void verbs_device_retire(struct verbs_device *device);
@@ -212,11 +234,10 @@ bool verbs_windows_are_sound(struct ibv_pd *domain, const struct ibv_device_attr
 
 /* pin.c */
 /* Whether this much may be pinned on the worker's thread. If so, it counts as done. */
-bool verbs_may_pin_now(struct host *host, uint64_t size);
+bool verbs_may_pin_now(qs_worker *worker, uint64_t size);
 /* The region's local key; NULL while it is being made, or if the device refuses. */
 struct ibv_mr *verbs_region_key(struct verbs_device *device, struct region *region);
-void verbs_attach(struct host *host, struct region *region);
-void verbs_detach(struct region *region);
+
 struct stage *verbs_stage_take(struct verbs_device *device);
 void verbs_stage_give(struct stage *stage);
 /* Freeing a device's pins and stages: first on the worker's thread, then on a helper. */
@@ -224,8 +245,8 @@ void verbs_pins_unlink(struct verbs_device *device);
 void verbs_pins_destroy(struct verbs_device *device);
 
 /* connect.c */
-qs_status verbs_connect(struct host *host, const struct endpoint *endpoint,
-                        struct channel **channel);
+qs_status verbs_connect(qs_worker *worker, const struct endpoint *endpoint,
+                        struct channel **channel, struct failure *failure);
 void verbs_accept(struct verbs_driver *driver, const struct rdma_cm_event *request);
 
 /* queue_pair.c: each returns 0 or an errno value. */
@@ -234,14 +255,9 @@ int verbs_queues_create(struct verbs_channel *verbs);
 int verbs_queues_start(struct verbs_channel *verbs, const struct rdma_conn_param *limits);
 
 /* path.c */
-/* Returns 0 or an errno value. */
-int verbs_scratch_open(struct verbs_device *device);
-void verbs_scratch_close(struct verbs_device *device);
 /* The largest MTU that has not failed lately on the way to the channel's host. */
 enum ibv_mtu verbs_path_mtu(struct verbs_channel *verbs);
-/* Forgets the failures that are old at this time. */
-void verbs_paths_forget(struct verbs_driver *driver, uint64_t now_ns);
-/* Tries the path, if the other side has a scratch page. on_connected() or on_lost() follows. */
+/* Tries the path, if the other side has a scratch page. connected() or lost() follows. */
 void verbs_path_check(struct verbs_channel *verbs, uint64_t scratch_address, uint32_t scratch_key);
 /* The poll of a channel that is checking its path. */
 bool verbs_path_poll(struct verbs_channel *verbs);
@@ -261,11 +277,12 @@ uint32_t verbs_next_packet(const struct channel *channel);
 struct packet_counts verbs_count_packets(const struct channel *channel);
 
 /* listen.c */
-qs_status verbs_listen(struct host *host, struct endpoint *endpoint, struct listener **listener);
+qs_status verbs_listen(qs_worker *worker, struct endpoint *endpoint, struct listener **listener,
+                       struct failure *failure);
 void verbs_unlisten(struct listener *listener);
 
 /* survey.c */
-qs_status verbs_check(void);
+qs_status verbs_check(struct failure *failure);
 
 /* queue.c */
 /* Whether the channel is open and has room for work, with `reserve` entries to spare. */
@@ -330,7 +347,11 @@ void verbs_stop(struct channel *channel, bool linger);
 /* Goes on if a stopping channel has nothing left to wait for. */
 void verbs_settle(struct verbs_channel *verbs);
 void verbs_release(struct channel *channel);
+
 /* Whether a destroy call left nothing behind. A removed device gives EIO, and has stopped. */
-bool verbs_is_gone(int result);
+static inline bool verbs_is_gone(int result)
+{
+    return result == 0 || result == EIO;
+}
 
 #endif

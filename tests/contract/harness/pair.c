@@ -201,6 +201,8 @@ static void return_to_baseline(void)
     }
     release_all();
     await_stat(self, peers, 0, 0);
+    /* A client that left in mid-handshake may go unnoticed until that times out. */
+    qs_worker_stop(worker);
     await_stat(self, lanes, 0, 0);
 
     qs_worker_stats left = stats(self);

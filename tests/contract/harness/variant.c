@@ -1,7 +1,5 @@
 #include "variant.h"
 
-#include "base/test_flags.h"
-
 #include "remote.h"
 
 #include <unistd.h>
@@ -13,7 +11,7 @@ static const struct variant variants[] = {
     {"shm-ring", QS_TRANSPORT_SHM, QS_NO_POOL_MAPPING | QS_NO_PROCESS_READ},
     {"tcp", QS_TRANSPORT_TCP, 0, "127.0.0.1"},
     {"rdma", QS_TRANSPORT_RDMA, QS_NO_AUTH},
-    {"rdma-windows", QS_TRANSPORT_RDMA, QS_NO_AUTH | WORKER_FORCE_WINDOWS},
+    {"rdma-windows", QS_TRANSPORT_RDMA, QS_NO_AUTH, .hides_vendor = true},
 };
 
 const char *setting(const char *name)

@@ -15,6 +15,8 @@ struct variant {
     const char *server_link;
     /** The other sides' host, if the server is remote. */
     const char *client_host;
+    /** Soft-RoCE passes for hardware, so that the library uses its memory windows. */
+    bool hides_vendor;
 };
 
 extern struct variant variant;

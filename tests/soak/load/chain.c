@@ -1,7 +1,7 @@
 #include "chain.h"
 
+#include "common/rng.h"
 #include "counts.h"
-#include "soak/chance.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -19,7 +19,7 @@ static const char *const name_spaces[] = {"left", "right"};
 
 static uint64_t size_of(uint64_t seed)
 {
-    return chance_spread(&seed, MAX_BLOCK_BYTES, SIZE_OCTAVES);
+    return rng_spread(&seed, MAX_BLOCK_BYTES, SIZE_OCTAVES);
 }
 
 /** The result lasts until the next call. */
@@ -27,10 +27,10 @@ static const uint8_t *bytes_of(uint64_t seed)
 {
     static uint64_t words[MAX_BLOCK_BYTES / sizeof(uint64_t)];
     uint64_t size = size_of(seed);
-    uint64_t state = chance_next(&seed);
+    uint64_t state = rng_next(&seed);
 
     for (size_t index = 0; index * sizeof *words < size; index++) {
-        words[index] = chance_next(&state);
+        words[index] = rng_next(&state);
     }
     return (const uint8_t *)words;
 }
@@ -40,7 +40,7 @@ void chain_open(struct chain *chain, void *buffer)
     chain->buffer = memset(buffer, CANARY, CHAIN_BUFFER_BYTES);
 }
 
-static void place(struct chain *chain, uint64_t *chance, uint64_t room)
+static void place(struct chain *chain, uint64_t *rng, uint64_t room)
 {
     qs_block *block = &chain->blocks[chain->count];
     qs_range *ranges = chain->ranges[chain->count];
@@ -48,11 +48,11 @@ static void place(struct chain *chain, uint64_t *chance, uint64_t room)
 
     *block = (qs_block){key, strlen(key), ranges};
     while (room > 0) {
-        bool is_last = block->range_count == BLOCK_RANGES - 1 || chance_one_in(chance, 2);
-        uint64_t size = is_last ? room : 1 + chance_below(chance, room);
+        bool is_last = block->range_count == BLOCK_RANGES - 1 || rng_one_in(rng, 2);
+        uint64_t size = is_last ? room : 1 + rng_below(rng, room);
 
         ranges[block->range_count++] = (qs_range){chain->buffer + chain->used_bytes, size};
-        chain->used_bytes += size + chance_below(chance, 2) * GAP_BYTES;
+        chain->used_bytes += size + rng_below(rng, 2) * GAP_BYTES;
         room -= size;
     }
 }
@@ -65,25 +65,25 @@ static void fill(const qs_block *block, const uint8_t *bytes)
     }
 }
 
-void chain_choose(struct chain *chain, uint64_t *chance, bool is_put)
+void chain_choose(struct chain *chain, uint64_t *rng, bool is_put)
 {
-    uint64_t space = chance_below(chance, 2);
-    uint64_t first = chance_spread(chance, KEYS, KEY_OCTAVES) - 1;
-    uint64_t wanted = 1 + chance_below(chance, CHAIN_BLOCKS);
+    uint64_t space = rng_below(rng, 2);
+    uint64_t first = rng_spread(rng, KEYS, KEY_OCTAVES) - 1;
+    uint64_t wanted = 1 + rng_below(rng, CHAIN_BLOCKS);
 
     chain->name_space = name_spaces[space];
     chain->used_bytes = GAP_BYTES;
     for (chain->count = 0; chain->count < wanted;) {
         size_t index = chain->count;
         uint64_t seed = chain->seeds[index] = (first + index) * 2 + space;
-        uint64_t room = size_of(seed) + (is_put ? 0 : chance_below(chance, 2) * GAP_BYTES);
+        uint64_t room = size_of(seed) + (is_put ? 0 : rng_below(rng, 2) * GAP_BYTES);
 
         if (chain->used_bytes + room + (BLOCK_RANGES + 1) * GAP_BYTES > CHAIN_BUFFER_BYTES) {
             break;
         }
         (void)snprintf(chain->keys[index], sizeof chain->keys[index], "block-%u",
                        (unsigned)(first + index));
-        place(chain, chance, room);
+        place(chain, rng, room);
         if (is_put) {
             fill(&chain->blocks[index], bytes_of(seed));
         }

@@ -28,7 +28,7 @@ struct chain {
 void chain_open(struct chain *chain, void *buffer);
 
 /** Picks new blocks. Those of a put get their bytes, and the others sometimes room to spare. */
-void chain_choose(struct chain *chain, uint64_t *chance, bool is_put);
+void chain_choose(struct chain *chain, uint64_t *rng, bool is_put);
 
 /** Checks the size of each block that was found. */
 void chain_check_sizes(const struct chain *chain);

@@ -1,4 +1,4 @@
-/** @file What the load has come to. */
+/** @file The load's counts. A finding is a broken promise, such as corrupt data. */
 #ifndef SOAK_LOAD_COUNTS_H
 #define SOAK_LOAD_COUNTS_H
 

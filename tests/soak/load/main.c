@@ -1,31 +1,31 @@
 /** @file A client that uses a cache at random and checks every byte, until a signal comes. */
 #include "common/endpoint.h"
 #include "common/output.h"
+#include "common/rng.h"
 #include "counts.h"
-#include "errand.h"
-#include "soak/chance.h"
+#include "scenario.h"
 
-#define ERRANDS 16
-#define ERRANDS_AT_ONCE 6
+#define SCENARIOS 16
+#define SCENARIOS_AT_ONCE 6
 #define REPORT_INTERVAL_NS (100 * QS_MS)
 #define CANCEL_ODDS 16
 #define EVENT_BATCH 16
 
 static struct client client;
-static struct errand errands[ERRANDS];
-static uint8_t unregistered[ERRANDS / 2][CHAIN_BUFFER_BYTES];
+static struct scenario scenarios[SCENARIOS];
+static uint8_t unregistered[SCENARIOS / 2][CHAIN_BUFFER_BYTES];
 
 /** Half of the buffers are in the pool. */
-static bool open_errands(void)
+static bool open_scenarios(void)
 {
-    for (size_t index = 0; index < ERRANDS; index++) {
+    for (size_t index = 0; index < SCENARIOS; index++) {
         void *buffer = unregistered[index / 2];
 
         if (index % 2 && qs_alloc(client.worker, CHAIN_BUFFER_BYTES, &buffer) != QS_OK) {
             return fail_refused();
         }
-        errands[index].client = &client;
-        chain_open(&errands[index].chain, buffer);
+        scenarios[index].client = &client;
+        chain_open(&scenarios[index].chain, buffer);
     }
     return true;
 }
@@ -34,19 +34,20 @@ static size_t busy_count(void)
 {
     size_t count = 0;
 
-    for (size_t index = 0; index < ERRANDS; index++) {
-        count += errands[index].step != STEP_IDLE;
+    for (size_t index = 0; index < SCENARIOS; index++) {
+        count += scenarios[index].step != STEP_IDLE;
     }
     return count;
 }
 
-static struct errand *best_rested(void)
+static struct scenario *best_rested(void)
 {
-    struct errand *best = NULL;
+    struct scenario *best = NULL;
 
-    for (struct errand *errand = errands; errand < errands + ERRANDS; errand++) {
-        if (errand->step == STEP_IDLE && (!best || errand->rests_until_ns < best->rests_until_ns)) {
-            best = errand;
+    for (struct scenario *scenario = scenarios; scenario < scenarios + SCENARIOS; scenario++) {
+        if (scenario->step == STEP_IDLE &&
+            (!best || scenario->rests_until_ns < best->rests_until_ns)) {
+            best = scenario;
         }
     }
     return best;
@@ -54,10 +55,10 @@ static struct errand *best_rested(void)
 
 static void work(void)
 {
-    const struct errand *victim = &errands[chance_below(&client.chance, ERRANDS)];
+    const struct scenario *victim = &scenarios[rng_below(&client.rng, SCENARIOS)];
     qs_event events[EVENT_BATCH];
 
-    if (victim->step != STEP_IDLE && chance_one_in(&client.chance, CANCEL_ODDS)) {
+    if (victim->step != STEP_IDLE && rng_one_in(&client.rng, CANCEL_ODDS)) {
         qs_cancel(client.worker, victim->op);
     }
     qs_wait(client.worker, events, EVENT_BATCH, REPORT_INTERVAL_NS);
@@ -68,8 +69,8 @@ static void load(void)
     uint64_t report_ns = 0;
 
     while (!endpoint_was_signalled() && !*failure_text()) {
-        for (size_t count = busy_count(); count < ERRANDS_AT_ONCE; count++) {
-            errand_start(best_rested());
+        for (size_t count = busy_count(); count < SCENARIOS_AT_ONCE; count++) {
+            scenario_start(best_rested());
         }
         work();
         if (qs_now_ns() >= report_ns) {
@@ -80,8 +81,8 @@ static void load(void)
     while (busy_count() > 0) {
         work();
     }
-    for (size_t index = 0; index < ERRANDS; index++) {
-        errand_check_rest(&errands[index]);
+    for (size_t index = 0; index < SCENARIOS; index++) {
+        scenario_check_rest(&scenarios[index]);
     }
 }
 
@@ -93,14 +94,14 @@ static bool run_load(const struct arguments *arguments)
     }
     if (qs_cache_open(client.worker, arguments->operands[0], NULL, &client.cache) != QS_OK) {
         fail_refused();
-    } else if (open_errands()) {
+    } else if (open_scenarios()) {
         load();
     }
     return endpoint_close(client.worker) && counts_report() && !*failure_text();
 }
 
 static const struct option_rule rules[] = {
-    {"seed", "N", "where the random choices start", .number = &client.chance, .most = INT64_MAX},
+    {"seed", "N", "where the random choices start", .number = &client.rng, .most = INT64_MAX},
     {0},
 };
 

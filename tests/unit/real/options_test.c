@@ -1,5 +1,4 @@
 /* A worker's options and keys, through the public API. */
-#include "base/test_flags.h"
 #include "fixture.h"
 
 #include <stdio.h>
@@ -71,12 +70,10 @@ UNIT_TEST(each_option_is_taken_at_its_limits_and_named_past_them)
                  "peer_unexpected_count");
 }
 
-UNIT_TEST(unknown_or_contrary_flags_are_refused)
+UNIT_TEST(unknown_flags_are_refused)
 {
     assert_fails(try_options(QS_WORKER_OPTIONS(.flags = 1 << 24)), QS_INVALID, "0x1000000");
     assert_fails(try_options(QS_WORKER_OPTIONS(.flags = QS_CONFIRM)), QS_INVALID, "0x1 ");
-    assert_fails(try_options(QS_WORKER_OPTIONS(.flags = WORKER_FORCE_WINDOWS | QS_NO_WINDOWS)),
-                 QS_INVALID, "choose one");
     assert_fails(try_options((qs_worker_options){0}), QS_INVALID, "struct_size");
 }
 

@@ -1,11 +1,14 @@
 /* The poller, the clock and the helper threads. */
 #include "fixture.h"
 #include "os/clock.h"
-#include "os/helpers.h"
 #include "os/poller.h"
+#include "os/thread_pool.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
+#include <quiesce/types.h>
+#include <sched.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <sys/eventfd.h>
@@ -13,14 +16,14 @@
 UNIT_TEST(poller_and_helpers_leave_nothing_open_when_descriptors_run_out)
 {
     struct os_poller *poller = NULL;
-    struct os_helpers *helpers = NULL;
+    struct thread_pool *helpers = NULL;
 
     for (unsigned allowed = 0; allowed < 3; allowed++) {
         allow_descriptors(allowed);
         assert_int_equal(os_poller_open(&poller), -EMFILE);
     }
     allow_descriptors(0);
-    assert_int_equal(os_helpers_open(&helpers), -EMFILE);
+    assert_int_equal(thread_pool_open(&helpers), -EMFILE);
 }
 
 static void assert_reports(struct os_poller *poller, void *token, unsigned readiness)
@@ -77,13 +80,13 @@ UNIT_TEST(coarse_clock_is_never_ahead_and_random_bytes_differ)
 }
 
 struct probe {
-    struct os_job job;
+    struct thread_job job;
     sem_t *gate;
     unsigned runs;
     bool signals_masked;
 };
 
-static void run_probe(struct os_job *job)
+static void run_probe(struct thread_job *job)
 {
     struct probe *probe = CONTAINER_OF(job, struct probe, job);
     sigset_t masked;
@@ -95,31 +98,90 @@ static void run_probe(struct os_job *job)
     probe->runs++;
 }
 
-static struct probe *take_probe(struct os_helpers *helpers)
+static struct probe *take_probe(struct thread_pool *helpers)
 {
-    await_readable(os_helpers_fd(helpers));
-    return CONTAINER_OF(os_helpers_take(helpers), struct probe, job);
+    await_readable(thread_pool_fd(helpers));
+    return CONTAINER_OF(thread_pool_take(helpers), struct probe, job);
 }
 
 UNIT_TEST(a_blocked_job_delays_no_other_and_each_runs_once)
 {
-    struct os_helpers *helpers = NULL;
+    struct thread_pool *helpers = NULL;
     struct probe probes[100];
     sem_t gate;
 
     sem_init(&gate, 0, 0);
-    assert_int_equal(os_helpers_open(&helpers), 0);
+    assert_int_equal(thread_pool_open(&helpers), 0);
     for (size_t i = 0; i < COUNT_OF(probes); i++) {
         probes[i] = (struct probe){.job.run = run_probe, .gate = i == 0 ? &gate : NULL};
-        os_helpers_submit(helpers, &probes[i].job);
+        thread_pool_submit(helpers, &probes[i].job);
     }
     for (size_t i = 1; i < COUNT_OF(probes); i++)
         assert_ptr_not_equal(take_probe(helpers), &probes[0]);
-    assert_false(is_readable(os_helpers_fd(helpers)));
-    assert_null(os_helpers_take(helpers));
+    assert_false(is_readable(thread_pool_fd(helpers)));
+    assert_null(thread_pool_take(helpers));
     sem_post(&gate);
     assert_ptr_equal(take_probe(helpers), &probes[0]);
-    os_helpers_close(helpers);
+    thread_pool_close(helpers);
     for (size_t i = 0; i < COUNT_OF(probes); i++)
         assert_true(probes[i].runs == 1 && probes[i].signals_masked);
+}
+
+UNIT_TEST(fixed_pool_keeps_its_order_and_runs_no_withdrawn_job)
+{
+    struct thread_pool *pool = NULL;
+    struct failure failure;
+    struct probe probes[6];
+    sem_t gate;
+
+    sem_init(&gate, 0, 0);
+    assert_int_equal(thread_pool_open_fixed(&pool, 1, &failure), QS_OK);
+    for (size_t i = 0; i < COUNT_OF(probes); i++)
+        probes[i] = (struct probe){.job.run = run_probe, .gate = i == 0 ? &gate : NULL};
+    for (size_t i = 0; i < 5; i++)
+        thread_pool_submit(pool, &probes[i].job);
+    assert_true(thread_pool_withdraw(pool, &probes[2].job));
+    assert_true(thread_pool_withdraw(pool, &probes[4].job));
+    thread_pool_submit(pool, &probes[5].job);
+    sem_post(&gate);
+    for (size_t i = 0; i < COUNT_OF(probes); i += i == 0 ? 1 : 2) {
+        assert_ptr_equal(take_probe(pool), &probes[i]);
+        assert_true(probes[i].signals_masked);
+        assert_false(thread_pool_withdraw(pool, &probes[i].job));
+    }
+    thread_pool_stop(pool);
+    probes[2].job.is_detached = true;
+    thread_pool_submit(pool, &probes[2].job);
+    thread_pool_close(pool);
+    assert_true(probes[2].runs == 0 && probes[4].runs == 0);
+}
+
+static sem_t last_job_ran;
+
+static void run_last_job(struct thread_job *job)
+{
+    (void)job;
+    sem_post(&last_job_ran);
+}
+
+UNIT_TEST(closing_after_a_blocked_job_returns_and_the_last_job_still_runs)
+{
+    static sem_t gate;
+    static struct probe blocked = {.job = {.run = run_probe, .is_detached = true}, .gate = &gate};
+    static struct thread_job last = {.run = run_last_job};
+    struct thread_pool *pool = NULL;
+    struct failure failure;
+
+    sem_init(&gate, 0, 0);
+    sem_init(&last_job_ran, 0, 0);
+    assert_int_equal(thread_pool_open_fixed(&pool, 1, &failure), QS_OK);
+    int fd = thread_pool_fd(pool);
+    thread_pool_submit(pool, &blocked.job);
+    thread_pool_close_after(pool, &last, QS_MS);
+    assert_int_not_equal(sem_trywait(&last_job_ran), 0);
+    sem_post(&gate);
+    sem_wait(&last_job_ran);
+    assert_int_equal(blocked.runs, 1);
+    while (fcntl(fd, F_GETFD) >= 0) /* The thread frees the pool. */
+        sched_yield();
 }

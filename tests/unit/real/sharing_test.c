@@ -1,6 +1,6 @@
 /* What peers and jobs share within one worker: a poll's time, credit and the helper threads. */
 #include "fixture.h"
-#include "os/helpers.h"
+#include "os/thread_pool.h"
 
 #include <semaphore.h>
 #include <stdio.h>
@@ -156,7 +156,7 @@ UNIT_TEST(credit_comes_back_from_idle_peers_to_one_that_waits_for_it)
 
 static sem_t gate;
 
-static void wait_at_gate(struct os_job *job)
+static void wait_at_gate(struct thread_job *job)
 {
     if (job->can_wait)
         sem_wait(&gate);
@@ -164,23 +164,23 @@ static void wait_at_gate(struct os_job *job)
 
 UNIT_TEST(jobs_that_can_wait_never_hold_up_a_fence)
 {
-    struct os_helpers *helpers = NULL;
-    struct os_job slow[40];
-    struct os_job fence = {.run = wait_at_gate};
+    struct thread_pool *helpers = NULL;
+    struct thread_job slow[40];
+    struct thread_job fence = {.run = wait_at_gate};
 
     sem_init(&gate, 0, 0);
-    assert_int_equal(os_helpers_open(&helpers), 0);
+    assert_int_equal(thread_pool_open(&helpers), 0);
     for (size_t i = 0; i < COUNT_OF(slow); i++) {
-        slow[i] = (struct os_job){.run = wait_at_gate, .can_wait = true};
-        os_helpers_submit(helpers, &slow[i]);
+        slow[i] = (struct thread_job){.run = wait_at_gate, .can_wait = true};
+        thread_pool_submit(helpers, &slow[i]);
     }
-    os_helpers_submit(helpers, &fence);
-    await_readable(os_helpers_fd(helpers));
-    assert_ptr_equal(os_helpers_take(helpers), &fence);
+    thread_pool_submit(helpers, &fence);
+    await_readable(thread_pool_fd(helpers));
+    assert_ptr_equal(thread_pool_take(helpers), &fence);
     for (size_t i = 0; i < COUNT_OF(slow); i++) {
         sem_post(&gate);
-        await_readable(os_helpers_fd(helpers));
-        assert_true(os_helpers_take(helpers)->can_wait);
+        await_readable(thread_pool_fd(helpers));
+        assert_true(thread_pool_take(helpers)->can_wait);
     }
-    os_helpers_close(helpers);
+    thread_pool_close(helpers);
 }

@@ -1,6 +1,6 @@
 /* Users keep volumes' ids, and servers keep records, so what goes into them must not drift. */
 #include "fixture.h"
-#include "volume/record.h"
+#include "services/volume/record.h"
 
 #include <fcntl.h>
 #include <stdio.h>

@@ -1,5 +1,5 @@
 /* A cache node's memory, against a record of who owns each unit. */
-#include "cache/arena.h"
+#include "base/arena.h"
 #include "fixture.h"
 
 #define UNITS 2048
@@ -48,7 +48,8 @@ UNIT_TEST(arena_gives_each_unit_to_one_block_and_refuses_only_without_room)
     unsigned seen[3] = {0};
     struct arena arena;
 
-    assert_int_equal(arena_open(&arena, memory, sizeof(memory)), QS_OK);
+    arena_init(&arena);
+    assert_int_equal(arena_add(&arena, memory, sizeof(memory), NULL), QS_OK);
     for (unsigned step = 0; step < 8000; step++) {
         uint8_t owner = (uint8_t)(1 + sim_random_below(OWNERS));
         uint64_t size = 1 + sim_random_below(sizeof(memory) >> (1 + sim_random_below(8)));

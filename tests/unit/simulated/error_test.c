@@ -41,14 +41,14 @@ UNIT_TEST(each_status_has_its_own_name_and_a_cure)
 
 UNIT_TEST(note_lasts_until_its_last_holder_lets_go)
 {
-    struct note *first = note_new("why");
-    struct note *second = note_share(first);
+    struct error_text *first = error_text_new("why");
+    struct error_text *second = error_text_share(first);
 
-    note_replace(&first, NULL);
-    assert_string_equal(note_text(second), "why");
+    error_text_replace(&first, NULL);
+    assert_string_equal(error_text_of(second), "why");
     fail_allocations(true);
-    note_replace(&second, note_share(note_new("lost")));
-    assert_string_equal(note_text(second), "");
+    error_text_replace(&second, error_text_share(error_text_new("lost")));
+    assert_string_equal(error_text_of(second), "");
     assert_int_equal(heap_bytes(), 0);
 }
 

@@ -1,6 +1,6 @@
 /* A cache node's blocks, against a model that keeps the time of each one's last use. */
-#include "cache/store.h"
 #include "fixture.h"
+#include "services/cache/store.h"
 
 #define BLOCK_BYTES 4096
 #define CAPACITY 6
@@ -122,7 +122,8 @@ UNIT_TEST(store_evicts_by_last_use_and_never_what_is_pinned)
     struct model model = {.store = {.max_blocks = 2 * CAPACITY, .changed = hear}};
 
     store_init(&model.store, 1);
-    assert_int_equal(arena_open(&model.store.arena, memory, sizeof(memory)), QS_OK);
+    arena_init(&model.store.arena);
+    assert_int_equal(arena_add(&model.store.arena, memory, sizeof(memory), NULL), QS_OK);
     for (unsigned step = 0; step < 20000; step++) {
         if (sim_one_in(4))
             reserve(&model, (uint8_t)sim_random_below(KEYS));

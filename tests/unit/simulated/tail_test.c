@@ -20,7 +20,7 @@ UNIT_TEST(read_counts_only_if_its_last_bytes_came)
 
         verbs_tail_add(&verbs, &read, destination);
         assert_true(read.num_sge == 2 && parts[0].length + parts[1].length == sizeof(source));
-        void *to = verbs.works[number % VERBS_WORK_RING].tail_to;
+        void *to = verbs.sends.works[number % VERBS_WORK_RING].tail_to;
 
         memcpy(destination, source, parts[0].length);
         assert_false(verbs_tail_take(&verbs, number, to));

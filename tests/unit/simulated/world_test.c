@@ -2,20 +2,20 @@
 #include "base/error.h"
 #include "fixture.h"
 #include "os/clock.h"
-#include "os/helpers.h"
 #include "os/memory.h"
 #include "os/poller.h"
+#include "os/thread_pool.h"
 
 #include <errno.h>
 
 UNIT_TEST(world_sees_and_fails_the_librarys_allocations)
 {
     qs_worker *worker = NULL;
-    struct note *note = note_new("kept");
+    struct error_text *note = error_text_new("kept");
 
     assert_int_equal(heap_bytes(), sizeof(*note) + sizeof("kept"));
     assert_sim_fails(sim_process_exit(sim_current()), "bytes of heap");
-    note_replace(&note, NULL);
+    error_text_replace(&note, NULL);
     fail_allocations(true);
     uint64_t before = sim_counted("fault: an allocation fails");
     assert_int_equal(qs_worker_open(NULL, &worker), QS_NO_RESOURCES);
@@ -54,7 +54,7 @@ UNIT_TEST(world_takes_all_back_from_a_killed_process)
 
 static uint64_t job_ran_ns;
 
-static void take_a_second(struct os_job *job)
+static void take_a_second(struct thread_job *job)
 {
     (void)job;
     job_ran_ns = os_now_ns();
@@ -63,21 +63,21 @@ static void take_a_second(struct os_job *job)
 
 UNIT_TEST(world_runs_no_job_while_frozen_and_hands_it_back_after_its_time)
 {
-    struct os_job job = {.run = take_a_second};
-    struct os_helpers *helpers = NULL;
+    struct thread_job job = {.run = take_a_second};
+    struct thread_pool *helpers = NULL;
 
-    assert_int_equal(os_helpers_open(&helpers), 0);
+    assert_int_equal(thread_pool_open(&helpers), 0);
     sim_process_freeze(sim_current(), true);
-    os_helpers_submit(helpers, &job);
+    thread_pool_submit(helpers, &job);
     pass_time(QS_SECOND);
     assert_int_equal(job_ran_ns, 0);
     sim_process_freeze(sim_current(), false);
-    while (!sim_fd_is_readable(os_helpers_fd(helpers)))
+    while (!sim_fd_is_readable(thread_pool_fd(helpers)))
         pass_time(QS_MS);
     assert_in_range(sim_now_ns() - job_ran_ns, QS_SECOND, QS_SECOND + 3 * QS_MS);
-    assert_ptr_equal(os_helpers_take(helpers), &job);
-    assert_false(sim_fd_is_readable(os_helpers_fd(helpers)));
-    os_helpers_close(helpers);
+    assert_ptr_equal(thread_pool_take(helpers), &job);
+    assert_false(sim_fd_is_readable(thread_pool_fd(helpers)));
+    thread_pool_close(helpers);
 }
 
 UNIT_TEST(world_sleeps_until_the_alarm_and_fails_a_sleep_without_end)

@@ -1,0 +1,93 @@
+/** @file `quiesce volume serve`: exports a file or a block device, until a signal comes. */
+#include "common/commands.h"
+#include "common/endpoint.h"
+#include "common/output.h"
+#include "common/signals.h"
+
+#include <quiesce/volume.h>
+#include <sys/param.h>
+
+/** How long to wait for another server's lock on the file. One that is exiting needs far less. */
+#define LOCK_TIMEOUT_NS (5 * QS_SECOND)
+
+static bool read_only;
+static const char *id;
+
+static const struct option_rule rules[] = {
+    {.name = "read-only", .help = "refuse writes, trims and zeroes", .flag = &read_only},
+    {"id", "ID", "the id that clients know it by, as after a move (default the image's own)",
+     .text = &id},
+    {0},
+};
+
+static void say_id(const qs_volume_info *volume)
+{
+    say("volume id %s", volume->id);
+    if (volume->flags & QS_VOLUME_TEMPORARY_ID) {
+        say("this device has no serial number or UUID, so its id changes at a reboot; give --id "
+            "to keep one");
+    }
+}
+
+static bool serve(qs_runner *runner, const char *address, const qs_volume_info *volume,
+                  qs_worker_stats *stats)
+{
+    qs_worker *worker = NULL;
+
+    qs_runner_enter(runner, &worker);
+    bool listens = endpoint_listen(worker, address);
+    qs_runner_leave(runner);
+    if (!listens) {
+        return false;
+    }
+    say_id(volume);
+    signals_await();
+    qs_runner_enter(runner, &worker);
+    qs_worker_query(worker, stats);
+    qs_runner_leave(runner);
+    return true;
+}
+
+static bool report(const qs_volume_info *volume, const qs_worker_stats *stats)
+{
+    cJSON *object = cJSON_CreateObject();
+
+    cJSON_AddStringToObject(object, "id", volume->id);
+    cJSON_AddNumberToObject(object, "lane_failures", (double)stats->lane_failures);
+    cJSON_AddNumberToObject(object, "refused_lanes", (double)stats->refused_lanes);
+    return print_json(object);
+}
+
+static bool run_server(const struct arguments *arguments)
+{
+    const qs_worker_options worker = endpoint_options(arguments, QS_WORKER_OPTIONS());
+    const qs_volume_server_options options =
+        QS_VOLUME_SERVER_OPTIONS(.flags = read_only ? QS_VOLUME_READ_ONLY : 0, .worker = &worker,
+                                 .lock_timeout_ns = MIN(LOCK_TIMEOUT_NS, arguments->timeout_ns),
+                                 .id = id);
+    qs_worker_stats stats = QS_INIT(qs_worker_stats);
+    qs_volume_info volume = QS_INIT(qs_volume_info);
+    qs_volume_server *server = NULL;
+
+    if (is_standard_stream(arguments->operands[1])) {
+        return fail_usage("FILE cannot be '-' here; name a regular file or a block device");
+    }
+    if (qs_volume_server_open(arguments->operands[1], &options, &server) != QS_OK) {
+        return fail_refused();
+    }
+    qs_volume_server_query(server, &volume);
+    bool served = serve(qs_volume_server_runner(server), arguments->operands[0], &volume, &stats);
+    if (qs_volume_server_close(server) != QS_OK) {
+        return fail_refused();
+    }
+    return served && (!arguments->json || report(&volume, &stats));
+}
+
+const struct command volume_serve_command = {
+    .name = "volume",
+    .action = "serve",
+    .operands = {"ADDRESS", "FILE"},
+    .summary = "Export a file or a block device as a volume, until SIGTERM",
+    .rules = rules,
+    .run = run_server,
+};

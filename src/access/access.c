@@ -1,0 +1,107 @@
+/* Setting up this folder's parts of a worker, a peer and a lane, and routing its frames. */
+#include "access/private.h"
+
+#include <stdlib.h>
+
+qs_status accesses_open(qs_worker *worker, const struct access_handlers *handlers, uint32_t salt)
+{
+    struct accesses *accesses = worker->accesses = calloc(1, sizeof(*accesses));
+
+    if (!accesses)
+        return fail_with(QS_NO_RESOURCES);
+    accesses->handlers = handlers;
+    table_init(&accesses->slices, HANDLE_SLICE, sizeof(struct slice), salt);
+    strays_open(&accesses->strays, secrets_random(worker));
+    return QS_OK;
+}
+
+void accesses_close(qs_worker *worker)
+{
+    if (!worker->accesses)
+        return;
+    strays_close(&worker->accesses->strays);
+    table_destroy(&worker->accesses->slices);
+    free(worker->accesses);
+}
+
+void access_peer_opened(struct peer *peer)
+{
+    struct access_peer *own = access_of(peer);
+
+    own->held_writer = (struct map_entry){0};
+    own->strays_seen = 0;
+    LISTS_INIT(&own->moving, &own->parked, &own->strays);
+}
+
+size_t access_lane_size(void)
+{
+    return sizeof(struct lane_traffic);
+}
+
+void access_lane_opened(struct lane *lane)
+{
+    struct lane_traffic *traffic = traffic_of(lane);
+    uint64_t seed = secrets_random(lane->worker);
+
+    LISTS_INIT(&traffic->slices, &traffic->export_list, &traffic->import_list, &traffic->out.jobs,
+               &traffic->fence_askers);
+    map_init(&traffic->exports, seed);
+    map_init(&traffic->imports, seed);
+}
+
+void access_lane_quiet(struct lane *lane)
+{
+    receipt_send(lane);
+    bulk_drop_all(lane);
+    slices_take_back(lane);
+    exports_drop_all(lane);
+    imports_drop_all(lane);
+    map_destroy(&traffic_of(lane)->exports);
+    map_destroy(&traffic_of(lane)->imports);
+}
+
+void access_lane_writable(struct lane *lane)
+{
+    traffic_of(lane)->full = false;
+}
+
+bool access_lane_is_busy(const struct lane *lane)
+{
+    return traffic_of(lane)->slice_count > 0 || traffic_of(lane)->imports_asked > 0;
+}
+
+void access_take_frame(struct lane *lane, const struct frame *frame, const uint8_t *payload)
+{
+    switch (frame->type) {
+    case FRAME_FENCE:
+        take_fence(lane_peer(lane), frame->fence.lane);
+        break;
+    case FRAME_FENCED:
+        take_fenced(lane_peer(lane), frame);
+        break;
+    case FRAME_ASK_KEYS:
+        take_ask_keys(lane, &frame->token);
+        break;
+    case FRAME_KEYS:
+        take_keys(lane, frame, payload);
+        break;
+    case FRAME_REVOKE:
+        take_revoke(lane, frame);
+        break;
+    case FRAME_REVOKED:
+        take_revoked(lane, frame->handle);
+        break;
+    case FRAME_READ:
+        take_read(lane, frame);
+        break;
+    case FRAME_READ_REPLY:
+        take_read_reply(lane, frame);
+        break;
+    case FRAME_WRITE:
+        take_write(lane, frame);
+        break;
+    default:
+        assert(frame->type == FRAME_WRITE_REPLY);
+        take_write_reply(lane, frame);
+    }
+}

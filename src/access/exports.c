@@ -1,0 +1,209 @@
+/*
+ * An exported key lets one lane reach a grant or an offer of this side's. It is a hold: the
+ * memory is not quiet until the holder has let go and the keys are dead, or the lane is.
+ */
+#include "access/private.h"
+
+#define LONG_KEYS_BACKLOG_BYTES (2 * MIB)
+
+enum export_state {
+    EXPORT_EXPOSING,
+    EXPORT_PUBLISHED,
+    EXPORT_REVOKING, /* Waiting for the holder's word. */
+    EXPORT_CONCEALING
+};
+
+struct exported_key {
+    struct hold hold;
+    struct map_entry entry;
+    struct link link;
+    struct exposure exposure;
+    struct token token;
+    enum export_state state;
+    bool is_wanted_again; /* Its holder let go, and asked again before the keys were dead. */
+};
+
+static struct exported_key *find(const struct lane *lane, uint64_t handle)
+{
+    return MAP_FIND(&traffic_of(lane)->exports, handle, 0, struct exported_key, entry);
+}
+
+static void set_state(struct exported_key *exported, enum export_state state)
+{
+    if (exported->state == EXPORT_EXPOSING)
+        traffic_of(exported->hold.lane)->keys_owed -= exported->exposure.count;
+    exported->state = state;
+}
+
+static void drop(struct exported_key *exported)
+{
+    struct lane *lane = exported->hold.lane;
+
+    set_state(exported, EXPORT_CONCEALING);
+    map_remove(&traffic_of(lane)->exports, &exported->entry);
+    list_remove(&exported->link);
+    traffic_of(lane)->export_count--;
+    hold_drop(&exported->hold);
+    recycler_give(&lane->worker->recycler, exported, sizeof(*exported));
+}
+
+/* With QS_OK, this tells the holder to use the stream. */
+static void send_no_keys(struct lane *lane, const struct token *token, qs_status status)
+{
+    lane_send(lane, &(struct frame){.type = FRAME_KEYS, .status = status, .keys.token = *token});
+}
+
+static void publish(struct exported_key *exported)
+{
+    struct lane *lane = exported->hold.lane;
+    const struct exposure *exposure = &exported->exposure;
+
+    set_state(exported, EXPORT_PUBLISHED);
+    if (lane->transport->direct_writes && (exposure->access & QS_ACCESS_WRITE))
+        traffic_of(lane)->owes_receipt = true;
+    for (uint32_t first = 0; first < exposure->count; first += WIRE_KEYS_PER_FRAME) {
+        uint32_t count = (uint32_t)min_u64(exposure->count - first, WIRE_KEYS_PER_FRAME);
+        struct frame frame = {.type = FRAME_KEYS,
+                              .payload_size = count * WIRE_KEY_BYTES,
+                              .keys = {exported->token, exposure->access, exposure->count, first}};
+        uint8_t *entry = lane_send(lane, &frame);
+
+        for (uint32_t i = 0; entry && i < count; i++, entry += WIRE_KEY_BYTES) {
+            const struct segment *segment = &exposure->segments[first + i];
+            wire_store(entry, (uintptr_t)segment->address);
+            wire_store(entry + 8, segment->size);
+            wire_store(entry + 16, lane->transport->key(exposure, segment));
+        }
+    }
+}
+
+static void conceal(struct exported_key *exported)
+{
+    struct lane *lane = exported->hold.lane;
+
+    set_state(exported, EXPORT_CONCEALING);
+    if (lane->state == LANE_READY && lane->transport->conceal(lane->channel, &exported->exposure,
+                                                              grant_refusal(exported->hold.op)))
+        drop(exported);
+}
+
+static void stop(struct hold *hold)
+{
+    struct exported_key *exported = CONTAINER_OF(hold, struct exported_key, hold);
+    qs_status refusal = grant_refusal(hold->op);
+
+    if (exported->state == EXPORT_CONCEALING)
+        return;
+    if (exported->state == EXPORT_EXPOSING) {
+        send_no_keys(hold->lane, &exported->token, refusal);
+    } else if (hold->lane->transport->holder_must_let_go && !(hold->op->flags & OP_HOLDER_LET_GO)) {
+        set_state(exported, EXPORT_REVOKING);
+        lane_send(
+            hold->lane,
+            &(struct frame){.type = FRAME_REVOKE, .status = refusal, .token = exported->token});
+        return;
+    }
+    conceal(exported);
+}
+
+void take_revoked(struct lane *lane, uint64_t handle)
+{
+    struct exported_key *exported = find(lane, handle);
+
+    if (exported && exported->state != EXPORT_CONCEALING)
+        conceal(exported);
+}
+
+void export_take_concealed(struct channel *channel, struct exposure *exposure)
+{
+    struct exported_key *exported = CONTAINER_OF(exposure, struct exported_key, exposure);
+    struct lane *lane = channel->owner;
+    const struct token token = exported->token;
+    bool is_wanted_again = exported->is_wanted_again;
+
+    drop(exported);
+    if (is_wanted_again && lane->state == LANE_READY)
+        take_ask_keys(lane, &token);
+}
+
+void export_take_exposed(struct channel *channel, struct exposure *exposure, bool available)
+{
+    struct exported_key *exported = CONTAINER_OF(exposure, struct exported_key, exposure);
+
+    if (available) {
+        publish(exported);
+        return;
+    }
+    send_no_keys(channel->owner, &exported->token, QS_OK);
+    drop(exported);
+}
+
+static void export_keys(struct lane *lane, struct op *op, const struct token *token)
+{
+    struct exported_key *exported = NULL;
+
+    if (op_bytes(op)->count > 0 && traffic_of(lane)->export_count < CHANNEL_MAX_EXPOSURES)
+        exported = recycler_take(&lane->worker->recycler, sizeof(*exported));
+    if (!exported) {
+        send_no_keys(lane, token, QS_OK);
+        return;
+    }
+    *exported = (struct exported_key){
+        .exposure = {op_bytes(op)->segments, op_bytes(op)->count, grant_access(op)},
+        .token = *token};
+    hold_take(&exported->hold, op, lane, stop);
+    map_add(&traffic_of(lane)->exports, &exported->entry, token->handle, 0);
+    list_append(&traffic_of(lane)->export_list, &exported->link);
+    traffic_of(lane)->export_count++;
+    traffic_of(lane)->keys_owed += op_bytes(op)->count;
+    enum expose_result result = lane->transport->expose(lane->channel, &exported->exposure);
+    if (result != EXPOSE_PENDING)
+        export_take_exposed(lane->channel, &exported->exposure, result == EXPOSE_DONE);
+}
+
+/* Keys that nobody asked for go only where there is one range, and where they push out none. */
+void exports_push(struct op *op, const struct token *token)
+{
+    struct peer *peer = op_peer(op);
+    bool is_offer = op->completion.kind == QS_EVENT_SEND;
+
+    if (op_bytes(op)->count != 1)
+        return;
+    LIST_FOR_EACH (lane, &peer->lanes.all, struct lane, link) {
+        if (lane->state != LANE_READY || !lane->transport->expose ||
+            traffic_of(lane)->export_count >= MAX_IMPORTS ||
+            !(lane->transport->direct_writes || (grant_access(op) & QS_ACCESS_READ)))
+            continue;
+        /* An offer of one slice has no use for a second lane. */
+        if (is_offer && lane != peer->primary && op_bytes(op)->size <= lane_slice_bytes(lane))
+            continue;
+        export_keys(lane, op, token);
+        if (!is_offer)
+            lane_flush(lane); /* The grant itself may travel by other means. */
+    }
+}
+
+void take_ask_keys(struct lane *lane, const struct token *token)
+{
+    struct op *op = NULL;
+    qs_status status = grant_find(lane_peer(lane), token, &op);
+    struct exported_key *exported = find(lane, token->handle);
+
+    if (status != QS_OK || !lane->transport->expose ||
+        (op_bytes(op)->count > 1 && spool_unsent(&lane->output.control) +
+                                            (uint64_t)traffic_of(lane)->keys_owed * WIRE_KEY_BYTES >
+                                        LONG_KEYS_BACKLOG_BYTES))
+        send_no_keys(lane, token, status);
+    else if (!exported)
+        export_keys(lane, op, token);
+    else if (exported->state == EXPORT_PUBLISHED)
+        publish(exported);
+    else if (exported->state == EXPORT_CONCEALING)
+        exported->is_wanted_again = true;
+}
+
+void exports_drop_all(struct lane *lane)
+{
+    LIST_DRAIN (exported, &traffic_of(lane)->export_list, struct exported_key, link)
+        drop(exported);
+}

@@ -1,0 +1,194 @@
+/* A slice's life: on a lane until it is answered, or until the lane is quiet. */
+#include "access/private.h"
+
+#define MAX_ACCESS_ERRORS 3
+
+void transfer_advance(struct op *op, uint64_t size)
+{
+    transfer_of(op)->finished += size;
+    if (transfer_of(op)->finished < transfer_of(op)->total)
+        return;
+    if (op->flags & QS_NOTIFY)
+        op->worker->accesses->handlers->notify(op);
+    else
+        op_end(op, op->size <= op_bytes(op)->size ? QS_OK : QS_TRUNCATED);
+}
+
+void transfers_unpark(struct peer *peer)
+{
+    while (!list_empty(&access_of(peer)->parked)) {
+        struct link *last = access_of(peer)->parked.ends.previous;
+
+        list_remove(last);
+        list_prepend(&access_of(peer)->moving, last);
+    }
+    peer_serve_soon(peer);
+}
+
+struct slice *slice_new(struct op *op, uint64_t offset, uint32_t size)
+{
+    struct slice *slice = table_add(&op->worker->accesses->slices);
+
+    if (slice)
+        *slice = (struct slice){.slot = slice->slot,
+                                .offset = offset,
+                                .size = size,
+                                .is_write = op->completion.kind == QS_EVENT_WRITE};
+    return slice;
+}
+
+void slice_free(qs_worker *worker, struct slice *slice)
+{
+    list_remove_if_linked(&slice->link);
+    table_remove(&worker->accesses->slices, &slice->slot);
+}
+
+static void leave_lane(struct slice *slice)
+{
+    struct lane *lane = slice->lane;
+
+    list_remove(&slice->link);
+    list_remove_if_linked(&slice->job.link);
+    traffic_of(lane)->slice_count--;
+    traffic_of(lane)->slice_bytes -= slice->size;
+    if (slice->imported)
+        import_slice_ended(lane, slice->imported);
+    if (slice->is_orphan)
+        strays_remove_orphan(lane);
+    slice->lane = NULL;
+    slice->imported = NULL;
+    peer_serve_soon(lane_peer(lane));
+}
+
+/*
+ * A NIC cannot be told to stop one request, so a direct slice keeps its hold. A streamed one lets
+ * go at once; but a write that has started may still land, and no other may be issued until it has.
+ */
+static void stop(struct hold *hold)
+{
+    struct slice *slice = CONTAINER_OF(hold, struct slice, hold);
+    qs_worker *worker = hold->op->worker;
+
+    if (slice->imported)
+        return;
+    hold_drop(hold);
+    if (!slice->lane) { /* It waited for a receipt. */
+        slice_free(worker, slice);
+    } else if (!slice->started) {
+        leave_lane(slice);
+        slice_free(worker, slice);
+    } else if (slice->is_write) {
+        slice->is_orphan = true;
+        strays_add_orphan(slice->lane);
+    }
+}
+
+void slice_launch(struct slice *slice, struct op *op, struct lane *lane,
+                  struct imported_key *imported)
+{
+    slice->lane = lane;
+    slice->imported = imported;
+    slice->started = imported || !slice->is_write;
+    if (imported)
+        imported->slices++;
+    hold_take(&slice->hold, op, lane, stop);
+    list_append(&traffic_of(lane)->slices, &slice->link);
+    traffic_of(lane)->slice_count++;
+    traffic_of(lane)->slice_bytes += slice->size;
+    lane_watch(lane);
+}
+
+struct slice *slice_find(const struct lane *lane, uint64_t token, bool is_write)
+{
+    struct slice *slice = table_find(&lane->worker->accesses->slices, token);
+
+    return slice && slice->lane == lane && !slice->imported && slice->started &&
+                   slice->is_write == is_write
+               ? slice
+               : NULL;
+}
+
+void slice_end(struct slice *slice, qs_status status)
+{
+    qs_worker *worker = slice->lane->worker;
+    struct op *op = slice->hold.op;
+    uint32_t size = slice->size;
+
+    leave_lane(slice);
+    if (op)
+        hold_drop(&slice->hold);
+    slice_free(worker, slice);
+    if (!op || op->state != OP_RUNNING)
+        return;
+    if (status == QS_OK)
+        transfer_advance(op, size);
+    else
+        op_end(op, status);
+}
+
+void slice_take_posted(struct channel *channel, uint64_t token, qs_status status)
+{
+    struct lane *lane = channel->owner;
+    struct slice *slice = table_find(&lane->worker->accesses->slices, token);
+
+    if (status != QS_OK) {
+        struct op *op = slice->hold.op;
+        /*
+         * An owner that is tearing its lane down also causes these. The next lane's keys will tell.
+         */
+        if (++transfer_of(op)->access_errors == MAX_ACCESS_ERRORS)
+            op_end(op, status);
+        return;
+    }
+    lane_note_direct(lane, slice->is_write, slice->size, true);
+    slice_end(slice, QS_OK);
+}
+
+void transfer_ending(struct op *op)
+{
+    LIST_DRAIN (slice, &transfer_of(op)->retries, struct slice, link)
+        slice_free(op->worker, slice);
+}
+
+void slice_resume(struct slice *slice, uint32_t landed)
+{
+    struct op *op = slice->hold.op;
+
+    hold_drop(&slice->hold);
+    slice->offset += landed;
+    slice->size -= landed;
+    if (slice->size == 0) {
+        slice_free(op->worker, slice);
+    } else {
+        list_move_to_end(&transfer_of(op)->retries, &slice->link);
+        if (!is_linked(&op->completion.link))
+            list_prepend(&access_of(op_peer(op))->moving, &op->completion.link);
+    }
+    if (landed > 0)
+        transfer_advance(op, landed);
+}
+
+void slices_take_back(struct lane *lane)
+{
+    LIST_DRAIN (slice, &traffic_of(lane)->slices, struct slice, link) {
+        struct op *op = slice->hold.op;
+        bool goes_on = op && op->state == OP_RUNNING;
+        bool may_have_landed = slice->is_write && slice->started;
+
+        if (may_have_landed)
+            strays_note_unanswered(lane);
+        slice->was_direct = slice->imported != NULL;
+        leave_lane(slice);
+        slice->hold.lane = NULL;
+        if (goes_on && may_have_landed) {
+            strays_await_receipt(lane, slice);
+        } else if (goes_on) {
+            slice_resume(slice, 0);
+        } else {
+            if (op)
+                hold_drop(&slice->hold);
+            slice_free(lane->worker, slice);
+        }
+    }
+    strays_leave_lane(lane);
+}

@@ -1,0 +1,321 @@
+/*
+ * A lane is one disposable connection to another worker: a transport's channel, with a handshake,
+ * framing and checks that it is alive. This folder dials lanes, accepts them and replaces them. It
+ * knows nothing of what their frames mean.
+ */
+#ifndef LINK_LANE_H
+#define LINK_LANE_H
+
+#include "base/map.h"
+#include "base/spool.h"
+#include "transport/transport.h"
+#include "wire/frame.h"
+
+enum lane_state {
+    LANE_CONNECTING,
+    LANE_GREETING,
+    LANE_READY,
+    LANE_DRAINING,
+    LANE_QUIET,
+    LANE_STATES
+};
+
+/* Who is writing to a lane. Frames do not interleave, so one that is part way goes on first. */
+enum lane_writer {
+    WRITER_NONE,
+    WRITER_CONTROL,
+    WRITER_LOG,
+    WRITER_BULK
+};
+
+/* What a lane's owner has under way, which sets how often the lane is checked. */
+enum lane_activity {
+    LANE_IDLE,
+    LANE_AWAITS_PEER, /* Some operation waits for the peer to act. */
+    LANE_AWAITS_ACK,
+    LANE_BUSY
+};
+
+/* How a round of tries at one address has left all of a set's addresses. */
+enum dial_verdict {
+    DIAL_SILENT,
+    DIAL_SOME_REFUSED,
+    DIAL_ALL_REFUSED,
+    DIAL_HOPELESS /* Trying again is unlikely to help. */
+};
+
+/* One address of the side that connects, and the lanes that have served it. */
+struct lane_slot {
+    struct lane *lane;
+    struct dial *dial; /* NULL on the side that listens. */
+    uint64_t bytes_sent;
+    uint64_t bytes_received;
+    uint64_t failures;
+};
+
+/* The lanes to one other worker. */
+struct lane_set {
+    qs_worker *worker;
+    bool dials;       /* This side opens them. */
+    bool has_hung_up; /* The other side's own kernel closed the last that was lost. */
+    struct list all;  /* Until they are quiet. */
+    uint64_t dialled_count;
+    struct error_text *last_failure;
+    struct lane_slot slots[QS_MAX_LANES];
+};
+
+/* Both ends' fresh numbers for one handshake. */
+struct nonces {
+    uint64_t dialer[2];
+    uint64_t acceptor[2];
+};
+
+struct lane_greeting {
+    uint8_t expected; /* The next frame of the handshake. */
+    uint64_t remote_worker;
+    struct nonces nonces;
+    struct map_entry by_name; /* Once both nonces are known. */
+};
+
+struct lane_input {
+    uint32_t payload_left; /* Of a bulk frame, whose bytes are passed on as they come. */
+    uint32_t partial_used; /* Any other frame that comes in parts is gathered here. */
+    uint32_t partial_size;
+    uint8_t *partial;
+    uint8_t partial_header[FRAME_HEADER_BYTES];
+};
+
+struct lane_output {
+    uint8_t unfinished; /* The writer that is in the middle of a frame. */
+    bool blocked;       /* The channel has no room. */
+    uint32_t unfinished_bytes;
+    uint64_t flushed_round; /* The poll after which it last sent something at once. */
+    struct spool control;   /* Frames that die with the lane. */
+};
+
+struct lane_liveness {
+    bool used;     /* Since the last check, for work that this side started. */
+    int64_t heard; /* Above zero if anything but a PING has come since the last check. */
+    uint64_t used_ns;
+    uint64_t silent_since_ns; /* Zero if the last check found that the peer had answered. */
+    uint32_t scouts_answered; /* Since then, in a row, */
+    uint64_t scouts_answerer; /* and by the worker with this id. */
+    struct lane *scout;       /* See liveness.c. */
+    struct lane *suspect;     /* Set in a scout. */
+};
+
+struct lane {
+    struct channel *channel;
+    const struct transport *transport;
+    qs_worker *worker;
+    struct lane_set *set; /* NULL for a scout, and for a *stranger*: one accepted and not joined. */
+    struct lane_slot *slot;
+    uint8_t state;
+    bool dialled;   /* This side opened it. */
+    bool is_direct; /* No proxy stands between its two ends. */
+    struct lane_input input;
+    struct lane_output output;
+    struct lane_liveness liveness;
+    struct source source;
+    struct chore chore; /* To flush it, or once it is quiet to free it. */
+    struct link link;   /* In its set, or among the strangers. */
+    uint64_t number;    /* Of one that was dialled, within its set. */
+    struct timer timer;
+    struct lane_greeting greeting;
+};
+
+struct link_handlers {
+    size_t (*lane_size)(
+        void); /* With what the folders above add to a lane. That starts as zeros. */
+    void (*opened)(struct lane *lane);
+    /* Writes some more to a ready lane. Returns false if there is nothing more for now. */
+    bool (*write_more)(struct lane *lane);
+    enum lane_activity (*activity)(struct lane *lane);
+    /* The other end breaks the protocol, or is no worker that this one can talk to. */
+    void (*unusable)(struct lane *lane, const struct failure *failure);
+    /* These two come only for a lane of a set. A stuck one is taking too long to stop. */
+    void (*stopping)(struct lane *lane);
+    void (*stuck)(struct lane *lane);
+    /* It is quiet, and is freed next. */
+    void (*quiet)(struct lane *lane);
+    bool (*is_established)(const struct lane_set *set);
+    void (*dial_failed)(struct lane_set *set, const struct failure *failure,
+                        enum dial_verdict verdict);
+};
+
+/* lane.c */
+qs_status links_open(qs_worker *worker, const struct link_handlers *handlers);
+void links_close(qs_worker *worker);
+/* Channel handlers. */
+bool lane_take_accepted(struct channel *channel);
+void lane_take_connected(struct channel *channel);
+void lane_take_signal(struct channel *channel);
+void lane_take_quiet(struct channel *channel);
+/* The handshake has ended well. A stranger now enters the set, in that slot. */
+void lane_join(struct lane *lane, struct lane_set *set, struct lane_slot *slot,
+               uint64_t remote_worker, bool is_direct);
+/* These two are safe anywhere, and more than once: what the lane carried is dealt with later. */
+void lane_stop(struct lane *lane, bool linger);
+/* Stops a lane, and has it replaced. */
+void lane_fail(struct lane *lane, const struct failure *failure);
+/* The other end broke the protocol. */
+void lane_violation(struct lane *lane, const char *what);
+/* The lane has work, so each poll must look at it. */
+void lane_warm(struct lane *lane);
+/* NULL if this worker has no such lane any more. */
+struct lane *lane_find(const qs_worker *worker, struct lane_name name);
+
+static inline bool lane_is_open(const struct lane *lane)
+{
+    return lane->state == LANE_READY || lane->state == LANE_GREETING;
+}
+
+/* The name of this end of the lane, or of the other. */
+static inline struct lane_name lane_name(const struct lane *lane, bool of_other_end)
+{
+    return (struct lane_name){
+        {lane->greeting.nonces.dialer[0],
+         lane->greeting.nonces.acceptor[0] ^ (lane->dialled != of_other_end)}};
+}
+
+/* secrets.c */
+/* Unpredictable, and never zero. */
+uint64_t secrets_random(qs_worker *worker);
+struct token secrets_token(const qs_worker *worker, uint64_t handle);
+/* Hides or reveals an association's secret for the lane's handshake. */
+void secrets_mask(const struct lane *lane, uint64_t secret[2]);
+/* Shows that the dialer has an earlier association's secret, without giving it away. */
+void secrets_prove_secret(const struct lane *lane, const uint64_t secret[2], uint64_t proof[2]);
+/* Takes the same time wherever the two differ. */
+bool secrets_equal(const uint64_t a[2], const uint64_t b[2]);
+
+/* handshake.c */
+
+/* Returns true for a frame that the caller must act on: CHALLENGE, JOIN, WELCOME or a REJECT. */
+bool handshake_take(struct lane *lane, const struct frame *frame);
+/* Whether a JOIN or a WELCOME proves the shared key. If not, the lane has been dealt with. */
+bool handshake_check_proof(struct lane *lane, const struct frame *frame);
+/* lane_send() for a JOIN or a WELCOME, with the proof filled in. */
+uint8_t *handshake_send(struct lane *lane, struct frame *frame);
+void handshake_reject(struct lane *lane, const struct failure *failure);
+/* A number for the lane's two ends. If the other side has the same, no proxy is between them. */
+uint64_t lane_path(const struct lane *lane);
+
+/* liveness.c */
+/* The lane has new work, so its next check must be soon. */
+void lane_watch(struct lane *lane);
+void lane_take_ping(struct lane *lane);
+
+/* Bytes have come from the other end, in the stream or by a direct read. */
+static inline void lane_note_input(struct lane *lane, size_t size)
+{
+    lane->liveness.heard += (int64_t)size;
+    if (LIKELY(lane->slot))
+        lane->slot->bytes_received += size;
+}
+
+/* A direct read or write is over. An answer from the other end's NIC shows that it is alive. */
+static inline void lane_note_direct(struct lane *lane, bool is_write, size_t size, bool is_answer)
+{
+    lane->liveness.heard += is_answer;
+    *(is_write ? &lane->slot->bytes_sent : &lane->slot->bytes_received) += size;
+}
+
+/* framing.c */
+/* A frame that is at hand: all of it, or for a bulk frame all but its payload. */
+struct whole_frame {
+    struct frame frame;   /* Its header only. */
+    const uint8_t *bytes; /* NULL if no frame is whole yet. */
+    size_t size;
+};
+
+/* Takes input towards the next frame, and returns how much. Follow it with lane_release_frame(). */
+size_t lane_cut_frame(struct lane *lane, const uint8_t *bytes, size_t size,
+                      struct whole_frame *whole);
+void lane_release_frame(struct lane *lane);
+
+/* This many of the next bytes are a bulk frame's payload. */
+static inline void lane_expect_payload(struct lane *lane, uint32_t size)
+{
+    lane->input.payload_left = size;
+}
+
+static inline bool lane_is_mid_frame(const struct lane *lane)
+{
+    return lane->input.payload_left > 0 || lane->input.partial_used > 0;
+}
+
+/* output.c */
+/* Queues a frame and returns where its payload goes; NULL if the lane has stopped, or now does. */
+uint8_t *lane_send(struct lane *lane, const struct frame *frame);
+/* Writes all that waits, as far as the channel takes it. */
+void lane_flush(struct lane *lane);
+/* The channel handler for room to write. */
+void lane_unblock(struct lane *lane);
+/* Gives bytes to the channel, and returns how many it took. `rest` more belong to the same frame.
+ */
+size_t lane_write(struct lane *lane, enum lane_writer writer, const struct iovec *parts,
+                  size_t count, size_t size, size_t rest);
+/* Writes the spool's next run of frames, or the rest of the last. */
+void lane_write_spool(struct lane *lane, struct spool *spool, enum lane_writer writer);
+/* Writes the spool's one unsent frame, if nothing waits before it. Returns whether it all left. */
+bool lane_write_at_once(struct lane *lane, struct spool *spool, struct iovec frame);
+/* The transport's write_kept(). */
+uint64_t lane_write_kept(struct lane *lane, struct iovec head, struct iovec payload);
+
+/* Whether a frame that is written now goes straight out. */
+static inline bool lane_output_is_clear(const struct lane *lane)
+{
+    return !lane->output.blocked && !lane->output.unfinished &&
+           spool_unsent(&lane->output.control) == 0;
+}
+
+static inline bool lane_has_sent_this_round(const struct lane *lane)
+{
+    return lane->output.flushed_round == lane->worker->round;
+}
+
+/* Output is about to leave at once. Its cache line changes hands while the frame is being made. */
+static inline void lane_claim_output(const struct lane *lane)
+{
+    if (lane && !lane_has_sent_this_round(lane) && lane->channel->next_output)
+        *lane->channel->next_output = 0;
+}
+
+static inline void lane_flush_soon(struct lane *lane)
+{
+    chore_schedule(lane->worker, CHORE_OUTPUT, &lane->chore);
+}
+
+/* The first output after a poll leaves at once. The rest waits for the next, unless it is a batch.
+ */
+static inline void lane_flush_or_batch(struct lane *lane, bool is_full_batch)
+{
+    if (lane_has_sent_this_round(lane) && !is_full_batch) {
+        lane_flush_soon(lane);
+        return;
+    }
+    lane->output.flushed_round = lane->worker->round;
+    lane_flush(lane);
+}
+
+/* dial.c */
+void lane_set_open(struct lane_set *set, qs_worker *worker, bool dials);
+qs_status dials_create(struct lane_set *set, const struct address *addresses, unsigned count);
+/* Keeps a lane to each address from now on. */
+void dials_start(struct lane_set *set);
+/* Has each address that waits for its next try make it now. */
+void dials_hurry(struct lane_set *set);
+/* With `yields`, the other side opens the lanes from now on. */
+void dials_stop(struct lane_set *set, bool yields);
+void dials_destroy(struct lane_set *set);
+/* Why the slot's address passed over better transports. */
+const char *dial_choice(const struct lane_slot *slot);
+
+/* listen.c */
+/* The first list that the worker listened on; "" if that is too long, and NULL if it has none. */
+const char *listening_name(const qs_worker *worker);
+/* Closes the listeners, and the lanes that they accepted and that have not joined. */
+void listening_stop(qs_worker *worker);
+
+#endif

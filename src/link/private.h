@@ -1,0 +1,42 @@
+/* What this folder's files share. */
+#ifndef LINK_PRIVATE_H
+#define LINK_PRIVATE_H
+
+#include "link/lane.h"
+
+struct secrets {
+    uint8_t shared_key[32]; /* A hash of the user's key, or zeros if there is none. */
+    uint8_t grant_key[16];
+    uint8_t random_key[16];
+    uint64_t randoms_drawn;
+    bool keyed;
+};
+
+struct links {
+    const struct link_handlers *handlers;
+    struct secrets secrets;
+    struct list listeners;
+    uint32_t listener_count;
+    char name[QS_MAX_NAME_BYTES + 1];
+    struct list strangers; /* Oldest first. */
+    uint32_t stranger_count;
+    struct map lanes_by_name;
+};
+
+qs_status secrets_open(struct secrets *secrets, const qs_worker_options *options);
+void secrets_close(struct secrets *secrets);
+/* The proof for a JOIN or a WELCOME. It covers the frame's type, flags and other fields. */
+void secrets_prove(const struct lane *lane, const struct frame *frame, uint64_t proof[2]);
+
+/* Starts a lane, which is in no set. Its handshake must end within the time. NULL if it fails. */
+struct lane *lane_dial(qs_worker *worker, const struct endpoint *endpoint, uint64_t within_ns,
+                       struct failure *failure);
+/* Says HELLO on a connection that this side has made. */
+void handshake_start(struct lane *lane);
+/* The worker with this id has answered a scout. */
+void scout_take_answer(struct lane *scout, uint64_t answerer);
+void dial_succeeded(struct dial *dial);
+/* Its lane is gone. */
+void dial_failed(struct dial *dial, const struct failure *failure, bool was_ready);
+
+#endif

@@ -1,0 +1,48 @@
+/*
+ * The pool is one reserved run of addresses, carved into chunks as it grows. A chunk is what
+ * devices register, and a buffer is whole pages of one chunk. No record is kept inside the pool
+ * itself, where a peer could write.
+ */
+#ifndef MEMORY_PRIVATE_H
+#define MEMORY_PRIVATE_H
+
+#include "base/arena.h"
+#include "memory/memory.h"
+#include "os/memory.h"
+
+struct pool {
+    struct pool_area area;
+    struct extent **pages; /* The live buffer that each page is part of, or NULL. */
+    struct list chunks;    /* By address. */
+    struct list buffers;
+    struct arena arena;
+    uint64_t used_bytes;
+};
+
+/* The caller's regions, sorted by address. */
+struct region_index {
+    struct region_entry *entries;
+    uint32_t count;
+    uint32_t capacity;
+};
+
+struct memory {
+    struct region_index region_index;
+    struct pool pool;
+    struct table regions;
+    const struct memory_handlers *handlers;
+};
+
+qs_status pool_open(qs_worker *worker);
+void pool_empty(qs_worker *worker);
+void pool_close(struct pool *pool);
+
+static inline void region_open(struct region *region, qs_worker *worker, void *address,
+                               uint64_t size)
+{
+    *region = (struct region){address, size};
+    list_init(&region->pins);
+    worker->memory->handlers->region_opened(worker, region);
+}
+
+#endif

@@ -1,0 +1,30 @@
+/* What the transports of one worker share. Only they include this. */
+#ifndef TRANSPORT_CONTEXT_H
+#define TRANSPORT_CONTEXT_H
+
+#include "transport/transport.h"
+
+/* What one poll may pin on the worker's thread. The rest is left to the thread pool. */
+#define PIN_BUDGET_BYTES (4 * MIB)
+
+struct transport_context {
+    struct channel_handlers handlers;
+    struct verbs_driver *verbs; /* Made on first use, */
+    void *tcp_input;            /* as this is. */
+    uint64_t pin_budget;        /* What is left */
+    uint64_t pin_round;         /* in this poll. */
+    uint32_t mapped_pools;      /* Of peers on shared memory. */
+};
+
+/* Calls one of the handlers: `REPORT(channel, input, bytes, size)`. */
+#define REPORT(channel, handler, ...)                                                              \
+    ((channel)->worker->transports->handlers.handler(channel, ##__VA_ARGS__))
+
+extern const struct transport shm_transport;
+extern const struct transport verbs_transport;
+extern const struct transport tcp_transport;
+
+void verbs_attach(qs_worker *worker, struct region *region);
+void verbs_detach(struct region *region);
+
+#endif
