@@ -97,3 +97,29 @@ CACHE_TEST(request_under_way_when_its_node_is_killed_fails_at_once_or_reaches_th
     assert_status(await(query->outcome), transport == QS_TRANSPORT_SHM ? QS_UNREACHABLE : QS_OK);
     assert_ok(batch_run(&client, qs_cache_exists, query));
 }
+
+/* A miss says that the block's ranges are as they were. */
+CACHE_TEST(fetch_that_a_restart_cuts_short_is_no_miss, 1)
+{
+    const size_t size = 6 * MIB;
+    struct holder holder = holder_start(0, size, false);
+    struct client client = client_start(holder.node->address);
+    struct batch *fetch = batch_new(&client, 0, 1, size);
+    const uint8_t *bytes = fetch->list.blocks->ranges->address;
+    uint8_t before[64];
+
+    assert_ok(put_blocks(&client, 0, 1, size));
+    batch_start(&client, qs_cache_fetch, fetch, 0);
+    memcpy(before, bytes, sizeof(before));
+    RUN_UNTIL(memcmp(before, bytes, sizeof(before)) != 0);
+    node_freeze(client.node, true);
+    assert_false(fetch->outcome->done);
+    node_kill(holder.node);
+    holder_start(0, size, false);
+    node_freeze(client.node, false);
+
+    /* On shared memory the rest is read from the mapping of the dead node's pool. */
+    if (await(fetch->outcome) == QS_OK)
+        expect_blocks(fetch);
+    assert_int_not_equal(fetch->list.blocks->status, QS_NOT_FOUND);
+}

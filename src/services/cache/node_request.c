@@ -253,16 +253,18 @@ static void settle(const struct node_request *request, const qs_event *event, bo
 }
 
 /*
- * Decides on one retry, since a node may have restarted just before the request. Any request can
- * safely be repeated, but one that uses a lease has lost it with the association. Shared memory
- * reports a death at once and a successor not at all, so there the retry only checks for one.
+ * Decides on one retry, since a node may have restarted just before the request. One that uses a
+ * lease has lost it with the association, and a fetch that has begun to read must not end as a
+ * miss, which says that its ranges are untouched. Any other can be repeated. Shared memory reports
+ * a death at once and a successor not at all, so there the retry only checks for one.
  */
 static enum attempt next_attempt(const struct node_request *request, qs_status status)
 {
     qs_peer_info info = QS_INIT(qs_peer_info);
 
     if (request->is_complete || request->attempt != ATTEMPT_FIRST ||
-        batch_uses_lease(request->batch))
+        batch_uses_lease(request->batch) ||
+        (request->batch->kind == BATCH_FETCH && request->is_answered))
         return ATTEMPT_NONE;
     if (status == QS_PEER_RESTARTED || status == QS_PEER_CLOSED || status == QS_CLOSED)
         return ATTEMPT_AGAIN;
