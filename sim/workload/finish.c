@@ -255,6 +255,20 @@ static void check_empty(struct app *app)
                app->number);
 }
 
+static void unsettle(struct connection *connection)
+{
+    connection->settled = false;
+}
+
+static void flush_everything(void)
+{
+    do {
+        unsettled = 0;
+        for_each_connection(flush);
+        receive_everything();
+    } while (unsettled > 0);
+}
+
 void finish_run(void)
 {
     memset(drains, 0, sizeof(drains));
@@ -268,11 +282,10 @@ void finish_run(void)
     receive_everything();
     for_each_app(cancel_passive);
     await(nothing_is_pending, NULL);
-    do {
-        unsettled = 0;
-        for_each_connection(flush);
-        receive_everything();
-    } while (unsettled > 0);
+    /* The first flush may only report an earlier association's loss, and wait for nothing. */
+    flush_everything();
+    for_each_connection(unsettle);
+    flush_everything();
     for_each_app(cancel_passive);
     await(nothing_is_pending, NULL);
     check_losses();
