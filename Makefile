@@ -38,7 +38,7 @@ test:
 
 # What is too slow for `make test`: see docs/testing.md.
 test-slow: test
-	ctest --preset release -C slow -R '^fabric-(guest|full-domain)$$'
+	ctest --preset release -C slow -R '^(fabric-guest|fabric-full-domain|python-guest)$$'
 	ctest --test-dir build/sanitize --output-on-failure -R '^contract-verbs$$'
 
 # MUTANTS picks among those in tests/mutants/mutants.toml, as in `make mutants MUTANTS=late-read`.
@@ -64,7 +64,7 @@ docs:
 	@$(PYTHON) -B -m scripts.api_reference
 
 # `make bench BENCH=sweep` runs one part, and BENCH_OPTIONS=--help then lists its options.
-BENCH_PARTS = table sweep counts idle lateness crowd volume fabric cache
+BENCH_PARTS = table sweep counts idle lateness crowd volume fabric cache model
 BENCH = $(BENCH_PARTS)
 bench:
 	$(if $(filter-out $(BENCH_PARTS),$(BENCH)),$(error BENCH must be among: $(BENCH_PARTS)))

@@ -30,3 +30,6 @@ target_link_options(quiesce-counts PRIVATE
                     LINKER:--wrap=nic_enter_context,--wrap=nic_poll,--wrap=nic_post_send
                     LINKER:--wrap=nic_post_receive)
 set_target_properties(quiesce-counts PROPERTIES C_VISIBILITY_PRESET default)
+
+add_executable(quiesce-model model.c)
+target_link_libraries(quiesce-model PRIVATE quiesce-simulated)

@@ -136,7 +136,7 @@ static void connect_ends(bool is_rdma)
     sim_open(1, NULL);
     sim_nics_open(PACKET_BYTES);
     for (unsigned host = 0; host < 2; host++) {
-        sim_nics_install(host, SIM_SOUND_WINDOWS);
+        sim_nics_install(host, SIM_MLX5);
         sim_path(host, 1 - host, 0)->delay_ns = WIRE_DELAY_NS;
     }
     open_end(&receiver, is_rdma ? 1 : 0, 0);

@@ -82,6 +82,14 @@ static long read_gauge_kib(const struct server *server, size_t gauge)
     return kib;
 }
 
+/* A server is killed, so it may not have confirmed the last send. */
+static void close_after_server(qs_worker *worker)
+{
+    qs_status status = qs_worker_close(worker);
+
+    check(status == QS_UNCONFIRMED ? QS_OK : status);
+}
+
 static void measure_memory(const char *address, unsigned peers)
 {
     struct server server = server_start(address, -1);
@@ -93,7 +101,7 @@ static void measure_memory(const char *address, unsigned peers)
     for (size_t i = 0; i < GAUGES; i++)
         printf("%s %ld\n", gauges[i].name, read_gauge_kib(&server, i) - before_kib[i]);
     server_stop(&server);
-    check(qs_worker_close(crowd));
+    close_after_server(crowd);
 }
 
 static double round_trip_ns(qs_worker *worker, qs_peer peer, uint64_t run_ns)
@@ -148,8 +156,8 @@ static void measure_latency(char **addresses, unsigned peers, unsigned pairs, co
     }
     for (int i = 0; i < 2; i++)
         server_stop(&servers[i]);
-    check(qs_worker_close(worker));
-    check(qs_worker_close(crowd));
+    close_after_server(worker);
+    close_after_server(crowd);
 }
 
 static _Noreturn void usage(void)

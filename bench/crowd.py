@@ -12,6 +12,7 @@ from .host import GUEST, output_of
 from .printing import format_interval, print_line
 
 IDLE_PEERS = 1000
+FIRST_PEERS = 32
 SLOWDOWN_GOAL = 1.2
 HANG_GUARD_S = 900
 PARTS = ("memory", "latency", "matching")
@@ -32,7 +33,7 @@ SHARED = f"shm://crowd-{os.getpid()}"
 CASES = {
     "tcp": Case("tcp://127.0.0.1:0", "tcp://127.0.0.1:0", 5000, 16),
     "shm": Case(SHARED, f"{SHARED}-alone", 1000, 128),
-    "rdma": Case("rdma://192.0.2.2:0", None, 200, 128),
+    "rdma": Case("rdma://192.0.2.2:0", None, 400, 32),
 }
 
 
@@ -53,8 +54,12 @@ def report_memory(program: Path, transports: list[str]) -> None:
     for transport in transports:
         case = CASES[transport]
         guest = [GUEST] if transport == "rdma" else []
-        lines = run(*guest, program, "memory", case.address, case.peers)
-        each_kib = {name: int(kib) / case.peers for name, kib in lines}
+        # The first few also pay for what a server sets up once.
+        few, many = (
+            dict(run(*guest, program, "memory", case.address, FIRST_PEERS + more))
+            for more in (0, case.peers)
+        )
+        each_kib = {name: (int(many[name]) - int(few[name])) / case.peers for name in GAUGES}
         figures = (f"{each_kib[gauge]:.1f}" for gauge in GAUGES)
         goal = verdict(each_kib["Pss:"], case.goal_kib)
         print(MEMORY_LINE.format(transport, case.peers, *figures, goal), flush=True)

@@ -36,7 +36,7 @@ ROWS = [
     Row("tcp-rpc-64", Workload("tcp", "rpc", 64, 10_000),
         LATENCY, [PingPong()], goal=at_most(1.15)),
     Row("rdma-latency-8", Workload("rdma", "latency", 8, 1000),
-        LATENCY, UCX_LATENCY, goal=at_most(1.1)),
+        LATENCY, UCX_LATENCY, goal=at_most(1.0)),
     Row("rdma-read-1M", Workload("rdma", "read", MIB, 40),
         BANDWIDTH, [RawReads()], goal=at_least(0.9)),
 ]

@@ -7,6 +7,8 @@ add_library(quiesce-stand-ins OBJECT ${stand_in_sources})
 target_include_directories(quiesce-stand-ins PUBLIC .)
 target_link_libraries(quiesce-stand-ins PUBLIC quiesce-portable)
 
+set(SIMULATED_DEVICES mlx5 mlx5-no-windows bnxt_re irdma erdma rxe PARENT_SCOPE)
+
 add_linked_object(quiesce-portable-linked quiesce-portable)
 add_library(quiesce-simulated INTERFACE)
 target_link_libraries(quiesce-simulated INTERFACE quiesce-stand-ins

@@ -64,9 +64,8 @@ typedef struct qs_remote {
 QS_API qs_status qs_grant_import(const void *bytes, size_t size, qs_remote *remote);
 
 /**
- * Says that this side is done with a grant of @p peer's. Its owner can then end it with no answer
- * from here, which on verbs spares a holder that does not poll the reset of its lane. It may be
- * used again, more slowly.
+ * Says that this side is done with a grant of @p peer's. Its owner can then end it at once, with no
+ * wait for an answer from here. It may be used again, more slowly.
  */
 QS_API qs_status qs_grant_forget(qs_worker *worker, qs_peer peer, const qs_remote *remote);
 

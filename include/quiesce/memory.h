@@ -28,6 +28,15 @@ QS_API qs_status qs_alloc(qs_worker *worker, size_t size, void **buffer);
  */
 QS_API qs_status qs_free(qs_worker *worker, void *buffer);
 
+/**
+ * As qs_alloc(), for bytes that are no secret from any peer that the worker admits. On verbs the
+ * buffer has one remote key for as long as it lives, so a grant to read it, or a send from it,
+ * registers nothing and ends at once. Peers that use this library still get only what is granted,
+ * and nothing after a grant's end; a hostile one can read all of it. Blocks while pages are pinned,
+ * as qs_free() does while they are unpinned, so make few and large ones.
+ */
+QS_API qs_status qs_alloc_public(qs_worker *worker, size_t size, void **buffer);
+
 typedef struct qs_pool_info {
     uint32_t struct_size; /**< Set by the caller to sizeof(qs_pool_info). */
     /** The file behind the pool, or -1 if it is private memory. The worker owns it. */
@@ -44,9 +53,15 @@ typedef enum qs_memory_kind {
     QS_MEMORY_HOST = 0 /**< The only kind so far. */
 } qs_memory_kind;
 
+typedef enum qs_region_flags {
+    /** Any peer that the worker admits may read all of it at any time: see qs_alloc_public(). */
+    QS_REGION_PUBLIC = 1 << 0
+} qs_region_flags;
+
 typedef struct qs_region_options {
     uint32_t struct_size; /**< sizeof(qs_region_options). */
     qs_memory_kind kind;
+    uint64_t flags; /**< Of qs_region_flags. */
 } qs_region_options;
 
 #define QS_REGION_OPTIONS(...)                                                                     \
@@ -66,6 +81,13 @@ QS_API qs_status qs_register(qs_worker *worker, void *address, size_t size,
  * @retval QS_BUSY  An operation or a grant uses the region: wait for that completion.
  */
 QS_API qs_status qs_deregister(qs_worker *worker, qs_region region);
+
+/**
+ * The same, but if operations or grants use the region, they go on, and its pages are unpinned soon
+ * after the last has completed. No later one finds it, so memory that those do not use may be
+ * unmapped at once. A public region stays readable until then.
+ */
+QS_API qs_status qs_deregister_when_idle(qs_worker *worker, qs_region region);
 
 QS_END_DECLS
 

@@ -150,7 +150,11 @@ typedef struct qs_lane_info {
     char address[128]; /**< The other end. */
 } qs_lane_info;
 
-/** Describes the lane for address number @p index, below QS_MAX_LANES, of the connecting side. */
+/**
+ * Describes the lane for address number @p index, below QS_MAX_LANES, of the connecting side. The
+ * numbers after the last address are for the listener's other NICs. Where one has several lanes,
+ * the counts are their sums, and the rest is about the best.
+ */
 QS_API qs_status qs_lane_query(const qs_worker *worker, qs_peer peer, unsigned index,
                                qs_lane_info *info);
 

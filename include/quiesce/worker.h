@@ -67,7 +67,7 @@ typedef struct qs_worker_options {
     uint32_t slice_bytes;
     /** Unconfirmed messages kept for each peer, to replay. Default 1 MiB, at least 256. */
     uint32_t replay_bytes;
-    /** Verbs: receive buffers for each lane. Default 11, from 4 to 1,024. */
+    /** Verbs: receive buffers for each wide lane. Default 64, from 4 to 1,024. */
     uint32_t queue_depth;
 
     /** The shared key, 16 to 4,096 bytes. Both sides must have the same one, or both none. */

@@ -194,6 +194,8 @@ int domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_doma
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .fabric = OBJECT_OF(fabric, fabric),
         .format = info->addr_format,
+        .pins_regions =
+            info->domain_attr && info->domain_attr->mr_mode & (FI_MR_BASIC | FI_MR_ALLOCATED),
         .has_basic_regions = info->domain_attr && info->domain_attr->mr_mode == FI_MR_BASIC,
     };
     TAILQ_INIT(&domain->spare_requests);

@@ -115,6 +115,7 @@ static int close_endpoint(struct fid *handle)
     if (status != QS_OK)
         WARN("%s\n", qs_last_error());
     contacts_free(endpoint);
+    regions_forget_pins(endpoint);
     if (endpoint->transmit.queue)
         endpoint->transmit.queue->users--;
     if (endpoint->receive.queue)
@@ -339,6 +340,7 @@ static int join_domain(struct endpoint *endpoint)
     if (has_room) {
         domain->endpoint_count++;
         LIST_INSERT_HEAD(&domain->endpoints, endpoint, link);
+        regions_pin(endpoint);
         progress_rearm(domain);
     }
     domain_unlock(domain);

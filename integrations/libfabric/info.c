@@ -126,6 +126,8 @@ static void offer_domain(struct fi_domain_attr *domain, const struct fi_domain_a
         domain->mr_mode = asked->mr_mode;
     else if (version < FI_VERSION(1, 5))
         domain->mr_mode = FI_MR_SCALABLE;
+    else
+        domain->mr_mode = asked->mr_mode & FI_MR_ALLOCATED;
     domain->mr_key_size = domain->cq_data_size = sizeof(uint64_t);
     domain->cq_cnt = MAX_QUEUES;
     domain->ep_cnt = domain->tx_ctx_cnt = domain->rx_ctx_cnt = MAX_ENDPOINTS;

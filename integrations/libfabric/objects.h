@@ -85,6 +85,8 @@ struct domain {
     struct fabric *fabric;
     struct parameters parameters;
     uint32_t format;
+    bool pins_regions; /* The program leaves a region's pages in place until it closes that. */
+    LIST_HEAD(, region) pinned_regions;
     bool has_basic_regions; /* The provider picks keys, and RMA addresses are virtual ones. */
     uint64_t last_key;
     void *regions; /* A tree, by key. */
@@ -275,6 +277,10 @@ void access_forget_keys(struct contact *contact);
 /* region.c */
 extern struct fi_ops_mr region_calls;
 qs_status regions_serve(struct endpoint *endpoint);
+/* Registers the domain's regions with the endpoint's worker, and forgets that once it has closed.
+ */
+void regions_pin(const struct endpoint *endpoint);
+void regions_forget_pins(const struct endpoint *endpoint);
 int compare_keys(const void *a, const void *b);
 
 /* calls.c */

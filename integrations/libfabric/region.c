@@ -1,4 +1,5 @@
-/* Memory regions. Registering only records one. A peer that asks for its key is given a grant. */
+/* Memory regions. Each endpoint's worker registers them. A peer that asks for a key is given a
+ * grant. */
 #include "objects.h"
 
 #include <endian.h>
@@ -11,6 +12,13 @@ struct grant {
     qs_op op;
 };
 
+/* One range's registration with one endpoint's worker. */
+struct pin {
+    LIST_ENTRY(pin) link;
+    const struct endpoint *endpoint;
+    qs_region handle;
+};
+
 struct region {
     struct fid_mr handle;
     struct domain *domain;
@@ -19,6 +27,8 @@ struct region {
     uint64_t base;
     unsigned access;
     LIST_HEAD(, grant) grants;
+    LIST_HEAD(, pin) pins;
+    LIST_ENTRY(region) link; /* In a domain that pins them. */
 };
 
 /* The trees hold pointers to keys. */
@@ -112,6 +122,53 @@ qs_status regions_serve(struct endpoint *endpoint)
                                                .max_attachment_bytes = 1));
 }
 
+/* Memory that cannot be registered still works, through copies. */
+static void pin_region(struct region *region, const struct endpoint *endpoint)
+{
+    for (const qs_range *range = region->ranges; range < region->ranges + region->count; range++) {
+        struct pin *pin = malloc(sizeof(*pin));
+        if (!pin || qs_register(endpoint->worker, range->address, range->size, NULL,
+                                &pin->handle) != QS_OK) {
+            free(pin);
+            continue;
+        }
+        pin->endpoint = endpoint;
+        LIST_INSERT_HEAD(&region->pins, pin, link);
+    }
+}
+
+void regions_pin(const struct endpoint *endpoint)
+{
+    for (struct region *region = LIST_FIRST(&endpoint->domain->pinned_regions); region;
+         region = LIST_NEXT(region, link))
+        pin_region(region, endpoint);
+}
+
+void regions_forget_pins(const struct endpoint *endpoint)
+{
+    for (struct region *region = LIST_FIRST(&endpoint->domain->pinned_regions); region;
+         region = LIST_NEXT(region, link)) {
+        for (struct pin *pin = LIST_FIRST(&region->pins), *next = NULL; pin; pin = next) {
+            next = LIST_NEXT(pin, link);
+            if (pin->endpoint == endpoint) {
+                LIST_REMOVE(pin, link);
+                free(pin);
+            }
+        }
+    }
+}
+
+/* Operations find a registration by address, so one that another region covers may be using it. */
+static void unpin_region(struct region *region)
+{
+    for (struct pin *pin = LIST_FIRST(&region->pins), *next = NULL; pin; pin = next) {
+        next = LIST_NEXT(pin, link);
+        qs_deregister_when_idle(pin->endpoint->worker, pin->handle);
+        free(pin);
+    }
+    LIST_REMOVE(region, link);
+}
+
 /* No holder has to help a grant end, so this waits for no peer beyond the fence's grace. */
 static int close_region(struct fid *handle)
 {
@@ -127,6 +184,8 @@ static int close_region(struct fid *handle)
         progress_make(domain);
     while (!LIST_EMPTY(&region->grants))
         progress_make_later(domain);
+    if (domain->pins_regions)
+        unpin_region(region);
     domain->region_count--;
     domain_unlock(domain);
     free(region);
@@ -150,6 +209,11 @@ static int enter_region(struct domain *domain, struct region *region)
     if (region->access && !tsearch(&region->handle.key, &domain->regions, compare_keys))
         return -FI_ENOMEM;
     domain->region_count++;
+    if (!domain->pins_regions)
+        return 0;
+    LIST_INSERT_HEAD(&domain->pinned_regions, region, link);
+    for (struct endpoint *one = LIST_FIRST(&domain->endpoints); one; one = LIST_NEXT(one, link))
+        pin_region(region, one);
     return 0;
 }
 

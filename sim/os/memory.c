@@ -174,3 +174,19 @@ ssize_t os_read_process(pid_t process, const struct iovec *local, const struct i
     sim_trace("reads %zu bytes of process id %d", copied, (int)process);
     return (ssize_t)copied;
 }
+
+void os_use_huge_pages(void *address, size_t size)
+{
+    (void)address, (void)size;
+}
+
+void sim_set_memory_node(int node)
+{
+    sim_traits.memory_node = node;
+}
+
+int os_memory_node(const void *address)
+{
+    (void)address;
+    return sim_traits.memory_node;
+}

@@ -71,3 +71,11 @@ unsigned os_outward_addresses(int family, const union ip_address *host,
     addresses[0] = sim_address(sim_caller()->host, 0);
     return 1;
 }
+
+unsigned os_interface_addresses(struct os_interface_address addresses[OS_MAX_INTERFACE_ADDRESSES])
+{
+    for (unsigned link = 0; link < SIM_LINKS; link++)
+        addresses[link] = (struct os_interface_address){sim_address(sim_caller()->host, link),
+                                                        sim_subnet_is_shared() ? 16 : 24};
+    return SIM_LINKS;
+}

@@ -5,11 +5,15 @@
 
 #include <errno.h>
 
+/* In a timed world: waking a thread, in either direction. */
+#define WAKE_NS (5 * SIM_US)
+
 struct thread_pool {
     struct sim_file file;
     struct list unfinished;
     struct list finished;
     unsigned submitted;
+    unsigned running;
 };
 
 struct sim_job {
@@ -71,6 +75,8 @@ int thread_pool_fd(const struct thread_pool *pool)
 
 static uint64_t scheduling_delay_ns(void)
 {
+    if (sim_traits.helper_cores > 0)
+        return WAKE_NS;
     if (!sim_one_in(sim_traits.slow_job_odds))
         return sim_random_below(30 * SIM_US);
     sim_count("fault: a helper thread is slow");
@@ -85,6 +91,7 @@ static void run(struct sim_job *entry)
 
     sim_trace("job %u runs", entry->number);
     running = entry;
+    entry->pool->running++;
     entry->job->run(entry->job);
     entry->has_run = true;
     running = outer;
@@ -98,6 +105,7 @@ static void hand_back(struct sim_job *entry)
 
     if (entry != LIST_FIRST(&pool->unfinished, struct sim_job, link))
         sim_count("reached: a helper job overtakes another");
+    pool->running--;
     list_move_to_end(&pool->finished, &entry->link);
     sim_file_set_readiness(&pool->file, OS_READABLE);
 }
@@ -111,6 +119,8 @@ static void advance(struct timer *task)
         sim_count("reached: a freeze holds up a helper job");
     } else if (entry->has_run) {
         hand_back(entry);
+    } else if (sim_traits.helper_cores > 0 && entry->pool->running >= sim_traits.helper_cores) {
+        sim_schedule(task, SIM_US, advance);
     } else {
         run(entry);
         sim_schedule(task, add_saturating(entry->blocked_ns, scheduling_delay_ns()), advance);
@@ -148,7 +158,8 @@ void thread_pool_submit(struct thread_pool *pool, struct thread_job *job)
         run(entry);
         hand_back(entry);
     } else {
-        sim_schedule(&entry->task, scheduling_delay_ns(), advance);
+        uint64_t busy_ns = sim_process_free_ns(pool->file.owner) - sim_now_ns();
+        sim_schedule(&entry->task, busy_ns + scheduling_delay_ns(), advance);
     }
     sim_preempt();
 }

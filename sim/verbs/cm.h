@@ -62,6 +62,7 @@ struct cm_id {
     uint8_t ack_timeout;
 
     unsigned remote_host;
+    unsigned remote_link;
     struct cm_id *remote; /* NULL until the other side has been heard from. */
     struct cm_id *child;  /* What this id's request made, to know a repeat by. */
     struct cm_offer offer;

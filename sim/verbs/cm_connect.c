@@ -27,15 +27,15 @@ struct cm_message {
 static void deliver(struct timer *task);
 
 /* Returns the message, or NULL if it is lost. Those on one connection keep their order. */
-static struct cm_message *launch(enum cm_message_kind kind, const struct sim_path *path,
+static struct cm_message *launch(enum cm_message_kind kind, struct sim_path path,
                                  uint64_t *last_arrival_ns)
 {
-    if (path->cut) {
+    if (path.cut) {
         sim_count("reached: lost rdma_cm message");
         return NULL;
     }
     struct cm_message *message = nic_keep(sizeof(*message));
-    uint64_t arrival_ns = sim_now_ns() + path->delay_ns + sim_random_below(MAX_KERNEL_DELAY_NS);
+    uint64_t arrival_ns = sim_now_ns() + path.delay_ns + sim_random_below(MAX_KERNEL_DELAY_NS);
 
     *last_arrival_ns = max_u64(arrival_ns, *last_arrival_ns + 1);
     message->kind = kind;
@@ -46,7 +46,7 @@ static struct cm_message *launch(enum cm_message_kind kind, const struct sim_pat
 static struct cm_message *send_message(struct cm_id *id, enum cm_message_kind kind)
 {
     struct cm_message *message =
-        launch(kind, sim_path(id->host, id->remote_host, id->device->link), &id->last_arrival_ns);
+        launch(kind, nic_path(id->host, id->remote_host, id->device->link), &id->last_arrival_ns);
 
     if (message) {
         message->from = id;
@@ -70,7 +70,7 @@ static void bounce(struct cm_id *sender, enum cm_message_kind kind, enum reject_
 {
     uint64_t last_arrival_ns = sender->child ? sender->child->last_arrival_ns : 0;
     struct cm_message *message = launch(
-        kind, sim_path(sender->remote_host, sender->host, sender->device->link), &last_arrival_ns);
+        kind, nic_path(sender->remote_host, sender->host, sender->device->link), &last_arrival_ns);
 
     if (message) {
         message->to = sender;
@@ -177,7 +177,7 @@ static void deliver(struct timer *task)
     struct cm_id *from = message->from;
 
     if (message->kind == CM_REQUEST) {
-        struct nic_device *device = nic_device_at(from->remote_host, from->device->link);
+        struct nic_device *device = nic_device_at(from->remote_host, from->remote_link);
         if (device)
             take_request(from, device);
         return;
@@ -215,6 +215,8 @@ static int describe_state(const struct cm_id *id, struct ibv_qp_attr *attributes
         attributes->rq_psn = LAST_SEQUENCE - id->number * 37 % 256;
         return IBV_QP_STATE | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
     }
+    attributes->max_rd_atomic =
+        (uint8_t)min_u64(id->device->traits->reads, theirs->parameters.responder_resources);
     attributes->timeout = id->ack_timeout;
     attributes->retry_cnt = request->parameters.retry_count;
     attributes->rnr_retry = theirs->parameters.rnr_retry_count;

@@ -195,6 +195,12 @@ int rdma_listen(struct rdma_cm_id *id, int backlog)
     (void)backlog;
     if (!cm_enter(listener, CM_BOUND, __func__) || NIC_STEP_FAILS("rdma_listen"))
         return -1;
+    for (unsigned link = 0; link < SIM_LINKS; link++) {
+        const struct nic_device *device = nic_device_at(listener->host, link);
+        if (device && device->verbs.transport_type == IBV_TRANSPORT_IWARP &&
+            (!listener->device || listener->device == device))
+            sim_fail("rdma_listen on iWARP took a TCP port");
+    }
     sim_trace("cm %u: listens on port %u", listener->number, ntohs(rdma_get_src_port(id)));
     listener->state = CM_LISTENING;
     return 0;
@@ -239,6 +245,20 @@ static void route_unanswered(struct timer *task)
     end_resolving(task, CM_ADDRESS_RESOLVED, RDMA_CM_EVENT_ROUTE_ERROR, ETIMEDOUT);
 }
 
+/* The link that a connection leaves by: its source address's, or else the route's. */
+static unsigned source_link(const struct cm_id *id, const struct sockaddr *source)
+{
+    unsigned host = 0;
+    unsigned link = 0;
+
+    if (!source)
+        return sim_subnet_is_shared() ? 0 : id->remote_link;
+    union ip_address address = copy_address(source);
+    if (!sim_locate(&address, &host, &link) || host != id->host)
+        sim_fail("rdma_resolve_addr was given another host's address as its source");
+    return link;
+}
+
 /* Neighbours are cached, so a cut path resolves, and is a black hole for the connect request. */
 int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr, struct sockaddr *dst_addr,
                       int timeout_ms)
@@ -246,14 +266,14 @@ int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr, struct s
     struct cm_id *resolving = NIC_OF(id, cm_id);
     timer_function *outcome = address_resolved;
     uint64_t delay_ns = sim_random_below(MAX_RESOLVE_NS);
-    unsigned link = 0;
 
-    if (src_addr)
-        sim_fail("rdma_resolve_addr is modelled only with no source address");
     if (!cm_enter(resolving, CM_IDLE, __func__) || NIC_STEP_FAILS("rdma_resolve_addr"))
         return -1;
     *cm_destination(resolving) = copy_address(dst_addr);
-    if (!sim_locate(cm_destination(resolving), &resolving->remote_host, &link)) {
+    bool exists =
+        sim_locate(cm_destination(resolving), &resolving->remote_host, &resolving->remote_link);
+    unsigned link = source_link(resolving, src_addr);
+    if (!exists || (link != resolving->remote_link && !sim_subnet_is_shared())) {
         outcome = address_unanswered;
         delay_ns = (unsigned)timeout_ms * NS_PER_MS;
     } else if (!nic_device_at(resolving->host, link)) {

@@ -65,10 +65,11 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_cont
 {
     if (!nic_enter_context(context, __func__) || NIC_STEP_FAILS("ibv_create_cq"))
         return NULL;
-    if (cqe < 1 || comp_vector != 0) {
+    if (cqe < 1 || (unsigned)comp_vector >= NIC_COMPLETION_VECTORS) {
         errno = EINVAL;
         return NULL;
     }
+    nic_usage_of(NIC_OF(context, nic_context)->device)->completion_vectors |= 1U << comp_vector;
     struct nic_completion_queue *queue = nic_keep(sizeof(*queue));
     queue->verbs = (struct ibv_cq){
         .context = context, .channel = channel, .cq_context = cq_context, .cqe = cqe};
@@ -134,6 +135,7 @@ int nic_poll(struct ibv_cq *queue, int capacity, struct ibv_wc *completions)
     int count = 0;
 
     nic_enter(&source->object, "ibv_poll_cq");
+    sim_spend(nic_costs.poll_ns);
     while (count < capacity && source->taken < source->added) {
         const struct nic_completion *entry = entry_at(source, source->taken++);
         entry->queue_pair->freed = max_u64(entry->queue_pair->freed, entry->frees_through);

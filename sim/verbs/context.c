@@ -3,9 +3,6 @@
 
 #undef ibv_query_port
 
-#define SOFT_ROCE_VENDOR 0xffffff
-#define HARDWARE_VENDOR 0x02c9
-
 struct device_list {
     struct nic_object object;
     struct ibv_device *devices[SIM_LINKS + 1];
@@ -52,6 +49,8 @@ bool nic_enter_context(struct ibv_context *context, const char *call)
 
     sim_preempt();
     check_context(opened, call);
+    if (opened->is_shared && opened->process_number != sim_process_number(sim_current()))
+        sim_fail("%s used a device context that came from the parent of a fork", call);
     if (opened->device->removed)
         errno = EIO;
     return !opened->device->removed;
@@ -87,7 +86,8 @@ static struct nic_context *new_context(struct nic_device *device)
                                                   .post_recv = nic_post_receive},
                                           .cmd_fd = -1,
                                           .async_fd = -1,
-                                          .num_comp_vectors = 1};
+                                          .num_comp_vectors = NIC_COMPLETION_VECTORS};
+    list_init(&context->events);
     return context;
 }
 
@@ -96,15 +96,30 @@ struct nic_context *nic_context_share(struct nic_device *device)
     unsigned process_number = sim_process_number(sim_current());
     struct nic_context *context = LIST_FIRST(&device->shared_contexts, struct nic_context, link);
 
-    while (context && context->process_number != process_number)
+    while (context && context->process_number != process_number &&
+           context->heir_number != process_number)
         context = LIST_NEXT(&device->shared_contexts, context, struct nic_context, link);
     if (!context) {
         context = new_context(device);
+        context->is_shared = true;
         context->process_number = process_number;
         list_append(&device->shared_contexts, &context->link);
     }
     context->ids++;
     return context;
+}
+
+void sim_nics_inherit(const struct sim_process *child, const struct sim_process *parent)
+{
+    for (unsigned link = 0; link < SIM_LINKS; link++) {
+        struct nic_device *device = nic_device_at(sim_process_host(parent), link);
+        LIST_FOR_EACH (context, &device->shared_contexts, struct nic_context, link) {
+            if (context->process_number == sim_process_number(parent)) {
+                context->heir_number = sim_process_number(child);
+                sim_count("reached: a child inherits a device context");
+            }
+        }
+    }
 }
 
 void nic_context_unshare(struct nic_context *context)
@@ -144,13 +159,20 @@ const char *ibv_get_device_name(struct ibv_device *device)
     return device->name;
 }
 
+static void release_context(struct sim_resource *resource)
+{
+    nic_events_close(CONTAINER_OF(resource, struct nic_context, object.resource));
+    nic_object_remove(resource);
+}
+
 struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
     struct nic_context *context = new_context(NIC_OF(device, nic_device));
 
     if (!nic_enter_context(&context->verbs, __func__) || NIC_STEP_FAILS("ibv_open_device"))
         return NULL;
-    nic_object_add(&context->object, context, "device context", nic_object_remove);
+    nic_object_add(&context->object, context, "device context", release_context);
+    nic_events_open(context);
     return &context->verbs;
 }
 
@@ -158,10 +180,10 @@ int ibv_close_device(struct ibv_context *context)
 {
     struct nic_context *closing = NIC_OF(context, nic_context);
 
-    if (is_linked(&closing->link))
+    if (closing->is_shared)
         sim_fail("ibv_close_device closed a context that belongs to rdma_cm");
     nic_enter(&closing->object, __func__);
-    nic_object_remove(&closing->object.resource);
+    release_context(&closing->object.resource);
     closing->closed = true;
     return 0;
 }
@@ -173,14 +195,16 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
     if (!nic_enter_context(context, __func__) || NIC_STEP_FAILS("ibv_query_device"))
         return errno;
     *device_attr = (struct ibv_device_attr){
-        .vendor_id = nic_is_soft(device) && device->profile != SIM_RXE_DISGUISED ? SOFT_ROCE_VENDOR
-                                                                                 : HARDWARE_VENDOR,
-        .device_cap_flags = IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B,
+        .vendor_id = device->traits->vendor,
+        .device_cap_flags = device->traits->claims_windows
+                                ? IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B
+                                : 0,
         .max_mr_size = UINT64_MAX,
         .max_qp_wr = NIC_MAX_QUEUE_DEPTH,
-        .max_sge = 1,
-        .max_qp_rd_atom = NIC_MAX_READS,
-        .max_qp_init_rd_atom = NIC_MAX_READS,
+        .max_sge = device->traits->pieces,
+        .max_sge_rd = device->traits->read_pieces,
+        .max_qp_rd_atom = device->traits->reads,
+        .max_qp_init_rd_atom = device->traits->reads,
         .phys_port_cnt = 1,
     };
     return 0;

@@ -7,6 +7,7 @@
 #define TAG_BITS 8
 #define TAG_MASK 0xffU
 #define FIRST_KEY_CAPACITY 32
+#define PAGE_BYTES 4096
 
 struct nic_key_slot {
     struct nic_key *key;
@@ -51,6 +52,8 @@ static void release_key(struct sim_resource *resource)
     device->free_index = key->value >> TAG_BITS;
     if (key->queue_pair)
         unbind(key);
+    else if (key->region)
+        nic_usage_of(device)->pinned_bytes -= key->size;
     key->domain->object.users--;
     nic_object_remove(resource);
 }
@@ -112,22 +115,45 @@ static bool enter_domain(struct ibv_pd *domain, const char *call)
     return present;
 }
 
+static uint64_t registration_ns(uint64_t size)
+{
+    return nic_costs.register_ns + size / PAGE_BYTES * nic_costs.register_page_ns;
+}
+
+static void note_registration(const struct nic_key *key)
+{
+    struct sim_nic_usage *usage = nic_usage_of(key->object.context->device);
+
+    usage->registrations++;
+    usage->registered_bytes += key->size;
+    usage->relaxed_bytes += key->access & IBV_ACCESS_RELAXED_ORDERING ? key->size : 0;
+    usage->pinned_bytes += key->size;
+    sim_spend(registration_ns(key->size));
+}
+
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
                                 unsigned access)
 {
     if (!enter_domain(pd, "ibv_reg_mr") || NIC_STEP_FAILS("ibv_reg_mr"))
         return NULL;
-    if (length == 0 || iova != (uintptr_t)addr ||
+    if (length == 0 || (iova - (uintptr_t)addr) % PAGE_BYTES != 0 ||
         (access & IBV_ACCESS_REMOTE_WRITE && !(access & IBV_ACCESS_LOCAL_WRITE))) {
         errno = EINVAL;
+        return NULL;
+    }
+    if (access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND) && nic_is_protected(addr, length)) {
+        sim_count("fault: read-only memory cannot be pinned for writing");
+        errno = EFAULT;
         return NULL;
     }
     struct nic_key *key = new_key(NIC_OF(pd, nic_domain), "memory region");
     key->region = key;
     key->start = addr;
+    key->address = iova;
     key->size = length;
     key->access = access;
     key->region_verbs = (struct ibv_mr){pd->context, pd, addr, length, 0, key->value, key->value};
+    note_registration(key);
     sim_trace("key %x: registered, %zu bytes, access %x", key->value, length, access);
     return &key->region_verbs;
 }
@@ -135,6 +161,14 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, ui
 struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
 {
     return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, (unsigned)access);
+}
+
+static void settle_within(struct nic_inbox *inbox, const struct nic_key *region)
+{
+    for (unsigned i = 0; i < inbox->target.count; i++) {
+        if (inbox->target.pieces[i].region == region)
+            nic_inbox_settle(inbox);
+    }
 }
 
 /* Unlike freeing a window, this waits for packets that are being placed. */
@@ -145,11 +179,13 @@ int ibv_dereg_mr(struct ibv_mr *mr)
 
     nic_enter(&key->object, __func__);
     LIST_FOR_EACH (queue_pair, &device->queue_pairs, struct nic_queue_pair, in_device) {
-        if (queue_pair->requests.target.region == key)
-            nic_inbox_settle(&queue_pair->requests);
-        if (queue_pair->responses.target.region == key)
-            nic_inbox_settle(&queue_pair->responses);
+        settle_within(&queue_pair->requests, key);
+        settle_within(&queue_pair->responses, key);
+        if (key->access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_MW_BIND))
+            nic_place_writes(queue_pair);
     }
+    sim_spend(registration_ns(key->size) / 2);
+
     sim_trace("key %x: deregister", key->value);
     return nic_object_destroy(&key->object);
 }
@@ -159,11 +195,12 @@ struct ibv_mw *nic_alloc_window(struct ibv_pd *domain, enum ibv_mw_type type)
     if (!enter_domain(domain, "ibv_alloc_mw") || NIC_STEP_FAILS("ibv_alloc_mw"))
         return NULL;
     if (type != IBV_MW_TYPE_2 ||
-        NIC_OF(domain->context, nic_context)->device->profile == SIM_NO_WINDOWS) {
+        NIC_OF(domain->context, nic_context)->device->traits->windows == WINDOWS_NONE) {
         errno = EOPNOTSUPP;
         return NULL;
     }
     struct nic_key *key = new_key(NIC_OF(domain, nic_domain), "memory window");
+    sim_spend(registration_ns(0));
     key->window_verbs = (struct ibv_mw){domain->context, domain, key->value, 0, type};
     return &key->window_verbs;
 }
@@ -179,7 +216,7 @@ int nic_dealloc_window(struct ibv_mw *window)
 
 static bool covers(const struct nic_key *key, uint64_t address, uint64_t size)
 {
-    return span_fits(address - (uintptr_t)key->start, size, key->size);
+    return span_fits(address - key->address, size, key->size);
 }
 
 static bool can_bind(const struct nic_queue_pair *queue_pair, const struct nic_work *work)
@@ -201,12 +238,14 @@ enum ibv_wc_status nic_bind_window(struct nic_queue_pair *queue_pair, const stru
     struct nic_key *window = work->window;
     struct nic_key *region = work->window_region;
 
-    if (!can_bind(queue_pair, work))
+    if (!can_bind(queue_pair, work) ||
+        nic_host_refuses(queue_pair->device->host, "binding a window", "fault: a bind fails"))
         return IBV_WC_MW_BIND_ERR;
     window->value = (window->value & ~TAG_MASK) | (work->message.remote_key & TAG_MASK);
     window->region = region;
     window->queue_pair = queue_pair;
-    window->start = region->start + (work->binding.addr - (uintptr_t)region->start);
+    window->start = region->start + (work->binding.addr - region->address);
+    window->address = work->binding.addr;
     window->size = work->binding.length;
     window->access = work->binding.mw_access_flags;
     region->object.users++;
@@ -228,6 +267,10 @@ enum ibv_wc_status nic_invalidate_window(struct nic_queue_pair *queue_pair, uint
         (window->queue_pair != queue_pair && !soft))
         return IBV_WC_MW_BIND_ERR;
     sim_trace("key %x: invalidated", value);
+    if (!soft) {
+        settle_within(&queue_pair->requests, window->region);
+        nic_place_writes(queue_pair);
+    }
     unbind(window);
     return IBV_WC_SUCCESS;
 }
@@ -237,21 +280,22 @@ static bool open_memory(const struct nic_key *bounds, uint64_t address, uint64_t
 {
     if (!covers(bounds, address, size))
         return false;
-    access->bytes = bounds->start + (address - (uintptr_t)bounds->start);
-    access->region = bounds->region;
+    access->pieces[access->count++] = (struct nic_piece){
+        bounds->start + (address - bounds->address), (uint32_t)size, bounds->region};
     return true;
 }
 
-bool nic_access_local(const struct nic_queue_pair *queue_pair, const struct ibv_sge *part,
-                      unsigned rights, struct nic_access *access)
+bool nic_access_local(const struct nic_queue_pair *queue_pair, const struct ibv_sge *parts,
+                      unsigned count, unsigned rights, struct nic_access *access)
 {
-    const struct nic_key *key = find_key(queue_pair, part->lkey);
-
-    *access = (struct nic_access){0};
-    if (part->length == 0)
-        return true;
-    return key && key->region == key && (key->access & rights) == rights &&
-           open_memory(key, part->addr, part->length, access);
+    access->count = 0;
+    for (const struct ibv_sge *part = parts; part < parts + count; part++) {
+        const struct nic_key *key = find_key(queue_pair, part->lkey);
+        if (part->length > 0 && !(key && key->region == key && (key->access & rights) == rights &&
+                                  open_memory(key, part->addr, part->length, access)))
+            return false;
+    }
+    return true;
 }
 
 bool nic_access_remote(const struct nic_queue_pair *queue_pair, const struct nic_message *message,
@@ -259,7 +303,7 @@ bool nic_access_remote(const struct nic_queue_pair *queue_pair, const struct nic
 {
     const struct nic_key *key = find_key(queue_pair, message->remote_key);
 
-    *access = (struct nic_access){0};
+    access->count = 0;
     if (message->size == 0)
         return true;
     if (!key || !key->region || (key->access & rights) != rights ||

@@ -10,22 +10,47 @@
 #include <errno.h>
 #include <infiniband/verbs.h>
 
-#define NIC_MAX_INLINE_BYTES 512
+/* The most that the library asks for. Devices say that they take more. */
+#define NIC_MAX_PIECES 8
+#define NIC_COMPLETION_VECTORS 8
 #define NIC_MAX_QUEUE_DEPTH 16384
 #define NIC_MAX_READS 128
 #define NIC_RETRY_FOR_EVER 7
+
+enum nic_windows {
+    WINDOWS_NONE,
+    WINDOWS_SOUND, /* A local invalidate waits for no earlier work, only for a packet in placing. */
+    WINDOWS_UNCHECKED /* Bounds are not checked, and a second invalidate is fatal. */
+};
+
+struct nic_traits {
+    const char *name;
+    uint32_t vendor;
+    uint32_t inline_bytes;
+    bool refuses_without_errno; /* A queue pair with more inline bytes than that. */
+    uint8_t pieces;
+    uint8_t read_pieces;
+    uint8_t reads; /* In flight on one queue pair. */
+    enum nic_windows windows;
+    bool claims_windows;
+    bool counts_packets;
+    bool places_out_of_order;
+};
 
 /* One stay of a device in its host. A device that returns is another. */
 struct nic_device {
     struct ibv_device verbs;
     unsigned host;
     unsigned link;
-    enum sim_profile profile;
+    const struct nic_traits *traits;
     enum sim_driver_fault driver;
     bool removed;
+    bool cut;
     uint64_t response_delay_ns;
     struct list queue_pairs;
     struct list shared_contexts;
+    struct list opened_contexts;
+    uint64_t port_free_ns; /* In a timed world: when it will have sent all that it has. */
     struct nic_key_slot *keys;
     uint32_t key_capacity;
     uint32_t keys_used;  /* The highest index so far. */
@@ -46,9 +71,12 @@ struct nic_context {
     struct nic_device *device;
     struct nic_object object;
     bool closed;
+    struct link link;   /* Among the device's shared or opened ones. */
+    struct list events; /* Asynchronous ones. */
     /* For the one that rdma_cm shares among a process's ids. */
-    struct link link;
+    bool is_shared;
     unsigned process_number;
+    unsigned heir_number; /* Of a forked child that has it too, or zero. */
     unsigned ids;
 };
 
@@ -64,6 +92,7 @@ struct nic_key {
     struct nic_key *region;            /* Itself for a region; NULL for an unbound window. */
     struct nic_queue_pair *queue_pair; /* That a window is bound through. */
     uint8_t *start;
+    uint64_t address; /* What work requests call the start. */
     uint64_t size;
     unsigned access;
     uint32_t value;
@@ -109,7 +138,9 @@ struct nic_message {
 struct nic_work {
     uint64_t id;
     struct nic_message message; /* Work on a window has no packets. */
-    struct ibv_sge local;
+    struct ibv_sge local[NIC_MAX_PIECES];
+    unsigned local_count;
+    uint64_t ready_ns; /* In a timed world: when its doorbell rings. */
     uint8_t *inline_bytes;
     struct nic_key *window;
     struct nic_key *window_region;
@@ -149,8 +180,12 @@ struct nic_packet {
 
 /* Memory that has passed the access checks. */
 struct nic_access {
-    uint8_t *bytes;
-    const struct nic_key *region;
+    unsigned count;
+    struct nic_piece {
+        uint8_t *bytes;
+        uint32_t size;
+        const struct nic_key *region;
+    } pieces[NIC_MAX_PIECES];
 };
 
 enum nic_verdict {
@@ -178,6 +213,7 @@ struct nic_connection {
     uint8_t ack_timeout;
     uint8_t retries;
     uint8_t not_ready_retries;
+    uint8_t reads; /* That it may have in flight. */
 };
 
 struct nic_queue_pair {
@@ -218,6 +254,8 @@ struct nic_queue_pair {
     uint64_t landed_sequence; /* One more than that, if a packet landed as it was stopping. */
     bool gap_reported;
     struct nic_inbox requests;
+    struct list unplaced; /* Packets of WRITEs that are acknowledged, and not in memory yet. */
+    struct timer place_task;
 };
 
 #define NIC_OF(pointer, type) CONTAINER_OF(pointer, struct type, verbs)
@@ -229,7 +267,7 @@ static inline struct nic_work *nic_work_at(const struct nic_queue_pair *queue_pa
 
 static inline bool nic_is_soft(const struct nic_device *device)
 {
-    return device->profile == SIM_RXE_WINDOWS || device->profile == SIM_RXE_DISGUISED;
+    return device->traits->windows == WINDOWS_UNCHECKED;
 }
 
 static inline uint32_t nic_mtu_bytes(enum ibv_mtu mtu)
@@ -237,8 +275,17 @@ static inline uint32_t nic_mtu_bytes(enum ibv_mtu mtu)
     return UINT32_C(128) << mtu;
 }
 
+/* profile.c */
+const struct nic_traits *nic_traits_of(enum sim_profile profile);
+
 /* nic.c */
 extern struct sim_nic_abuses nic_abuses;
+extern struct sim_nic_costs nic_costs; /* All zero unless they are timed. */
+struct sim_nic_usage *nic_usage_of(const struct nic_device *device);
+uint64_t nic_placement_delay_ns(const struct nic_device *device);
+bool nic_is_protected(const void *address, size_t size);
+/* Whether the host always fails this step. If so it is counted. */
+bool nic_host_refuses(unsigned host, const char *step, const char *count_name);
 /* Zeroed memory that lasts until sim_nics_close(). */
 void *nic_keep(size_t size);
 /* A number for the trace that nothing else in the world has. */
@@ -253,6 +300,8 @@ enum ibv_mtu nic_host_mtu(unsigned host);
 bool nic_host_finds_stale(unsigned host);
 /* Whether both ports, and the path between them, carry a packet with this much data. */
 bool nic_packet_fits(unsigned from_host, unsigned to_host, uint32_t size);
+/* As sim_path(), for RDMA. */
+struct sim_path nic_path(unsigned from_host, unsigned to_host, unsigned link);
 bool nic_host_has_driver(unsigned host);
 /* NULL if there is none just now. */
 struct nic_device *nic_device_at(unsigned host, unsigned link);
@@ -276,14 +325,22 @@ int nic_object_destroy(struct nic_object *object);
 struct nic_context *nic_context_share(struct nic_device *device);
 void nic_context_unshare(struct nic_context *context);
 
+/* events.c */
+void nic_events_open(struct nic_context *context);
+void nic_events_close(struct nic_context *context);
+/* The queue pair is NULL for an event about the port. */
+void nic_raise(struct nic_context *context, enum ibv_event_type type, struct ibv_qp *queue_pair);
+/* Drops the unread events of a queue pair that is being destroyed. */
+void nic_events_drop(struct nic_context *context, const struct ibv_qp *queue_pair);
+
 /* memory.c */
 struct ibv_mw *nic_alloc_window(struct ibv_pd *domain, enum ibv_mw_type type);
 int nic_dealloc_window(struct ibv_mw *window);
 enum ibv_wc_status nic_bind_window(struct nic_queue_pair *queue_pair, const struct nic_work *work);
 enum ibv_wc_status nic_invalidate_window(struct nic_queue_pair *queue_pair, uint32_t value);
 /* Each gives the start of the memory, or false if the key does not allow the access. */
-bool nic_access_local(const struct nic_queue_pair *queue_pair, const struct ibv_sge *part,
-                      unsigned rights, struct nic_access *access);
+bool nic_access_local(const struct nic_queue_pair *queue_pair, const struct ibv_sge *parts,
+                      unsigned count, unsigned rights, struct nic_access *access);
 bool nic_access_remote(const struct nic_queue_pair *queue_pair, const struct nic_message *message,
                        unsigned rights, struct nic_access *access);
 
@@ -317,15 +374,17 @@ int nic_post_receive(struct ibv_qp *verbs, struct ibv_recv_wr *request,
                      struct ibv_recv_wr **refused);
 
 /* wire.c */
-/* The time that an engine spends on one packet. */
-uint64_t nic_packet_time_ns(void);
+/* How long an engine of the device takes until its next packet. */
+uint64_t nic_packet_time_ns(const struct nic_device *device);
+
 /* Where a packet's bytes lie in its message. */
 uint32_t nic_packet_offset(const struct nic_packet *packet);
-/*
- * Sends the header, and if `bytes` is the start of its message, its part of them as they are now.
- */
+/* Sends the header, and if there is a source for its message, its part of that as it is now. */
 void nic_transmit(const struct nic_queue_pair *from, const struct nic_packet *header,
-                  const uint8_t *bytes);
+                  const struct nic_access *source);
+/* Puts the bytes of all acknowledged WRITEs in memory. */
+void nic_place_writes(struct nic_queue_pair *queue_pair);
+
 /* Waits out a packet that is being placed, as a call that blocks does. */
 void nic_inbox_settle(struct nic_inbox *inbox);
 void nic_inbox_close(struct nic_inbox *inbox);

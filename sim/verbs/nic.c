@@ -1,6 +1,8 @@
 /* The devices of the world, and the faults that tests give them. */
 #include "verbs/model.h"
 
+#include <sys/uio.h>
+
 struct kept {
     struct kept *next;
     max_align_t bytes[];
@@ -11,12 +13,16 @@ struct nic_host {
     enum sim_counting counting;
     enum ibv_mtu mtu;
     uint32_t path_bytes;
+    uint64_t placement_delay_ns;
+    struct sim_nic_usage usage;
     bool rejects_as_stale;
     const char *refused_step;
     struct nic_device *devices[SIM_LINKS];
 };
 
 struct sim_nic_abuses nic_abuses;
+struct sim_nic_costs nic_costs;
+static struct iovec protected_range;
 static struct nic_host hosts[SIM_MAX_HOSTS];
 static struct kept *all_kept;
 static uint32_t last_number;
@@ -65,6 +71,8 @@ void sim_nics_open(uint32_t packet_bytes)
     for (unsigned host = 0; host < SIM_MAX_HOSTS; host++)
         sim_nics_set_mtu(host, packet_bytes);
     nic_abuses = (struct sim_nic_abuses){0};
+    nic_costs = (struct sim_nic_costs){0};
+    protected_range = (struct iovec){0};
     last_number = numbered_capacity = 0;
     nic_cm_open();
 }
@@ -99,6 +107,8 @@ struct nic_device *nic_device_at(unsigned host, unsigned link)
 void sim_nics_install(unsigned host, enum sim_profile profile)
 {
     hosts[host].profile = profile;
+    if (!sim_profile_counts_packets(profile))
+        hosts[host].counting = SIM_COUNTS_NOTHING;
     for (unsigned link = 0; link < SIM_LINKS; link++)
         sim_nic_restore(host, link);
 }
@@ -110,12 +120,14 @@ void sim_nic_restore(unsigned host, unsigned link)
     struct nic_device *device = nic_keep(sizeof(*device));
     device->verbs.node_type = IBV_NODE_CA;
     device->verbs.transport_type = IBV_TRANSPORT_IB;
-    memcpy(device->verbs.name, (char[]){'s', 'i', 'm', (char)('0' + link)}, 4);
+    (void)snprintf(device->verbs.name, sizeof(device->verbs.name), "sim%u", link);
+    (void)snprintf(device->verbs.ibdev_path, sizeof(device->verbs.ibdev_path), "/sim%u", link);
     device->host = host;
     device->link = link;
-    device->profile = hosts[host].profile;
+    device->traits = nic_traits_of(hosts[host].profile);
     list_init(&device->queue_pairs);
     list_init(&device->shared_contexts);
+    list_init(&device->opened_contexts);
     hosts[host].devices[link] = device;
     sim_trace("device %u.%u appears", host, link);
 }
@@ -134,6 +146,76 @@ void sim_nic_remove(unsigned host, unsigned link)
         nic_queue_pair_halt(queue_pair);
     }
     nic_cm_remove_device(device);
+}
+
+void sim_nic_cut(unsigned host, unsigned link, bool cut)
+{
+    if (nic_device_at(host, link))
+        nic_device_at(host, link)->cut = cut;
+}
+
+struct sim_path nic_path(unsigned from_host, unsigned to_host, unsigned link)
+{
+    const struct nic_device *from = nic_device_at(from_host, link);
+    const struct nic_device *to = nic_device_at(to_host, link);
+    struct sim_path path = *sim_path(from_host, to_host, link);
+
+    path.cut |= (from && from->cut) || (to && to->cut);
+    return path;
+}
+
+void sim_nic_use_iwarp(unsigned host, unsigned link)
+{
+    nic_device_at(host, link)->verbs.node_type = IBV_NODE_RNIC;
+    nic_device_at(host, link)->verbs.transport_type = IBV_TRANSPORT_IWARP;
+}
+
+void sim_nics_place_on_nodes(void)
+{
+    static const char *const paths[SIM_LINKS] = {"/sim0/device/numa_node", "/sim1/device/numa_node",
+                                                 "/sim2/device/numa_node",
+                                                 "/sim3/device/numa_node"};
+
+    for (unsigned link = 0; link < SIM_LINKS; link++)
+        sim_put_file(paths[link], link < 2 ? "0\n" : "1\n", 2);
+}
+
+void sim_nics_protect(const void *address, size_t size)
+{
+    protected_range = (struct iovec){(void *)address, size};
+}
+
+bool nic_is_protected(const void *address, size_t size)
+{
+    uintptr_t start = (uintptr_t)protected_range.iov_base;
+
+    return (uintptr_t)address < start + protected_range.iov_len &&
+           (uintptr_t)address + size > start;
+}
+
+void sim_nics_delay_placement(unsigned host, uint64_t delay_ns)
+{
+    hosts[host].placement_delay_ns = delay_ns;
+}
+
+uint64_t nic_placement_delay_ns(const struct nic_device *device)
+{
+    return hosts[device->host].placement_delay_ns;
+}
+
+void sim_nics_set_costs(const struct sim_nic_costs *costs)
+{
+    nic_costs = costs ? *costs : (struct sim_nic_costs){0};
+}
+
+struct sim_nic_usage *nic_usage_of(const struct nic_device *device)
+{
+    return &hosts[device->host].usage;
+}
+
+struct sim_nic_usage sim_nic_usage(unsigned host)
+{
+    return hosts[host].usage;
 }
 
 void sim_nic_set_driver(unsigned host, unsigned link, enum sim_driver_fault fault)
@@ -214,13 +296,18 @@ void sim_nics_refuse(unsigned host, const char *step)
     hosts[host].refused_step = step;
 }
 
+bool nic_host_refuses(unsigned host, const char *step, const char *count_name)
+{
+    bool refuses = hosts[host].refused_step && strcmp(hosts[host].refused_step, step) == 0;
+
+    if (refuses)
+        sim_count(count_name);
+    return refuses;
+}
+
 bool nic_step_fails(const char *step, const char *count_name)
 {
-    const char *refused = hosts[nic_current_host()].refused_step;
-
-    if (refused && strcmp(refused, step) == 0)
-        sim_count(count_name);
-    else if (!sim_call_fails(count_name))
+    if (!nic_host_refuses(nic_current_host(), step, count_name) && !sim_call_fails(count_name))
         return false;
     errno = ENOMEM;
     return true;

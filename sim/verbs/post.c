@@ -27,15 +27,20 @@ static void describe_transfer(const struct nic_queue_pair *queue_pair, struct ni
 {
     struct nic_message *message = &work->message;
 
-    if (request->num_sge > 0)
-        work->local = request->sg_list[0];
+    struct sim_nic_usage *usage = nic_usage_of(queue_pair->device);
+
+    for (; work->local_count < (unsigned)request->num_sge; work->local_count++) {
+        work->local[work->local_count] = request->sg_list[work->local_count];
+        message->size += request->sg_list[work->local_count].length;
+    }
+    usage->most_pieces = max_u64(usage->most_pieces, work->local_count);
     message->packet_bytes = nic_mtu_bytes(queue_pair->connection.mtu);
-    uint64_t packets =
-        work->local.length ? (work->local.length - 1) / message->packet_bytes + 1 : 1;
-    message->size = work->local.length;
+    uint64_t packets = message->size ? (message->size - 1) / message->packet_bytes + 1 : 1;
+
     message->end_sequence += packets;
+
     /* What a stopped queue pair has counted of a WRITE is always its start. */
-    if (packets > 1 && queue_pair->device->profile == SIM_SOUND_WINDOWS &&
+    if (packets > 1 && queue_pair->device->traits->places_out_of_order &&
         request->opcode != IBV_WR_RDMA_WRITE)
         message->rotation = (uint32_t)sim_random_below(packets);
     if (request->opcode == IBV_WR_SEND_WITH_IMM) {
@@ -46,7 +51,8 @@ static void describe_transfer(const struct nic_queue_pair *queue_pair, struct ni
     }
     if (request->send_flags & IBV_SEND_INLINE && message->size > 0) {
         work->inline_bytes = sim_alloc(message->size);
-        memcpy(work->inline_bytes, (const void *)(uintptr_t)work->local.addr, message->size);
+        memcpy(work->inline_bytes, (const void *)(uintptr_t)work->local->addr, message->size);
+        usage->inline_sends++;
     }
 }
 
@@ -54,11 +60,13 @@ static bool is_valid(const struct nic_queue_pair *queue_pair, const struct ibv_s
 {
     if (queue_pair->state < IBV_QPS_RTS || !opcode_name(request->opcode) ||
         (unsigned)request->num_sge > queue_pair->limits.max_send_sge ||
+        (request->opcode == IBV_WR_RDMA_READ &&
+         request->num_sge > queue_pair->device->traits->read_pieces) ||
         request->send_flags & ~(unsigned)(IBV_SEND_SIGNALED | IBV_SEND_INLINE))
         return false;
     if (!(request->send_flags & IBV_SEND_INLINE) || request->num_sge == 0)
         return true;
-    return request->opcode != IBV_WR_RDMA_READ &&
+    return request->opcode != IBV_WR_RDMA_READ && request->num_sge == 1 &&
            request->sg_list[0].length <= queue_pair->limits.max_inline_data;
 }
 
@@ -78,6 +86,7 @@ static int add_work(struct nic_queue_pair *queue_pair, const struct ibv_send_wr 
     struct nic_work *work = nic_work_at(queue_pair, queue_pair->posted);
     *work = (struct nic_work){
         .id = request->wr_id,
+        .ready_ns = sim_process_free_ns(queue_pair->object.process),
         .message = {request->opcode, queue_pair->posted_sequence, queue_pair->posted_sequence},
         .signalled = queue_pair->signal_all || request->send_flags & IBV_SEND_SIGNALED};
     if (request->opcode == IBV_WR_BIND_MW)
@@ -100,6 +109,9 @@ int nic_post_send(struct ibv_qp *verbs, struct ibv_send_wr *request, struct ibv_
     int error = 0;
 
     nic_enter(&queue_pair->object, "ibv_post_send");
+    for (const struct ibv_send_wr *each = request; each; each = each->next)
+        sim_spend(nic_costs.work_request_ns);
+    sim_spend(nic_costs.doorbell_ns);
     while (request && (error = add_work(queue_pair, request)) == 0)
         request = request->next;
     if (error)
@@ -119,6 +131,7 @@ static int add_receive(struct nic_queue_pair *queue_pair, const struct ibv_recv_
         return EINVAL;
     if (queue_pair->receives_posted - queue_pair->receives_completed == depth)
         return refuse_as_full(queue_pair);
+    sim_spend(nic_costs.work_request_ns);
     queue_pair->receives[queue_pair->receives_posted++ % depth] = (struct nic_receive){
         request->wr_id, request->num_sge ? request->sg_list[0] : (struct ibv_sge){0}};
     return 0;

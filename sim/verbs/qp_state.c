@@ -34,6 +34,9 @@ int nic_queue_pair_advance(struct nic_queue_pair *queue_pair, const struct ibv_q
         connection->mtu = attributes->path_mtu;
         connection->first_sequence = attributes->rq_psn;
     } else if (attributes->qp_state == IBV_QPS_RTS) {
+        if (attributes->max_rd_atomic > queue_pair->device->traits->reads)
+            return EINVAL;
+        connection->reads = attributes->max_rd_atomic;
         connection->ack_timeout = attributes->timeout;
         connection->retries = attributes->retry_cnt;
         connection->not_ready_retries = attributes->rnr_retry;

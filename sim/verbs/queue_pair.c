@@ -14,6 +14,7 @@ void nic_queue_pair_halt(struct nic_queue_pair *queue_pair)
 {
     nic_inbox_close(&queue_pair->requests);
     nic_inbox_close(&queue_pair->responses);
+    nic_place_writes(queue_pair);
     nic_requester_stop(queue_pair);
     sim_unschedule(&queue_pair->flush_task);
     queue_pair->state = IBV_QPS_ERR;
@@ -26,6 +27,7 @@ static void release_queue_pair(struct sim_resource *resource)
 
     nic_queue_pair_halt(queue_pair);
     sim_trace("qp %u: destroyed", queue_pair->verbs.qp_num);
+    nic_events_drop(queue_pair->object.context, &queue_pair->verbs);
     if (!nic_is_soft(queue_pair->device)) {
         nic_completions_purge(queue_pair->verbs.send_cq, queue_pair);
         nic_completions_purge(queue_pair->verbs.recv_cq, queue_pair);
@@ -39,22 +41,26 @@ static void release_queue_pair(struct sim_resource *resource)
     nic_object_remove(resource);
 }
 
-static bool is_supported(const struct ibv_qp_init_attr *attributes)
+static bool is_supported(const struct nic_traits *traits, const struct ibv_qp_init_attr *attributes)
 {
     const struct ibv_qp_cap *limits = &attributes->cap;
 
     return attributes->qp_type == IBV_QPT_RC && !attributes->srq && attributes->send_cq &&
            attributes->recv_cq && limits->max_send_wr > 0 && limits->max_recv_wr > 0 &&
            max_u64(limits->max_send_wr, limits->max_recv_wr) <= NIC_MAX_QUEUE_DEPTH &&
-           max_u64(limits->max_send_sge, limits->max_recv_sge) <= 1 &&
-           limits->max_inline_data <= NIC_MAX_INLINE_BYTES;
+           limits->max_send_sge <= min_u64(traits->pieces, NIC_MAX_PIECES) &&
+           limits->max_recv_sge <= 1;
 }
 
 struct ibv_qp *nic_queue_pair_create(struct ibv_pd *domain, struct ibv_qp_init_attr *attributes)
 {
     struct nic_context *context = NIC_OF(domain->context, nic_context);
 
-    if (!is_supported(attributes)) {
+    if (attributes->cap.max_inline_data > context->device->traits->inline_bytes) {
+        errno = context->device->traits->refuses_without_errno ? errno : EINVAL;
+        return NULL;
+    }
+    if (!is_supported(context->device->traits, attributes)) {
         errno = EINVAL;
         return NULL;
     }

@@ -22,7 +22,7 @@ static struct nic_work *oldest_work(const struct nic_queue_pair *queue_pair)
 void nic_requester_wake(struct nic_queue_pair *queue_pair)
 {
     if (queue_pair->state == IBV_QPS_RTS && !timer_is_set(&queue_pair->send_task))
-        sim_schedule(&queue_pair->send_task, nic_packet_time_ns(), send_next);
+        sim_schedule(&queue_pair->send_task, nic_packet_time_ns(queue_pair->device), send_next);
 }
 
 void nic_requester_stop(struct nic_queue_pair *queue_pair)
@@ -111,6 +111,15 @@ static void wait_for_receiver(struct nic_queue_pair *queue_pair)
     sim_schedule(&queue_pair->not_ready_task, NOT_READY_WAIT_NS, end_not_ready_wait);
 }
 
+static unsigned reads_in_flight(const struct nic_queue_pair *queue_pair)
+{
+    unsigned count = 0;
+
+    for (uint64_t number = queue_pair->completed; number < queue_pair->cursor; number++)
+        count += nic_work_at(queue_pair, number)->message.opcode == IBV_WR_RDMA_READ;
+    return count;
+}
+
 /* Each of the next two returns false if the work must wait. */
 
 static bool execute_locally(struct nic_queue_pair *queue_pair, struct nic_work *work)
@@ -122,6 +131,8 @@ static bool execute_locally(struct nic_queue_pair *queue_pair, struct nic_work *
     else
         work->status = nic_invalidate_window(queue_pair, work->message.remote_key);
     work->executed = true;
+    if (nic_costs.window_work_ns > 0)
+        sim_schedule(&queue_pair->send_task, nic_costs.window_work_ns, send_next);
     return true;
 }
 
@@ -129,19 +140,25 @@ static bool send_packet(struct nic_queue_pair *queue_pair, struct nic_work *work
 {
     struct nic_packet header = {
         .kind = PACKET_REQUEST, .sequence = queue_pair->next_sequence, .message = work->message};
-    struct nic_access source = {work->inline_bytes};
+    struct nic_access source;
+    bool is_read = work->message.opcode == IBV_WR_RDMA_READ;
 
-    if (work->message.opcode == IBV_WR_RDMA_READ) {
+    source.count = 1;
+    source.pieces[0] = (struct nic_piece){work->inline_bytes, work->message.size};
+    if (is_read) {
+        if (reads_in_flight(queue_pair) >= max_u64(queue_pair->connection.reads, 1))
+            return false;
         queue_pair->next_sequence = work->message.end_sequence;
     } else if (header.sequence - queue_pair->acknowledged_sequence >= MAX_UNACKNOWLEDGED_PACKETS) {
         return false;
-    } else if (source.bytes || nic_access_local(queue_pair, &work->local, 0, &source)) {
+    } else if (work->inline_bytes ||
+               nic_access_local(queue_pair, work->local, work->local_count, 0, &source)) {
         queue_pair->next_sequence++;
     } else {
         work->status = IBV_WC_LOC_PROT_ERR;
         return true;
     }
-    nic_transmit(queue_pair, &header, source.bytes);
+    nic_transmit(queue_pair, &header, is_read ? NULL : &source);
     queue_pair->sent_sequence = max_u64(queue_pair->sent_sequence, queue_pair->next_sequence);
     if (!timer_is_set(&queue_pair->retry_task))
         restart_retry_timer(queue_pair);
@@ -170,6 +187,11 @@ static void send_next(struct timer *task)
 {
     struct nic_queue_pair *queue_pair = CONTAINER_OF(task, struct nic_queue_pair, send_task);
     struct nic_work *work = next_work(queue_pair);
+
+    if (work && work->ready_ns > sim_now_ns()) {
+        sim_schedule(task, work->ready_ns - sim_now_ns(), send_next);
+        return;
+    }
     bool moved = work && !timer_is_set(&queue_pair->not_ready_task) &&
                  (is_local(work) ? execute_locally : send_packet)(queue_pair, work);
 
@@ -211,7 +233,8 @@ static enum nic_verdict take_response(struct nic_queue_pair *queue_pair, struct 
     if (queue_pair->state != IBV_QPS_RTS || packet->sequence != queue_pair->acknowledged_sequence)
         return VERDICT_DONE;
     if (packet->kind == PACKET_READ_DATA) {
-        if (nic_access_local(queue_pair, &oldest_work(queue_pair)->local, IBV_ACCESS_LOCAL_WRITE,
+        const struct nic_work *read = oldest_work(queue_pair);
+        if (nic_access_local(queue_pair, read->local, read->local_count, IBV_ACCESS_LOCAL_WRITE,
                              &queue_pair->responses.target))
             return VERDICT_PLACE;
         fail_oldest(queue_pair, IBV_WC_LOC_PROT_ERR);

@@ -20,7 +20,7 @@ static void acknowledge(const struct nic_queue_pair *queue_pair, const struct ni
         respond(queue_pair, PACKET_ACK, packet->sequence + 1);
 }
 
-/* The process here is told nothing but the flush of its queues. */
+/* Soft-RoCE tells the process here nothing but the flush of its queues. */
 static enum nic_verdict refuse(struct nic_queue_pair *queue_pair, const struct nic_packet *packet,
                                enum ibv_wc_status status)
 {
@@ -31,6 +31,8 @@ static enum nic_verdict refuse(struct nic_queue_pair *queue_pair, const struct n
               packet->message.remote_key, ibv_wc_status_str(status));
     sim_count("reached: a responder refuses a request");
     nic_transmit(queue_pair, &refusal, NULL);
+    if (!nic_is_soft(queue_pair->device) && status == IBV_WC_REM_ACCESS_ERR)
+        nic_raise(queue_pair->object.context, IBV_EVENT_QP_ACCESS_ERR, &queue_pair->verbs);
     nic_queue_pair_fail(queue_pair);
     return VERDICT_DONE;
 }
@@ -46,7 +48,9 @@ static enum nic_verdict serve_read(struct nic_queue_pair *queue_pair, struct nic
         return refuse(queue_pair, packet, IBV_WC_REM_ACCESS_ERR);
     queue_pair->expected_sequence =
         max_u64(queue_pair->expected_sequence, packet->message.end_sequence);
-    nic_transmit(queue_pair, &data, source.bytes);
+    if (packet->message.size > 0)
+        nic_place_writes(queue_pair);
+    nic_transmit(queue_pair, &data, &source);
     return ++packet->sequence < packet->message.end_sequence ? VERDICT_AGAIN : VERDICT_DONE;
 }
 
@@ -64,8 +68,8 @@ static enum nic_verdict take_send(struct nic_queue_pair *queue_pair,
     const struct ibv_sge *local = &queue_pair->receives[index].local;
     bool fits = packet->message.size <= local->length;
 
-    if (fits &&
-        nic_access_local(queue_pair, local, IBV_ACCESS_LOCAL_WRITE, &queue_pair->requests.target))
+    if (fits && nic_access_local(queue_pair, local, 1, IBV_ACCESS_LOCAL_WRITE,
+                                 &queue_pair->requests.target))
         return VERDICT_PLACE;
     nic_complete_receive(queue_pair, fits ? IBV_WC_LOC_PROT_ERR : IBV_WC_LOC_LEN_ERR, NULL);
     return refuse(queue_pair, packet, fits ? IBV_WC_REM_OP_ERR : IBV_WC_REM_INV_REQ_ERR);
@@ -100,12 +104,15 @@ static void request_placed(struct nic_queue_pair *queue_pair, const struct nic_p
 {
     queue_pair->expected_sequence++;
     acknowledge(queue_pair, packet);
-    if (is_last(packet) && packet->message.opcode != IBV_WR_RDMA_WRITE)
+    if (is_last(packet) && packet->message.opcode != IBV_WR_RDMA_WRITE) {
+        nic_place_writes(queue_pair);
         nic_complete_receive(queue_pair, IBV_WC_SUCCESS, &packet->message);
+    }
 }
 
 void nic_responder_open(struct nic_queue_pair *queue_pair)
 {
     queue_pair->requests = (struct nic_inbox){queue_pair, take_request, request_placed};
     list_init(&queue_pair->requests.packets);
+    list_init(&queue_pair->unplaced);
 }

@@ -7,10 +7,76 @@
 #define MAX_STALL_NS 30000
 #define SLOW_PLACING_ODDS 3
 
-uint64_t nic_packet_time_ns(void)
+/* Bytes of a WRITE that the NIC has acknowledged, on their way to memory. */
+struct unplaced {
+    struct link link;
+    uint8_t *to;
+    uint32_t size;
+    uint8_t bytes[];
+};
+
+uint64_t nic_packet_time_ns(const struct nic_device *device)
 {
+    if (nic_costs.gigabits_per_second > 0)
+        return max_u64(device->port_free_ns, sim_now_ns()) - sim_now_ns();
     return MIN_PACKET_TIME_NS +
            sim_random_below(sim_one_in(STALL_ODDS) ? MAX_STALL_NS : PACKET_TIME_SPREAD_NS);
+}
+
+/* Returns when the packet will have left the port. */
+static uint64_t occupy_port(struct nic_device *device, uint32_t size)
+{
+    uint64_t rate = nic_costs.gigabits_per_second;
+
+    nic_usage_of(device)->bytes_sent[device->link] += size;
+    if (rate == 0)
+        return sim_now_ns();
+    device->port_free_ns = max_u64(device->port_free_ns, sim_now_ns()) +
+                           (8 * (size + nic_costs.packet_overhead_bytes) + rate - 1) / rate;
+    return device->port_free_ns;
+}
+
+static void copy_pieces(const struct nic_access *memory, uint32_t offset, uint8_t *bytes,
+                        uint32_t size, bool inward)
+{
+    for (const struct nic_piece *piece = memory->pieces; size > 0; piece++) {
+        uint32_t skip = (uint32_t)min_u64(offset, piece->size);
+        uint32_t run = (uint32_t)min_u64(size, piece->size - skip);
+        copy_bytes(inward ? piece->bytes + skip : bytes, inward ? bytes : piece->bytes + skip, run);
+        offset -= skip;
+        bytes += run;
+        size -= run;
+    }
+}
+
+void nic_place_writes(struct nic_queue_pair *queue_pair)
+{
+    sim_unschedule(&queue_pair->place_task);
+    LIST_FOR_EACH (write, &queue_pair->unplaced, struct unplaced, link) {
+        memcpy(write->to, write->bytes, write->size);
+        sim_free(write);
+    }
+    list_init(&queue_pair->unplaced);
+}
+
+static void placement_is_due(struct timer *task)
+{
+    nic_place_writes(CONTAINER_OF(task, struct nic_queue_pair, place_task));
+}
+
+static void place_later(struct nic_queue_pair *queue_pair, uint8_t *to,
+                        const struct nic_packet *packet)
+{
+    struct unplaced *write = sim_alloc(sizeof(*write) + packet->size);
+
+    sim_count("fault: a WRITE is acknowledged before it is in memory");
+    write->to = to;
+    write->size = packet->size;
+    memcpy(write->bytes, packet->bytes, packet->size);
+    list_append(&queue_pair->unplaced, &write->link);
+    if (!timer_is_set(&queue_pair->place_task))
+        sim_schedule(&queue_pair->place_task, nic_placement_delay_ns(queue_pair->device),
+                     placement_is_due);
 }
 
 uint32_t nic_packet_offset(const struct nic_packet *packet)
@@ -29,14 +95,20 @@ static struct nic_packet *first_packet(const struct nic_inbox *inbox)
 
 void nic_inbox_settle(struct nic_inbox *inbox)
 {
-    const struct nic_packet *packet = first_packet(inbox);
+    struct nic_packet *packet = first_packet(inbox);
 
     if (inbox->placing && packet->kind == PACKET_REQUEST)
         inbox->queue_pair->landed_sequence = packet->sequence + 1;
-    if (!inbox->placing || !inbox->target.bytes)
+    if (!inbox->placing || inbox->target.count == 0)
         return;
-    memcpy(inbox->target.bytes + nic_packet_offset(packet), packet->bytes, packet->size);
-    inbox->target = (struct nic_access){0};
+    if (packet->message.opcode == IBV_WR_RDMA_WRITE &&
+        nic_placement_delay_ns(inbox->queue_pair->device) > 0)
+        place_later(inbox->queue_pair, inbox->target.pieces->bytes + nic_packet_offset(packet),
+                    packet);
+    else
+        copy_pieces(&inbox->target, nic_packet_offset(packet), packet->bytes, packet->size, true);
+    inbox->target.count = 0;
+
     if (inbox->queue_pair->state == IBV_QPS_ERR) {
         sim_trace("qp %u: %u bytes land late", inbox->queue_pair->verbs.qp_num, packet->size);
         sim_count("reached: late landing after ERR");
@@ -93,8 +165,10 @@ static void run_inbox(struct timer *task)
         enum nic_verdict verdict = inbox->take(inbox->queue_pair, packet);
 
         inbox->placing = verdict == VERDICT_PLACE;
-        if (verdict == VERDICT_AGAIN || (inbox->placing && sim_one_in(SLOW_PLACING_ODDS))) {
-            sim_schedule(task, nic_packet_time_ns(), run_inbox);
+        bool is_slow =
+            inbox->placing && nic_costs.gigabits_per_second == 0 && sim_one_in(SLOW_PLACING_ODDS);
+        if (verdict == VERDICT_AGAIN || is_slow) {
+            sim_schedule(task, nic_packet_time_ns(inbox->queue_pair->device), run_inbox);
             return;
         }
     }
@@ -105,20 +179,19 @@ static void run_inbox(struct timer *task)
 }
 
 void nic_transmit(const struct nic_queue_pair *from, const struct nic_packet *header,
-                  const uint8_t *bytes)
+                  const struct nic_access *source)
 {
     struct nic_queue_pair *to = from->connection.peer;
-    const struct sim_path *path =
-        sim_path(from->device->host, to->device->host, from->device->link);
+    const struct sim_path path = nic_path(from->device->host, to->device->host, from->device->link);
     bool is_request = header->kind == PACKET_REQUEST;
 
-    if (path->cut && header->kind == PACKET_ACK)
+    if (path.cut && header->kind == PACKET_ACK)
         sim_count("reached: lost ACK after the data landed");
-    if (path->cut || !to->object.alive || to->device->removed)
+    if (path.cut || !to->object.alive || to->device->removed)
         return;
-    uint32_t offset = bytes ? nic_packet_offset(header) : 0;
+    uint32_t offset = source ? nic_packet_offset(header) : 0;
     uint32_t size =
-        bytes ? (uint32_t)min_u64(header->message.size - offset, header->message.packet_bytes) : 0;
+        source ? (uint32_t)min_u64(header->message.size - offset, header->message.packet_bytes) : 0;
 
     if (!nic_packet_fits(from->device->host, to->device->host, size)) {
         sim_count("fault: a packet is too large for its path");
@@ -132,11 +205,11 @@ void nic_transmit(const struct nic_queue_pair *from, const struct nic_packet *he
     *packet = *header;
     packet->link = (struct link){0};
     packet->source = from;
-    packet->arrival_ns =
-        sim_now_ns() + path->delay_ns + (is_request ? 0 : to->device->response_delay_ns);
+    packet->arrival_ns = occupy_port(from->device, size) + path.delay_ns +
+                         (is_request ? 0 : to->device->response_delay_ns);
     packet->size = size;
-    if (bytes)
-        memcpy(packet->bytes, bytes + offset, size);
+    if (source)
+        copy_pieces(source, offset, packet->bytes, size, false);
     list_append(&inbox->packets, &packet->link);
     await_packet(inbox);
 }

@@ -18,11 +18,15 @@ void buffer_open(struct app *app, struct buffer *buffer, size_t size, size_t cou
                               .span = size + (count + 1) * GAP_BYTES,
                               .size = size,
                               .count = count};
-    if (buffer->kind == MEMORY_POOL && qs_alloc(app->worker, buffer->span, &base) != QS_OK)
+    bool is_public = sim_one_in(3);
+    if (buffer->kind == MEMORY_POOL &&
+        (is_public ? qs_alloc_public : qs_alloc)(app->worker, buffer->span, &base) != QS_OK)
         buffer->kind = MEMORY_HEAP;
     buffer->base = base ? base : sim_alloc(buffer->span);
     if (buffer->kind == MEMORY_REGISTERED &&
-        qs_register(app->worker, buffer->base, buffer->span, NULL, &buffer->region) != QS_OK)
+        qs_register(app->worker, buffer->base, buffer->span,
+                    &QS_REGION_OPTIONS(.flags = is_public ? QS_REGION_PUBLIC : 0),
+                    &buffer->region) != QS_OK)
         buffer->kind = MEMORY_HEAP;
     memset(buffer->base, CANARY, buffer->span);
     uint8_t *at = buffer->base;

@@ -90,6 +90,8 @@ static void set_up(void)
         run.apps[i] = (struct app){.number = i, .host = one_host ? 0 : i};
         if (run.has_devices)
             sim_nics_install(i, (enum sim_profile)random_between(1, SIM_PROFILES - 1));
+        if (run.has_devices && sim_one_in(2))
+            sim_nics_delay_placement(i, random_scale(QS_US, QS_MS));
         app_start(&run.apps[i]);
         if (!run.apps[i].worker)
             sim_fail("app %u cannot start: %s", i, qs_last_error());

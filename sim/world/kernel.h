@@ -17,6 +17,8 @@ struct sim_traits {
     uint64_t short_call_odds; /* A socket call moves less than it could once in so many. */
     uint64_t slow_job_odds;
     bool process_reads_denied;
+    int memory_node;
+    unsigned helper_cores; /* Zero unless the world is timed. */
 };
 
 extern struct sim_traits sim_traits;
@@ -47,6 +49,7 @@ struct sim_process {
     bool dead;
     unsigned calls_under_way; /* Calls of its own within which tasks or other processes now run. */
     uint64_t failure_odds;
+    uint64_t free_ns; /* In a timed world. */
     size_t heap_bytes;
     struct list resources; /* Newest first. */
     struct list files;

@@ -5,8 +5,21 @@
 
 static struct sim_path paths[SIM_MAX_HOSTS][SIM_MAX_HOSTS][SIM_LINKS];
 
+static bool subnet_is_shared;
+
+void sim_share_subnet(void)
+{
+    subnet_is_shared = true;
+}
+
+bool sim_subnet_is_shared(void)
+{
+    return subnet_is_shared;
+}
+
 void sim_network_open(void)
 {
+    subnet_is_shared = false;
     for (unsigned link = 0; link < SIM_LINKS; link++) {
         struct sim_path whole = {.delay_ns = SIM_US + sim_random_below(4 * SIM_US)};
         for (unsigned from = 0; from < SIM_MAX_HOSTS; from++) {

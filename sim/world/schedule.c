@@ -8,12 +8,14 @@ static struct timers tasks;
 static uint64_t now_ns;
 static bool time_stands;
 static uint64_t (*run_others)(struct sim_process *blocked);
+static void (*wait_elsewhere)(int fd);
 
 void sim_schedule_open(void)
 {
     now_ns = START_NS;
     time_stands = false;
     run_others = NULL;
+    wait_elsewhere = NULL;
 }
 
 void sim_schedule_close(void)
@@ -66,9 +68,29 @@ void sim_run_until(uint64_t time_ns)
     sim_enter(process);
 }
 
+void sim_set_timed(unsigned helper_cores)
+{
+    sim_traits.helper_cores = helper_cores;
+}
+
+uint64_t sim_process_free_ns(const struct sim_process *process)
+{
+    return max_u64(process->free_ns, now_ns);
+}
+
+void sim_spend(uint64_t time_ns)
+{
+    if (sim_traits.helper_cores == 0)
+        return;
+    if (time_stands)
+        sim_job_takes(time_ns);
+    else
+        sim_caller()->free_ns = sim_process_free_ns(sim_caller()) + time_ns;
+}
+
 void sim_preempt(void)
 {
-    if (time_stands)
+    if (time_stands || sim_traits.helper_cores > 0)
         return;
     uint64_t draw = sim_random();
     uint64_t until_ns = now_ns + 10 + (draw % 8 == 0 ? (draw >> 32) % 1991 : draw >> 56);
@@ -90,10 +112,19 @@ void sim_while_blocked(uint64_t (*others)(struct sim_process *blocked))
     run_others = others;
 }
 
+void sim_block_by(void (*wait_until_readable)(int fd))
+{
+    wait_elsewhere = wait_until_readable;
+}
+
 void sim_block_on(int fd)
 {
     struct sim_process *process = sim_caller();
 
+    if (wait_elsewhere) {
+        wait_elsewhere(fd);
+        return;
+    }
     process->calls_under_way++;
     while (!sim_fd_is_readable(fd)) {
         sim_enter(NULL);

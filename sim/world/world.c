@@ -38,6 +38,8 @@ static void choose_traits(void)
     sim_traits.short_call_odds = odds[sim_random_below(COUNT_OF(odds))];
     sim_traits.slow_job_odds = odds[sim_random_below(COUNT_OF(odds))];
     sim_traits.process_reads_denied = sim_one_in(5);
+    sim_traits.memory_node = 0;
+    sim_traits.helper_cores = 0;
 }
 
 void sim_open(uint64_t seed, FILE *trace)

@@ -12,7 +12,9 @@
 #include <stdio.h>
 
 #define SIM_MAX_HOSTS 16
-#define SIM_LINKS 3 /* Each host has one address, and one RDMA device, on each link. */
+#define SIM_LINKS 4 /* Each host has one address, and one RDMA device, on each link. */
+
+struct sim_process;
 
 /* Starts afresh. The trace is always hashed, and is also printed if there is a stream. */
 void sim_open(uint64_t seed, FILE *trace);
@@ -55,9 +57,17 @@ void sim_run_until(uint64_t time_ns);
  */
 void sim_preempt(void);
 
-/* Processes. */
+/*
+ * In a timed world calls take no time by chance. Each process has a core of its own, which only
+ * sim_spend() keeps busy, and its helper jobs share `helper_cores` more. Zero ends that.
+ */
+void sim_set_timed(unsigned helper_cores);
+/* In a timed world, the current process or helper job works for this long. */
+void sim_spend(uint64_t time_ns);
+/* When the process will have done what it has been charged for. Do not run it before then. */
+uint64_t sim_process_free_ns(const struct sim_process *process);
 
-struct sim_process;
+/* Processes. */
 
 struct sim_process *sim_process_start(unsigned host);
 /* Makes it the process that the library's calls belong to; NULL for none. Returns the last one. */
@@ -79,6 +89,8 @@ size_t sim_process_heap_bytes(const struct sim_process *process);
  * returns when it next wants calling, or UINT64_MAX. NULL for nothing.
  */
 void sim_while_blocked(uint64_t (*others)(struct sim_process *blocked));
+/* For processes with threads of their own: this does all the waiting instead. NULL for nothing. */
+void sim_block_by(void (*wait_until_readable)(int fd));
 /*
  * This is called, with no current process, in the middle of a copy out of another process, so that
  * the owner can act then. NULL for nothing.
@@ -145,6 +157,11 @@ struct sim_path *sim_path(unsigned from_host, unsigned to_host, unsigned link);
 union ip_address sim_address(unsigned host, unsigned link);
 /* Makes the host name "alias" lead to this host. */
 void sim_point_alias(unsigned host);
+/* Puts all the links in one subnet, where the route to any address leads through link 0. */
+void sim_share_subnet(void);
+bool sim_subnet_is_shared(void);
+/* All memory is on this NUMA node from now on. It starts as 0. */
+void sim_set_memory_node(int node);
 /* False for an address that no host has. */
 bool sim_locate(const union ip_address *address, unsigned *host, unsigned *link);
 

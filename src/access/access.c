@@ -30,6 +30,7 @@ void access_peer_opened(struct peer *peer)
 
     own->held_writer = (struct map_entry){0};
     own->strays_seen = 0;
+    own->has_guards_to_read = false;
     LISTS_INIT(&own->moving, &own->parked, &own->strays);
 }
 
@@ -44,7 +45,7 @@ void access_lane_opened(struct lane *lane)
     uint64_t seed = secrets_random(lane->worker);
 
     LISTS_INIT(&traffic->slices, &traffic->export_list, &traffic->import_list, &traffic->out.jobs,
-               &traffic->fence_askers);
+               &traffic->fence_askers, &traffic->unproven, &traffic->proving);
     map_init(&traffic->exports, seed);
     map_init(&traffic->imports, seed);
 }
@@ -68,6 +69,14 @@ void access_lane_writable(struct lane *lane)
 bool access_lane_is_busy(const struct lane *lane)
 {
     return traffic_of(lane)->slice_count > 0 || traffic_of(lane)->imports_asked > 0;
+}
+
+bool access_lane_is_spare(const struct lane *lane)
+{
+    const struct lane_traffic *traffic = traffic_of(lane);
+
+    return !access_lane_is_busy(lane) && traffic->export_count == 0 &&
+           list_empty(&traffic->out.jobs);
 }
 
 void access_take_frame(struct lane *lane, const struct frame *frame, const uint8_t *payload)

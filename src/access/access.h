@@ -19,7 +19,8 @@ struct target {
 /* What a transfer has at the start of its room. */
 struct transfer {
     uint64_t issued, finished, total;
-    uint32_t access_errors;
+    uint16_t access_errors;
+    uint16_t keyed_lane;  /* As in an OFFER: see exports_plan(). */
     struct list retries;  /* Slices whose lane died. */
     struct target target; /* For all the segments, unless each has its own among the extras. */
 };
@@ -27,9 +28,10 @@ struct transfer {
 /* What this folder adds to a peer. */
 struct access_peer {
     struct peer peer;
-    struct list moving; /* Transfers with slices to issue. */
-    struct list parked; /* The same, waiting for keys or for old writes to be fenced. */
-    struct list strays; /* Of this association's lanes. */
+    struct list moving;      /* Transfers with slices to issue. */
+    struct list parked;      /* The same, waiting for keys or for old writes to be fenced. */
+    struct list strays;      /* Of this association's lanes. */
+    bool has_guards_to_read; /* Perhaps. */
     struct map_entry held_writer;
     uint64_t strays_seen; /* The worker's count of changes to strays, when this last asked. */
 };
@@ -54,6 +56,8 @@ void access_lane_opened(struct lane *lane);
 void access_lane_quiet(struct lane *lane);
 void access_lane_writable(struct lane *lane);
 bool access_lane_is_busy(const struct lane *lane);
+/* Whether it carries nothing, and nobody has keys through it. */
+bool access_lane_is_spare(const struct lane *lane);
 /* Takes a frame about keys, transfers or fences. Of a bulk frame, only the head has come. */
 void access_take_frame(struct lane *lane, const struct frame *frame, const uint8_t *payload);
 
@@ -63,8 +67,13 @@ qs_status grant_find(const struct peer *peer, const struct token *token, struct 
 void grant_ending(struct op *op);
 
 /* exports.c */
+/* The place, plus one, of the only lane that an offer's keys should go to. Zero for all of them. */
+unsigned exports_plan(const struct op *offer);
 /* Sends the keys ahead, where that is cheap, to save the holder asking. */
-void exports_push(struct op *op, const struct token *token);
+void exports_push(struct op *op, const struct token *token, unsigned keyed_lane);
+/* The engine's force(), for an exported key's hold. Zero means that only a reset of the lane will
+ * do. */
+uint64_t export_force(struct hold *hold);
 /* Channel handlers. */
 void export_take_exposed(struct channel *channel, struct exposure *exposure, bool available);
 void export_take_concealed(struct channel *channel, struct exposure *exposure);
@@ -74,7 +83,7 @@ void imports_forget_offer(struct peer *peer, uint64_t handle);
 
 /* transfer.c */
 /* Starts moving the first `total` bytes of the operation's memory. Its targets are set. */
-void transfer_start(struct op *op, uint64_t total);
+void transfer_start(struct op *op, uint64_t total, unsigned keyed_lane);
 /* Issues as many of the peer's slices as its lanes have room and keys for. */
 void transfers_issue(struct peer *peer);
 
@@ -83,6 +92,7 @@ void transfers_issue(struct peer *peer);
 void transfers_unpark(struct peer *peer);
 void transfer_ending(struct op *op);
 void slice_take_posted(struct channel *channel, uint64_t token, qs_status status);
+void slice_take_guard(struct channel *channel, uint64_t token, qs_status status);
 
 /* bulk.c */
 /* The link's handler: writes the log and bulk frames in turn. */

@@ -1,16 +1,21 @@
 /*
  * An exported key lets one lane reach a grant or an offer of this side's. It is a hold: the
- * memory is not quiet until the holder has let go and the keys are dead, or the lane is.
+ * memory is not quiet until the keys are dead, or the lane is. A NIC's key that dies while it is in
+ * use costs the lane, so the holder is first asked to let go, and has the fence's grace for that.
  */
 #include "access/private.h"
 
 #define LONG_KEYS_BACKLOG_BYTES (2 * MIB)
+/* A service's peer polls. Up to this size, copying its message costs less than registering it. */
+#define MAX_COPIED_OFFER_BYTES (512 * KIB)
 
 enum export_state {
     EXPORT_EXPOSING,
     EXPORT_PUBLISHED,
     EXPORT_REVOKING, /* Waiting for the holder's word. */
-    EXPORT_CONCEALING
+    EXPORT_CONCEALING,
+    EXPORT_DEAD /* It is no hold any more, and waits for the holder's word before its keys are
+                   reused. */
 };
 
 struct exported_key {
@@ -20,7 +25,9 @@ struct exported_key {
     struct exposure exposure;
     struct token token;
     enum export_state state;
-    bool is_wanted_again; /* Its holder let go, and asked again before the keys were dead. */
+    uint64_t offered_bytes;
+    uint64_t patience_ends_ns; /* Zero until concealing it has outlasted a grace. */
+    bool is_wanted_again;      /* Its holder let go, and asked again before the keys were dead. */
 };
 
 static struct exported_key *find(const struct lane *lane, uint64_t handle)
@@ -43,7 +50,9 @@ static void drop(struct exported_key *exported)
     map_remove(&traffic_of(lane)->exports, &exported->entry);
     list_remove(&exported->link);
     traffic_of(lane)->export_count--;
-    hold_drop(&exported->hold);
+    traffic_of(lane)->offered_bytes -= exported->offered_bytes;
+    if (exported->hold.op)
+        hold_drop(&exported->hold);
     recycler_give(&lane->worker->recycler, exported, sizeof(*exported));
 }
 
@@ -63,28 +72,45 @@ static void publish(struct exported_key *exported)
         traffic_of(lane)->owes_receipt = true;
     for (uint32_t first = 0; first < exposure->count; first += WIRE_KEYS_PER_FRAME) {
         uint32_t count = (uint32_t)min_u64(exposure->count - first, WIRE_KEYS_PER_FRAME);
-        struct frame frame = {.type = FRAME_KEYS,
-                              .payload_size = count * WIRE_KEY_BYTES,
-                              .keys = {exported->token, exposure->access, exposure->count, first}};
+        struct frame frame = {
+            .type = FRAME_KEYS,
+            .payload_size = count * WIRE_KEY_BYTES,
+            .keys = {exported->token,
+                     exposure->access,
+                     exposure->count,
+                     first,
+                     {exposure->guard.address, exposure->guard.key, exposure->guard.value}}};
         uint8_t *entry = lane_send(lane, &frame);
 
         for (uint32_t i = 0; entry && i < count; i++, entry += WIRE_KEY_BYTES) {
-            const struct segment *segment = &exposure->segments[first + i];
-            wire_store(entry, (uintptr_t)segment->address);
-            wire_store(entry + 8, segment->size);
-            wire_store(entry + 16, lane->transport->key(exposure, segment));
+            struct remote_key key = lane->transport->key(exposure, first + i);
+            wire_store(entry, key.address);
+            wire_store(entry + 8, exposure->segments[first + i].size);
+            wire_store(entry + 16, key.key);
         }
     }
+}
+
+static void finish_concealing(struct exported_key *exported)
+{
+    if (!exported->exposure.is_held) {
+        drop(exported);
+        return;
+    }
+    set_state(exported, EXPORT_DEAD);
+    hold_drop(&exported->hold);
 }
 
 static void conceal(struct exported_key *exported)
 {
     struct lane *lane = exported->hold.lane;
+    const struct op *op = exported->hold.op;
+    qs_status reason = op && op->state != OP_RUNNING ? grant_refusal(op) : QS_AGAIN;
 
     set_state(exported, EXPORT_CONCEALING);
-    if (lane->state == LANE_READY && lane->transport->conceal(lane->channel, &exported->exposure,
-                                                              grant_refusal(exported->hold.op)))
-        drop(exported);
+    if (lane->state == LANE_READY &&
+        lane->transport->conceal(lane->channel, &exported->exposure, reason))
+        finish_concealing(exported);
 }
 
 static void stop(struct hold *hold)
@@ -96,21 +122,46 @@ static void stop(struct hold *hold)
         return;
     if (exported->state == EXPORT_EXPOSING) {
         send_no_keys(hold->lane, &exported->token, refusal);
-    } else if (hold->lane->transport->holder_must_let_go && !(hold->op->flags & OP_HOLDER_LET_GO)) {
+    } else if (hold->lane->transport->has_nic && !(hold->op->flags & OP_HOLDER_LET_GO)) {
         set_state(exported, EXPORT_REVOKING);
         lane_send(
             hold->lane,
             &(struct frame){.type = FRAME_REVOKE, .status = refusal, .token = exported->token});
-        return;
+        if (!exported->exposure.guard.value)
+            return;
     }
     conceal(exported);
+}
+
+/* Resetting the lane hurries only what waits for the path. Anything else gets a lane timeout. */
+uint64_t export_force(struct hold *hold)
+{
+    struct exported_key *exported = CONTAINER_OF(hold, struct exported_key, hold);
+    const qs_worker_options *options = &hold->lane->worker->options;
+
+    if (hold->stop != stop)
+        return 0;
+    if (exported->state == EXPORT_REVOKING) {
+        exported->exposure.is_held = true;
+        conceal(exported);
+        return options->fence_grace_ns;
+    }
+    if (exported->exposure.awaits_path)
+        return 0;
+    if (exported->patience_ends_ns == 0)
+        exported->patience_ends_ns = hold->lane->worker->now_ns + options->lane_timeout_ns;
+    return exported->patience_ends_ns -
+           min_u64(exported->patience_ends_ns, hold->lane->worker->now_ns);
 }
 
 void take_revoked(struct lane *lane, uint64_t handle)
 {
     struct exported_key *exported = find(lane, handle);
 
-    if (exported && exported->state != EXPORT_CONCEALING)
+    if (!exported)
+        return;
+    exported->exposure.is_held = false;
+    if (exported->state != EXPORT_CONCEALING)
         conceal(exported);
 }
 
@@ -121,7 +172,7 @@ void export_take_concealed(struct channel *channel, struct exposure *exposure)
     const struct token token = exported->token;
     bool is_wanted_again = exported->is_wanted_again;
 
-    drop(exported);
+    finish_concealing(exported);
     if (is_wanted_again && lane->state == LANE_READY)
         take_ask_keys(lane, &token);
 }
@@ -148,9 +199,14 @@ static void export_keys(struct lane *lane, struct op *op, const struct token *to
         send_no_keys(lane, token, QS_OK);
         return;
     }
+    bool is_offer = op->completion.kind == QS_EVENT_SEND;
+    bool prefers_stream =
+        is_offer && op->space >= QS_USER_SPACES && op_bytes(op)->size <= MAX_COPIED_OFFER_BYTES;
     *exported = (struct exported_key){
-        .exposure = {op_bytes(op)->segments, op_bytes(op)->count, grant_access(op)},
-        .token = *token};
+        .exposure = {op_bytes(op)->segments, op_bytes(op)->count, grant_access(op), prefers_stream},
+        .token = *token,
+        .offered_bytes = is_offer ? op_bytes(op)->size : 0};
+    traffic_of(lane)->offered_bytes += exported->offered_bytes;
     hold_take(&exported->hold, op, lane, stop);
     map_add(&traffic_of(lane)->exports, &exported->entry, token->handle, 0);
     list_append(&traffic_of(lane)->export_list, &exported->link);
@@ -161,8 +217,38 @@ static void export_keys(struct lane *lane, struct op *op, const struct token *to
         export_take_exposed(lane->channel, &exported->exposure, result == EXPOSE_DONE);
 }
 
-/* Keys that nobody asked for go only where there is one range, and where they push out none. */
-void exports_push(struct op *op, const struct token *token)
+/* A lone long offer is shared out among the lanes. In a stream of them, each has one lane. */
+unsigned exports_plan(const struct op *offer)
+{
+    struct lane *primary = op_peer(offer)->primary;
+    const struct scatter_list *bytes = op_bytes(offer);
+    const struct lane *best = NULL;
+    uint64_t least = UINT64_MAX;
+    uint64_t offered_bytes = 0;
+
+    if (!primary || bytes->count != 1 || bytes->size > lane_window_bytes(primary))
+        return 0;
+    LIST_FOR_EACH (lane, &op_peer(offer)->lanes.all, struct lane, link) {
+        if (lane->state != LANE_READY || lane_rank(lane) != lane_rank(primary))
+            continue;
+        uint64_t load = lane_load(lane, traffic_of(lane)->offered_bytes, bytes->segments);
+        offered_bytes += traffic_of(lane)->offered_bytes;
+        if (load < least || (load == least && lane == primary)) {
+            least = load;
+            best = lane;
+        }
+    }
+    return best && (offered_bytes > 0 || bytes->size <= lane_slice_bytes(best))
+               ? lane_place(best) + 1
+               : 0;
+}
+
+/*
+ * Keys that nobody asked for go only where there is one range, and where they push out none. A
+ * grant may outlive wide lanes, and its owner may not poll again, so it has keys on narrow ones
+ * too.
+ */
+void exports_push(struct op *op, const struct token *token, unsigned keyed_lane)
 {
     struct peer *peer = op_peer(op);
     bool is_offer = op->completion.kind == QS_EVENT_SEND;
@@ -170,16 +256,19 @@ void exports_push(struct op *op, const struct token *token)
     if (op_bytes(op)->count != 1)
         return;
     LIST_FOR_EACH (lane, &peer->lanes.all, struct lane, link) {
-        if (lane->state != LANE_READY || !lane->transport->expose ||
+        if (lane->state != LANE_READY || !lane->transport->expose || !peer->primary ||
+            lane->transport->rank < peer->primary->transport->rank ||
             traffic_of(lane)->export_count >= MAX_IMPORTS ||
+            spool_unsent(&lane->output.control) > LONG_KEYS_BACKLOG_BYTES ||
             !(lane->transport->direct_writes || (grant_access(op) & QS_ACCESS_READ)))
             continue;
-        /* An offer of one slice has no use for a second lane. */
-        if (is_offer && lane != peer->primary && op_bytes(op)->size <= lane_slice_bytes(lane))
+        if (is_offer && (keyed_lane ? lane_place(lane) + 1 != keyed_lane
+                                    : lane_rank(lane) < lane_rank(peer->primary)))
             continue;
         export_keys(lane, op, token);
-        if (!is_offer)
-            lane_flush(lane); /* The grant itself may travel by other means. */
+        /* A grant may travel by other means, and an offer does by the primary lane. */
+        if (!is_offer || lane != peer->primary)
+            lane_flush(lane);
     }
 }
 

@@ -93,7 +93,7 @@ qs_status qs_grant(qs_worker *worker, qs_peer peer, const qs_range *ranges, size
     if (holder) {
         struct token token = secrets_token(worker, op->slot.handle);
         transports_renew_pin_budget(worker); /* This is the caller's time, not a poll's. */
-        exports_push(op, &token);
+        exports_push(op, &token, 0);
     }
     return QS_OK;
 }

@@ -58,8 +58,7 @@ static void let_go(struct lane *lane, uint64_t handle)
 
 static bool is_idle(const struct imported_key *imported)
 {
-    return imported->slices == 0 && imported->state != IMPORT_ASKED &&
-           imported->state != IMPORT_FILLING;
+    return imported->slices == 0 && imported->state > IMPORT_FILLING;
 }
 
 static bool has_live_keys(const struct lane *lane, const struct imported_key *imported)
@@ -143,6 +142,8 @@ static void start_filling(struct lane *lane, struct imported_key *imported,
 
     free_ranges(lane, imported);
     imported->access = (unsigned)frame->keys.access;
+    imported->guard = (struct guard){frame->keys.guard[0], frame->keys.guard[1],
+                                     lane->transport->read_guard ? frame->keys.guard[2] : 0};
     imported->ranges =
         count > 1 ? recycler_take(&lane->worker->recycler, count * sizeof(imported->ranges[0]))
                   : &imported->only_range;
@@ -191,8 +192,8 @@ void take_keys(struct lane *lane, const struct frame *frame, const uint8_t *payl
     transfers_unpark(lane_peer(lane));
     if (frame->status != QS_OK)
         refuse(lane, imported, frame->status);
-    else if (frame->keys.first == 0 && imported->state != IMPORT_DIRECT &&
-             !imported->owes_revoked && !imported->is_forgotten)
+    else if (frame->keys.first == 0 && imported->state != IMPORT_DIRECT && imported->slices == 0 &&
+             !imported->is_forgotten)
         start_filling(lane, imported, frame);
     if (imported->state != IMPORT_FILLING || frame->keys.first != imported->filled)
         return;
@@ -215,11 +216,23 @@ void take_revoke(struct lane *lane, const struct frame *frame)
         let_go(lane, frame->token.handle);
 }
 
+void import_mark_stale(struct lane *lane, struct imported_key *imported)
+{
+    if (imported->state == IMPORT_DIRECT)
+        set_state(lane, imported, IMPORT_STALE);
+}
+
 void import_slice_ended(struct lane *lane, struct imported_key *imported)
 {
-    if (--imported->slices == 0 && imported->owes_revoked) {
+    if (--imported->slices > 0)
+        return;
+    if (imported->owes_revoked) {
         imported->owes_revoked = false;
         let_go(lane, imported->token.handle);
+    }
+    if (imported->state == IMPORT_STALE) {
+        import_drop(lane, imported);
+        transfers_unpark(lane_peer(lane));
     }
 }
 
@@ -241,7 +254,7 @@ static void forget(struct lane *lane, const struct token *token)
     if (imported &&
         (imported->slices > 0 || imported->is_forgotten || imported->state == IMPORT_REFUSED))
         return;
-    if (!lane->transport->holder_must_let_go) {
+    if (!lane->transport->has_nic) {
         if (imported && imported->state == IMPORT_DIRECT)
             import_drop(lane, imported);
         return;

@@ -19,6 +19,7 @@ struct remote_range {
 
 enum import_state {
     IMPORT_ASKED,
+    IMPORT_STALE, /* Its keys are dead for no known reason. It goes with its last slice. */
     IMPORT_FILLING,
     IMPORT_DIRECT,
     IMPORT_STREAMED, /* The owner has no keys to give. */
@@ -39,6 +40,7 @@ struct imported_key {
     uint32_t count;
     uint32_t filled;
     uint64_t size;
+    struct guard guard;
     struct remote_range *ranges;
     struct remote_range only_range;
 };
@@ -59,6 +61,7 @@ struct slice {
     struct hold hold; /* It has none once its operation has ended. */
     struct lane *lane;
     struct imported_key *imported; /* Set if it is direct. */
+    struct link unproven;          /* Its bytes have come, and count only if its guard lasts. */
     uint64_t offset;               /* In its operation's memory. */
     uint32_t size;
     bool is_write;
@@ -98,9 +101,13 @@ struct lane_traffic {
     struct peer_lane base;
     struct list slices;
     uint32_t slice_count;
-    uint64_t slice_bytes;
-    bool full;          /* The transport takes no more requests for now. */
-    struct map exports; /* This side's memory that the peer has keys to, by operation. */
+    uint64_t slice_bytes;    /* Still to move. */
+    bool full;               /* The transport takes no more requests for now. */
+    struct list unproven;    /* Slices whose guard has yet to be read, */
+    struct list proving;     /* and those for which that is under way. */
+    uint32_t unproven_count; /* In both. */
+    uint64_t offered_bytes;  /* Of the offers that the peer has keys to. */
+    struct map exports;      /* This side's memory that the peer has keys to, by operation. */
     struct list export_list;
     uint32_t export_count;
     uint32_t keys_owed;      /* Of exports that are still being exposed. */
@@ -151,6 +158,23 @@ static inline uint32_t lane_slice_bytes(const struct lane *lane)
     return chosen ? chosen : lane->transport->slice_bytes;
 }
 
+/* How much in flight keeps it busy. */
+static inline uint64_t lane_window_bytes(const struct lane *lane)
+{
+    return (uint64_t)lane->transport->window_slices * lane_slice_bytes(lane);
+}
+
+/* Orders lanes that carry this many bytes. A NIC far from the memory waits until near ones are
+ * busy. */
+static inline uint64_t lane_load(const struct lane *lane, uint64_t bytes,
+                                 const struct segment *segment)
+{
+    bool is_near = !lane->transport->is_near ||
+                   lane->transport->is_near(lane->channel, segment_region(segment));
+
+    return bytes + (is_near ? 0 : lane_window_bytes(lane));
+}
+
 /* grant.c */
 /* grant_find(), and checks that the grant allows the access. */
 qs_status grant_check(const struct peer *peer, const struct target *target, uint64_t size,
@@ -170,6 +194,8 @@ struct imported_key *import_find(struct lane *lane, const struct token *token);
 bool import_ask(struct lane *lane, const struct token *token);
 /* The offset is within the import. */
 const struct remote_range *import_range_at(const struct imported_key *imported, uint64_t offset);
+void import_mark_stale(struct lane *lane, struct imported_key *imported);
+/* May drop the import. */
 void import_slice_ended(struct lane *lane, struct imported_key *imported);
 void import_drop(struct lane *lane, struct imported_key *imported);
 void imports_drop_all(struct lane *lane);
@@ -187,6 +213,8 @@ void slice_launch(struct slice *slice, struct op *op, struct lane *lane,
 /* The streamed slice that a peer's reply names, or NULL if it has no right to name it. */
 struct slice *slice_find(const struct lane *lane, uint64_t token, bool is_write);
 void slice_end(struct slice *slice, qs_status status);
+/* Reads the guards of the slices that wait for that. */
+void slices_prove(struct lane *lane);
 void slices_take_back(struct lane *lane);
 /* This much of a slice had landed before its lane died. The rest goes to another. */
 void slice_resume(struct slice *slice, uint32_t landed);

@@ -83,6 +83,10 @@ static qs_status start(qs_worker *worker, qs_event_kind kind, qs_peer owner, con
 
     if (status == QS_OK && (options->flags & WRITE_FLAGS) && !(options->flags & QS_NOTIFY))
         status = FAIL(QS_INVALID, "these flags are about a write's notification; add QS_NOTIFY");
+    /* A key that has died while the caller was away would cost its lane, so hear of that first. */
+    if (status == QS_OK && (peer = peer_lookup(worker, owner.id)) && peer->primary &&
+        peer->primary->transport->has_nic)
+        worker_catch_up(worker);
     if (status == QS_OK)
         status = op_new_on_peer(worker, kind, owner, options, &peer, &op);
     if (status != QS_OK)
@@ -95,7 +99,7 @@ static qs_status start(qs_worker *worker, qs_event_kind kind, qs_peer owner, con
     op->data = options->flags & QS_WITH_DATA ? options->data : 0;
     op_commit(op, peer, handle);
     op_start_deadline(op);
-    transfer_start(op, op->size);
+    transfer_start(op, op->size, 0);
     if (peer->primary && !lane_has_sent_this_round(peer->primary)) {
         transfers_issue(peer);
         log_kick(peer, 0);

@@ -16,12 +16,7 @@ void transfer_advance(struct op *op, uint64_t size)
 
 void transfers_unpark(struct peer *peer)
 {
-    while (!list_empty(&access_of(peer)->parked)) {
-        struct link *last = access_of(peer)->parked.ends.previous;
-
-        list_remove(last);
-        list_prepend(&access_of(peer)->moving, last);
-    }
+    list_prepend_all(&access_of(peer)->moving, &access_of(peer)->parked);
     peer_serve_soon(peer);
 }
 
@@ -50,7 +45,12 @@ static void leave_lane(struct slice *slice)
     list_remove(&slice->link);
     list_remove_if_linked(&slice->job.link);
     traffic_of(lane)->slice_count--;
-    traffic_of(lane)->slice_bytes -= slice->size;
+    if (is_linked(&slice->unproven)) {
+        list_remove(&slice->unproven);
+        traffic_of(lane)->unproven_count--;
+    } else {
+        traffic_of(lane)->slice_bytes -= slice->size;
+    }
     if (slice->imported)
         import_slice_ended(lane, slice->imported);
     if (slice->is_orphan)
@@ -93,7 +93,8 @@ void slice_launch(struct slice *slice, struct op *op, struct lane *lane,
         imported->slices++;
     hold_take(&slice->hold, op, lane, stop);
     list_append(&traffic_of(lane)->slices, &slice->link);
-    traffic_of(lane)->slice_count++;
+    if (traffic_of(lane)->slice_count++ > 0)
+        lane_note_strain(lane);
     traffic_of(lane)->slice_bytes += slice->size;
     lane_watch(lane);
 }
@@ -110,6 +111,7 @@ struct slice *slice_find(const struct lane *lane, uint64_t token, bool is_write)
 
 void slice_end(struct slice *slice, qs_status status)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it cannot see one leave a list. */
     qs_worker *worker = slice->lane->worker;
     struct op *op = slice->hold.op;
     uint32_t size = slice->size;
@@ -124,6 +126,17 @@ void slice_end(struct slice *slice, qs_status status)
         transfer_advance(op, size);
     else
         op_end(op, status);
+}
+
+static bool is_guarded(const struct slice *slice)
+{
+    return slice->imported && slice->imported->guard.value && !slice->is_write;
+}
+
+/* What it has read may be bytes that the owner stored after the grant ended. */
+static void wipe(const struct slice *slice)
+{
+    op_wipe(slice->hold.op, slice->offset, slice->size);
 }
 
 void slice_take_posted(struct channel *channel, uint64_t token, qs_status status)
@@ -141,7 +154,61 @@ void slice_take_posted(struct channel *channel, uint64_t token, qs_status status
         return;
     }
     lane_note_direct(lane, slice->is_write, slice->size, true);
-    slice_end(slice, QS_OK);
+    if (!is_guarded(slice)) {
+        slice_end(slice, QS_OK);
+    } else if (slice->hold.op->state != OP_RUNNING) {
+        wipe(slice);
+        slice_end(slice, QS_CANCELLED);
+    } else {
+        list_append(&traffic_of(lane)->unproven, &slice->unproven);
+        traffic_of(lane)->unproven_count++;
+        traffic_of(lane)->slice_bytes -= slice->size;
+        access_of(lane_peer(lane))->has_guards_to_read = true;
+        peer_serve_soon(lane_peer(lane));
+    }
+}
+
+/* One read speaks for a run of slices. The next ones gather while it is under way. */
+void slices_prove(struct lane *lane)
+{
+    struct lane_traffic *traffic = traffic_of(lane);
+
+    if (!list_empty(&traffic->proving))
+        return;
+    LIST_FOR_EACH (slice, &traffic->unproven, struct slice, unproven) {
+        const struct slice *next = LIST_NEXT(&traffic->unproven, slice, struct slice, unproven);
+        if (next && next->imported == slice->imported)
+            continue;
+        if (!lane->transport->read_guard(lane->channel, slice->slot.handle,
+                                         &slice->imported->guard))
+            return;
+        while (!list_empty(&traffic->unproven) &&
+               traffic->proving.ends.previous != &slice->unproven)
+            list_move_to_end(&traffic->proving, traffic->unproven.ends.next);
+    }
+}
+
+static void take_proof(struct slice *slice, qs_status status)
+{
+    if (status != QS_OK)
+        wipe(slice);
+    if (status != QS_AGAIN || slice->hold.op->state != OP_RUNNING) {
+        slice_end(slice, status);
+        return;
+    }
+    import_mark_stale(slice->lane, slice->imported);
+    leave_lane(slice);
+    slice_resume(slice, 0);
+}
+
+void slice_take_guard(struct channel *channel, uint64_t token, qs_status status)
+{
+    LIST_DRAIN (slice, &traffic_of(channel->owner)->proving, struct slice, unproven) {
+        bool is_last = slice->slot.handle == token;
+        take_proof(slice, status);
+        if (is_last)
+            break;
+    }
 }
 
 void transfer_ending(struct op *op)
@@ -177,6 +244,8 @@ void slices_take_back(struct lane *lane)
 
         if (may_have_landed)
             strays_note_unanswered(lane);
+        if (is_guarded(slice))
+            wipe(slice);
         slice->was_direct = slice->imported != NULL;
         leave_lane(slice);
         slice->hold.lane = NULL;

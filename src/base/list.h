@@ -103,6 +103,16 @@ static inline void list_take_all(struct list *to, struct list *from)
     list_init(from);
 }
 
+/* Moves all of `from`, in its order, to the front of the list. */
+static inline void list_prepend_all(struct list *list, struct list *from)
+{
+    while (!list_empty(from)) {
+        struct link *last = from->ends.previous;
+        list_remove(last);
+        list_prepend(list, last);
+    }
+}
+
 static inline void *list_item(const struct list *list, struct link *link, size_t offset)
 {
     if (link == &list->ends)

@@ -72,8 +72,11 @@ struct engine_handlers {
     void (*op_quiet)(struct op *op);
     /* Why it has timed out, or NULL if the status says it all. */
     struct error_text *(*timeout_cause)(const struct op *op);
-    /* The hold has outlasted the fence's grace, so its carrier must stop. */
-    void (*force)(struct hold *hold);
+    /*
+     * The hold has outlasted the fence's grace, and must be ended by force. Returns how soon to ask
+     * again if it is still there, or zero if its end is now certain.
+     */
+    uint64_t (*force)(struct hold *hold);
     /* The callback of one of the task's parts has returned. */
     void (*part_returned)(struct op *task);
     /* See ops_expand(). With `all`, those that have succeeded get their slots too. */

@@ -94,11 +94,16 @@ void hold_drop(struct hold *hold)
 static void grace_is_over(struct timer *timer)
 {
     struct op *op = CONTAINER_OF(timer, struct op, timing.timer);
+    uint64_t again_ns = QS_FOREVER;
 
+    op->fence.hold_count++; /* So that it cannot complete half-way through this. */
     LIST_FOR_EACH (hold, &op->fence.holds, struct hold, link) {
-        if (hold->lane)
-            op->worker->handlers->force(hold);
+        uint64_t wait_ns = hold->lane ? op->worker->handlers->force(hold) : 0;
+        again_ns = wait_ns ? min_u64(again_ns, wait_ns) : again_ns;
     }
+    if (again_ns != QS_FOREVER)
+        timer_set(&op->worker->timers, timer, add_saturating(os_now_ns(), again_ns), grace_is_over);
+    release(op);
 }
 
 static NOINLINE void start_grace(struct op *op)

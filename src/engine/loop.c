@@ -263,7 +263,8 @@ static void progress(qs_worker *worker, bool poller_has_run)
     worker->completions.has_backlog = false;
     worker->round++;
     worker->loop.budgets[CHORE_SERVE] = worker->loop.budgets[CHORE_OUTPUT] = COPY_BUDGET_BYTES;
-    if (worker->loop.has_chores)
+    /* After a long absence input comes first, since it may tell of keys that have died. */
+    if (worker->loop.has_chores && coarse_ns == worker->loop.pacing.coarse_ns)
         do_chores(worker);
     if (UNLIKELY(tick)) {
         worker->loop.pacing.coarse_ns = coarse_ns;

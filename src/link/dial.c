@@ -43,7 +43,8 @@ struct dial {
     qs_transport settled; /* What last worked. */
     qs_status hopeless;   /* A failure that trying again is unlikely to cure. */
     bool was_refused;     /* In the last round. */
-    struct error_text *passed_over[QS_TRANSPORT_TCP];
+    bool met_silence;     /* In this one, on the transport that last worked. */
+    struct error_text *passed_over[LAST_TRANSPORT + 1];
     struct error_text *choice;
 };
 
@@ -119,6 +120,7 @@ void dials_hurry(struct lane_set *set)
 void dials_stop(struct lane_set *set, bool yields)
 {
     set->dials &= !yields;
+    extras_stop(set);
     for (size_t i = 0; i < QS_MAX_LANES && set->slots[i].dial; i++) {
         struct dial *dial = set->slots[i].dial;
 
@@ -169,7 +171,7 @@ static void end_round(struct dial *dial, qs_status status, const char *text)
 
     error_text_replace(&set->last_failure, error_text_new(text));
     dial->hopeless = lasting ? status : QS_OK;
-    dial->was_refused = status == QS_PEER_CLOSED;
+    dial->was_refused = status == QS_PEER_CLOSED && !dial->met_silence;
     set_timer(dial, pause_ns / 2 + secrets_random(set->worker) % pause_ns, start_round);
     enum dial_verdict verdict = all_are_hopeless(set) ? DIAL_HOPELESS : DIAL_SILENT;
     if (dial->was_refused)
@@ -212,30 +214,40 @@ static bool candidate_endpoint(struct dial *dial, struct endpoint *endpoint)
 
 static void note_failure(struct dial *dial, const struct failure *failure)
 {
-    if (dial->trying != QS_TRANSPORT_TCP && !dial->passed_over[dial->trying])
+    if (!dial->passed_over[dial->trying])
         dial->passed_over[dial->trying] = error_text_new(failure->text);
+}
+
+bool dial_takes_any(const struct dial *dial)
+{
+    return dial->address.transport == QS_TRANSPORT_NONE;
+}
+
+/* Just after its RDMA lane was lost, traffic is waiting. A better lane will bring it back from TCP.
+ */
+static uint64_t patience_ns(const struct dial *dial)
+{
+    uint64_t timeout_ns = dial->set->worker->options.lane_timeout_ns;
+
+    if (dial_takes_any(dial) && dial->trying == QS_TRANSPORT_RDMA &&
+        dial->settled != QS_TRANSPORT_NONE && dial->failed_rounds <= 1)
+        return timeout_ns / 4;
+    return timeout_ns * min_u64(2 + (uint64_t)dial->timeouts, MAX_PATIENCE);
 }
 
 /* The failure is from the candidate before. */
 static void try_candidates(struct dial *dial, struct failure failure)
 {
-    uint64_t patience_ns = dial->set->worker->options.lane_timeout_ns *
-                           min_u64(2 + (uint64_t)dial->timeouts, MAX_PATIENCE);
     struct endpoint endpoint;
 
     for (; dial->candidate < ROUTES * dial->ip_count; dial->candidate++) {
         if (!candidate_endpoint(dial, &endpoint))
             continue;
         dial->trying = endpoint.transport;
-        struct lane *lane = lane_dial(dial->set->worker, &endpoint, patience_ns, &failure);
-        if (lane) {
-            lane->set = dial->set;
-            lane->slot = dial->slot;
-            lane->number = ++lane->set->dialled_count;
-            lane->slot->lane = lane;
-            list_append(&lane->set->all, &lane->link);
+        endpoint.turn = (uint8_t)(dial->slot - dial->set->slots + dial->failed_rounds);
+        if (lane_dial_into(dial->set, dial->slot, ROLE_MAIN, &endpoint, patience_ns(dial),
+                           &failure))
             return;
-        }
         note_failure(dial, &failure);
     }
     end_round(dial, failure.status, failure.text);
@@ -271,6 +283,7 @@ static void start_round(struct timer *timer)
     struct dial *dial = CONTAINER_OF(timer, struct dial, timer);
 
     dial->candidate = 0;
+    dial->met_silence = false;
     forget_passed_over(dial);
     /* A new association goes where the name leads now: another may have its old address. */
     if (dial->numeric || (is_established(dial) && dial->ip_count > 0 && dial->failed_rounds < 2)) {
@@ -286,20 +299,18 @@ static void start_round(struct timer *timer)
     worker_offload(dial->set->worker, &dial->lookup->job, look_up, looked_up, false);
 }
 
-/* Silence is no reason to leave a transport that has worked, or a process on this very machine. */
+/* Silence is no reason to leave a process on this very machine. */
 static bool may_fall_back(const struct dial *dial, qs_status status)
 {
-    if (status == QS_AGAIN)
-        return false;
-    if (dial->address.transport != QS_TRANSPORT_NONE || dial->trying == QS_TRANSPORT_TCP)
-        return true;
-    return status != QS_TIMED_OUT ||
-           (dial->trying != dial->settled && dial->trying != QS_TRANSPORT_SHM);
+    return status != QS_AGAIN &&
+           (status != QS_TIMED_OUT || dial->trying != QS_TRANSPORT_SHM || !dial_takes_any(dial));
 }
 
 void dial_failed(struct dial *dial, const struct failure *failure, bool was_ready)
 {
     dial->timeouts += failure->status == QS_TIMED_OUT;
+    dial->met_silence |= failure->status == QS_TIMED_OUT && dial->trying == dial->settled &&
+                         dial->trying == QS_TRANSPORT_RDMA;
     if (was_ready || !may_fall_back(dial, failure->status)) {
         end_round(dial, QS_UNREACHABLE, failure->text);
         return;
@@ -338,7 +349,11 @@ void dial_succeeded(struct dial *dial)
     forget_passed_over(dial);
 }
 
-const char *dial_choice(const struct lane_slot *slot)
+void dial_choice(const struct lane_slot *slot, qs_transport in_use, char text[QS_TEXT_BYTES])
 {
-    return slot->dial ? error_text_of(slot->dial->choice) : "";
+    const struct error_text *choice = slot->dial ? slot->dial->choice : NULL;
+
+    (void)snprintf(text, QS_TEXT_BYTES, "%.*s",
+                   in_use == QS_TRANSPORT_RDMA ? cause_length(choice) : QS_TEXT_BYTES - 1,
+                   error_text_of(choice));
 }

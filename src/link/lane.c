@@ -123,6 +123,23 @@ struct lane *lane_dial(qs_worker *worker, const struct endpoint *endpoint, uint6
     return lane;
 }
 
+struct lane *lane_dial_into(struct lane_set *set, struct lane_slot *slot, enum lane_role role,
+                            const struct endpoint *endpoint, uint64_t within_ns,
+                            struct failure *failure)
+{
+    struct lane *lane = lane_dial(set->worker, endpoint, within_ns, failure);
+
+    if (!lane)
+        return NULL;
+    lane->set = set;
+    lane->slot = slot;
+    lane->role = (uint8_t)role;
+    lane->number = ++set->dialled_count;
+    slot->lanes[role] = lane;
+    list_append(&set->all, &lane->link);
+    return lane;
+}
+
 void lane_take_connected(struct channel *channel)
 {
     lane_step(channel->owner, LANE_STEP_UP);
@@ -161,14 +178,17 @@ void lane_join(struct lane *lane, struct lane_set *set, struct lane_slot *slot,
         list_move_to_end(&set->all, &lane->link);
         lane->set = set;
         lane->slot = slot;
-        slot->lane = lane;
+        slot->lanes[lane->role] = lane;
     }
     timer_clear(&lane->worker->timers, &lane->timer);
     lane_watch(lane);
-    worker_log(lane->worker, QS_LOG_INFO, "a lane with %s is up",
+    worker_log(lane->worker, QS_LOG_INFO, "a %slane with %s is up",
+               lane->role == ROLE_WIDE ? "wide " : "",
                endpoint_format(&lane->channel->remote, text));
-    if (set->dials)
+    if (set->dials && lane->role == ROLE_MAIN)
         dial_succeeded(slot->dial);
+    else
+        extras_note(lane, NEWS_READY);
 }
 
 static void still_draining(struct timer *timer)
@@ -195,7 +215,7 @@ void lane_stop(struct lane *lane, bool linger)
         lane->liveness.suspect->liveness.scout = NULL;
         lane->liveness.suspect = NULL;
     } else if (lane->set) {
-        lane->slot->lane = NULL;
+        lane->slot->lanes[lane->role] = NULL;
         worker->links->handlers->stopping(lane);
     } else {
         list_remove(&lane->link);
@@ -204,6 +224,29 @@ void lane_stop(struct lane *lane, bool linger)
     timer_set(&worker->timers, &lane->timer,
               os_now_ns() + 2 * options->fence_grace_ns + options->lane_timeout_ns, still_draining);
     lane->transport->stop(lane->channel, linger);
+}
+
+static void replace(struct lane *lane, enum lane_news news, const struct failure *failure,
+                    bool was_ready)
+{
+    if (!lane->set || !lane->set->dials)
+        return;
+    extras_note(lane, news);
+    if (lane->role == ROLE_MAIN)
+        dial_failed(lane->slot->dial, failure, was_ready);
+}
+
+void lane_say_gone(struct lane *lane)
+{
+    lane_send(lane, &(struct frame){.type = FRAME_GONE});
+    lane_flush(lane);
+}
+
+void lane_take_gone(struct lane *lane)
+{
+    lane_stop(lane, false);
+    replace(lane, NEWS_CLOSED,
+            FAILURE(QS_UNREACHABLE, "the peer closed a lane; see its log for why"), true);
 }
 
 COLD void lane_fail(struct lane *lane, const struct failure *failure)
@@ -230,8 +273,7 @@ COLD void lane_fail(struct lane *lane, const struct failure *failure)
         error_text_replace(&set->last_failure, error_text_new(failure->text));
     }
     lane_stop(lane, lane->greeting.expected == FRAME_REJECT);
-    if (set && set->dials)
-        dial_failed(lane->slot->dial, failure, was_ready);
+    replace(lane, NEWS_FAILED, failure, was_ready);
 }
 
 COLD void lane_violation(struct lane *lane, const char *what)

@@ -44,10 +44,18 @@ enum dial_verdict {
     DIAL_HOPELESS /* Trying again is unlikely to help. */
 };
 
-/* One address of the side that connects, and the lanes that have served it. */
+/* Why a lane was opened. */
+enum lane_role {
+    ROLE_MAIN,   /* For an address that the application gave. */
+    ROLE_BETTER, /* On RDMA, because the main one has fallen back to TCP. */
+    ROLE_WIDE,   /* On RDMA, for as long as there is heavy traffic. */
+    LANE_ROLES
+};
+
+/* One address of the side that connects, or one further NIC, and the lanes that have served it. */
 struct lane_slot {
-    struct lane *lane;
-    struct dial *dial; /* NULL on the side that listens. */
+    struct lane *lanes[LANE_ROLES];
+    struct dial *dial; /* NULL on the side that listens, and for a further NIC. */
     uint64_t bytes_sent;
     uint64_t bytes_received;
     uint64_t failures;
@@ -61,6 +69,7 @@ struct lane_set {
     struct list all;  /* Until they are quiet. */
     uint64_t dialled_count;
     struct error_text *last_failure;
+    struct extras *extras; /* NULL until the side that connects knows of an RDMA port. */
     struct lane_slot slots[QS_MAX_LANES];
 };
 
@@ -97,6 +106,7 @@ struct lane_liveness {
     bool used;     /* Since the last check, for work that this side started. */
     int64_t heard; /* Above zero if anything but a PING has come since the last check. */
     uint64_t used_ns;
+    uint32_t strain;          /* Times since the last check that it has held work back. */
     uint64_t silent_since_ns; /* Zero if the last check found that the peer had answered. */
     uint32_t scouts_answered; /* Since then, in a row, */
     uint64_t scouts_answerer; /* and by the worker with this id. */
@@ -111,6 +121,7 @@ struct lane {
     struct lane_set *set; /* NULL for a scout, and for a *stranger*: one accepted and not joined. */
     struct lane_slot *slot;
     uint8_t state;
+    uint8_t role;
     bool dialled;   /* This side opened it. */
     bool is_direct; /* No proxy stands between its two ends. */
     struct lane_input input;
@@ -131,6 +142,8 @@ struct link_handlers {
     /* Writes some more to a ready lane. Returns false if there is nothing more for now. */
     bool (*write_more)(struct lane *lane);
     enum lane_activity (*activity)(struct lane *lane);
+    /* Whether nothing would be lost or delayed if it closed. */
+    bool (*is_spare)(const struct lane *lane);
     /* The other end breaks the protocol, or is no worker that this one can talk to. */
     void (*unusable)(struct lane *lane, const struct failure *failure);
     /* These two come only for a lane of a set. A stuck one is taking too long to stop. */
@@ -151,13 +164,17 @@ bool lane_take_accepted(struct channel *channel);
 void lane_take_connected(struct channel *channel);
 void lane_take_signal(struct channel *channel);
 void lane_take_quiet(struct channel *channel);
-/* The handshake has ended well. A stranger now enters the set, in that slot. */
+/* The handshake has ended well. A stranger, whose role is set, now enters the set. */
 void lane_join(struct lane *lane, struct lane_set *set, struct lane_slot *slot,
                uint64_t remote_worker, bool is_direct);
 /* These two are safe anywhere, and more than once: what the lane carried is dealt with later. */
 void lane_stop(struct lane *lane, bool linger);
 /* Stops a lane, and has it replaced. */
 void lane_fail(struct lane *lane, const struct failure *failure);
+/* Tells the other end that the lane is closing on purpose. The caller then stops it, to linger. */
+void lane_say_gone(struct lane *lane);
+/* Stops it at the other end's word, which is no failure. */
+void lane_take_gone(struct lane *lane);
 /* The other end broke the protocol. */
 void lane_violation(struct lane *lane, const char *what);
 /* The lane has work, so each poll must look at it. */
@@ -169,6 +186,33 @@ static inline bool lane_is_open(const struct lane *lane)
 {
     return lane->state == LANE_READY || lane->state == LANE_GREETING;
 }
+
+/* Traffic takes the lanes of the highest rank that are ready. */
+static inline unsigned lane_rank(const struct lane *lane)
+{
+    return 2U * lane->transport->rank + (lane->role == ROLE_WIDE);
+}
+
+/* The slot's ready lane of the highest rank, or NULL. */
+static inline struct lane *slot_best_lane(const struct lane_slot *slot)
+{
+    struct lane *best = NULL;
+
+    for (size_t role = 0; role < LANE_ROLES; role++) {
+        struct lane *lane = slot->lanes[role];
+        if (lane && lane->state == LANE_READY && (!best || lane_rank(lane) > lane_rank(best)))
+            best = lane;
+    }
+    return best;
+}
+
+/* Its slot and its role as one number, which is the same at both ends. */
+static inline unsigned lane_place(const struct lane *lane)
+{
+    return (unsigned)(lane->slot - lane->set->slots) + (unsigned)QS_MAX_LANES * lane->role;
+}
+
+#define LANE_PLACES ((unsigned)QS_MAX_LANES * LANE_ROLES)
 
 /* The name of this end of the lane, or of the other. */
 static inline struct lane_name lane_name(const struct lane *lane, bool of_other_end)
@@ -205,6 +249,10 @@ uint64_t lane_path(const struct lane *lane);
 /* The lane has new work, so its next check must be soon. */
 void lane_watch(struct lane *lane);
 void lane_take_ping(struct lane *lane);
+/* The other end has no more use for a wide lane. It closes if this end has none either. */
+void lane_take_spare(struct lane *lane);
+/* Work has had to wait for the lane, or share it. Enough of that opens wide ones. */
+void lane_note_strain(struct lane *lane);
 
 /* Bytes have come from the other end, in the stream or by a direct read. */
 static inline void lane_note_input(struct lane *lane, size_t size)
@@ -309,12 +357,20 @@ void dials_hurry(struct lane_set *set);
 /* With `yields`, the other side opens the lanes from now on. */
 void dials_stop(struct lane_set *set, bool yields);
 void dials_destroy(struct lane_set *set);
-/* Why the slot's address passed over better transports. */
-const char *dial_choice(const struct lane_slot *slot);
+/* Writes why the slot's address passed over transports that are better than the one in use. */
+void dial_choice(const struct lane_slot *slot, qs_transport in_use, char text[QS_TEXT_BYTES]);
+
+/* extra.c */
+/* A main lane is ready, and its listener has these RDMA ports, as ip_encode() wrote them. */
+void extras_take_offer(struct lane *lane, const uint8_t *ports, unsigned count);
+/* Opens the wide lanes that are missing. It does nothing on the side that listens. */
+void extras_widen(struct lane_set *set);
 
 /* listen.c */
 /* The first list that the worker listened on; "" if that is too long, and NULL if it has none. */
 const char *listening_name(const qs_worker *worker);
+/* Lists the RDMA ports that the worker listens on, and returns their number. */
+unsigned listening_ports(qs_worker *worker, union ip_address ports[QS_MAX_LANES]);
 /* Closes the listeners, and the lanes that they accepted and that have not joined. */
 void listening_stop(qs_worker *worker);
 

@@ -30,6 +30,17 @@ const char *listening_name(const qs_worker *worker)
     return worker->links->listener_count > 0 || worker->links->name[0] ? worker->links->name : NULL;
 }
 
+unsigned listening_ports(qs_worker *worker, union ip_address ports[QS_MAX_LANES])
+{
+    unsigned count = 0;
+
+    LIST_FOR_EACH (listener, &worker->links->listeners, struct listener, link) {
+        if (listener->list_ports && count < QS_MAX_LANES)
+            count += listener->list_ports(listener, ports + count, QS_MAX_LANES - count);
+    }
+    return count;
+}
+
 static qs_status listen_at(qs_worker *worker, struct endpoint *endpoint, struct failure *failure)
 {
     struct listener *listener = NULL;
@@ -63,7 +74,7 @@ static qs_status listen_on_faster(qs_worker *worker, const union ip_address *ip,
     return QS_OK;
 }
 
-/* TCP comes last where it can, so that a client which is already trying does not settle for it. */
+/* TCP comes last where it can, so that a client which is already trying is offered the rest. */
 static qs_status listen_on_all(qs_worker *worker, struct endpoint *endpoint,
                                struct failure *failure)
 {

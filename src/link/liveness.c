@@ -19,6 +19,8 @@
 #define SCOUTS_THAT_CONDEMN 3
 /* So many in a row are unlikely to reach the same other worker through a load balancer. */
 #define SCOUTS_THAT_SHOW_A_SUCCESSOR 12
+/* Between two checks. */
+#define STRAIN_THAT_WIDENS 16
 
 static enum lane_activity activity_of(struct lane *lane)
 {
@@ -37,21 +39,35 @@ static bool peer_answered_scout(const struct lane *lane)
     return lane->liveness.scouts_answerer == lane->greeting.remote_worker;
 }
 
+static uint64_t unused_ns(const struct lane *lane)
+{
+    return lane->liveness.used ? 0 : lane->worker->now_ns - lane->liveness.used_ns;
+}
+
+static bool may_be_given_up(const struct lane *lane)
+{
+    return lane->role == ROLE_WIDE && lane->dialled;
+}
+
 /* What only waits for the peer to act gets checks that thin out; an idle lane gets very few. */
 static uint64_t pause_ns(struct lane *lane)
 {
     enum lane_activity activity = activity_of(lane);
-    uint64_t unused_ns = lane->worker->now_ns - lane->liveness.used_ns;
+    uint64_t idle_ns = unused_ns(lane);
+    uint64_t keep_ns = extras_keep_ns(lane->set);
     uint64_t pause = min_u64(lane->worker->options.peer_timeout_ns / 3, LONGEST_PAUSE_NS);
+
+    if (may_be_given_up(lane))
+        pause = min_u64(pause, idle_ns < keep_ns ? keep_ns - idle_ns : idle_ns);
 
     if (lane->liveness.scouts_answered > 0)
         pause = peer_answered_scout(lane) ? lane->worker->options.lane_timeout_ns / 2 : 0;
     else if (activity == LANE_BUSY)
         pause = 0;
     else if (activity == LANE_AWAITS_ACK)
-        pause = min_u64(pause, unused_ns / CHECKS_PER_TIMEOUT);
+        pause = min_u64(pause, idle_ns / CHECKS_PER_TIMEOUT);
     else if (activity == LANE_AWAITS_PEER)
-        pause = min_u64(pause, unused_ns / 4);
+        pause = min_u64(pause, idle_ns / 4);
     return max_u64(pause, shortest_pause_ns(lane));
 }
 
@@ -141,13 +157,39 @@ static void check_answered(struct lane *lane)
         send_if_clear(lane, FRAME_PONG);
 }
 
+/* A wide lane is not spare while the peer would have none as good without it. */
+static bool is_spare(const struct lane *lane)
+{
+    bool has_stand_in = false;
+
+    LIST_FOR_EACH (other, &lane->set->all, struct lane, link)
+        has_stand_in |= other->state == LANE_READY && other->role != ROLE_WIDE &&
+                        other->transport->rank >= lane->transport->rank;
+    return lane->role == ROLE_WIDE && has_stand_in && !lane_is_mid_frame(lane) &&
+           lane_output_is_clear(lane) && lane->worker->links->handlers->is_spare(lane);
+}
+
+void lane_take_spare(struct lane *lane)
+{
+    if (lane->dialled || unused_ns(lane) < shortest_pause_ns(lane) || !is_spare(lane))
+        return;
+    lane_say_gone(lane);
+    lane_stop(lane, true);
+}
+
 static void check(struct timer *timer)
 {
     struct lane *lane = CONTAINER_OF(timer, struct lane, timer);
 
     if (lane->liveness.used)
         lane->liveness.used_ns = lane->worker->now_ns;
-    lane->liveness.used = true; /* So that the ping does not count as a use. */
+    bool is_unwanted = may_be_given_up(lane) && unused_ns(lane) >= extras_keep_ns(lane->set);
+    lane->liveness.strain = 0;
+    lane->liveness.used = true; /* So that what this sends does not count as a use. */
+    if (is_unwanted && is_spare(lane))
+        send_if_clear(lane, FRAME_SPARE);
+    if (lane->state != LANE_READY)
+        return;
     (lane->liveness.heard > 0 ? check_answered : check_silent)(lane);
     if (lane->state != LANE_READY)
         return;
@@ -165,4 +207,24 @@ NOINLINE void lane_watch(struct lane *lane)
     lane->liveness.used = true;
     if (lane->transport->probe && (!timer_is_set(&lane->timer) || lane->timer.due_ns > soon_ns))
         timer_set(&lane->worker->timers, &lane->timer, soon_ns, check);
+}
+
+static void ask_to_widen(struct timer *timer)
+{
+    struct lane *lane = CONTAINER_OF(timer, struct lane, timer);
+
+    timer_set(&lane->worker->timers, timer, lane->worker->now_ns + shortest_pause_ns(lane), check);
+    if (lane->dialled)
+        extras_widen(lane->set);
+    else
+        lane_send(lane, &(struct frame){.type = FRAME_WIDEN});
+}
+
+void lane_note_strain(struct lane *lane)
+{
+    if (lane->transport->has_nic && lane->state == LANE_READY &&
+        ++lane->liveness.strain == STRAIN_THAT_WIDENS) {
+        timer_set(&lane->worker->timers, &lane->timer, 0, ask_to_widen);
+        worker_tick_soon(lane->worker);
+    }
 }

@@ -45,6 +45,7 @@ size_t lane_write(struct lane *lane, enum lane_writer writer, const struct iovec
     }
     if (UNLIKELY(written < size)) {
         lane->output.blocked = true;
+        lane_note_strain(lane);
         if (!lane->source.arm)
             worker_rely_on_poller(lane->worker);
     }

@@ -31,12 +31,30 @@ void secrets_prove(const struct lane *lane, const struct frame *frame, uint64_t 
 /* Starts a lane, which is in no set. Its handshake must end within the time. NULL if it fails. */
 struct lane *lane_dial(qs_worker *worker, const struct endpoint *endpoint, uint64_t within_ns,
                        struct failure *failure);
+/* The same, for a lane that takes this place in the set. */
+struct lane *lane_dial_into(struct lane_set *set, struct lane_slot *slot, enum lane_role role,
+                            const struct endpoint *endpoint, uint64_t within_ns,
+                            struct failure *failure);
 /* Says HELLO on a connection that this side has made. */
 void handshake_start(struct lane *lane);
 /* The worker with this id has answered a scout. */
 void scout_take_answer(struct lane *scout, uint64_t answerer);
+/* Whether its address leaves the transport open. */
+bool dial_takes_any(const struct dial *dial);
 void dial_succeeded(struct dial *dial);
 /* Its lane is gone. */
 void dial_failed(struct dial *dial, const struct failure *failure, bool was_ready);
+
+enum lane_news {
+    NEWS_READY,
+    NEWS_CLOSED, /* On purpose. */
+    NEWS_FAILED
+};
+
+void extras_note(struct lane *lane, enum lane_news news);
+/* How long a wide lane is kept once it is idle. */
+uint64_t extras_keep_ns(const struct lane_set *set);
+/* Opens no more lanes, and forgets the ports. */
+void extras_stop(struct lane_set *set);
 
 #endif

@@ -13,6 +13,8 @@ struct region {
     char *address;
     uint64_t size;
     struct list pins; /* The transports' registrations of it. */
+    bool is_pool;
+    bool is_public; /* Any admitted peer may read it at any time. */
 };
 
 /* What the caller frees as one: a pool buffer or a region of its own. */
@@ -64,7 +66,7 @@ static inline struct scatter_list *op_bytes(const struct op *op)
 
 struct memory_handlers {
     void (*region_opened)(qs_worker *worker, struct region *region);
-    /* No operation uses it any more. */
+    /* No operation uses it any more. Once this returns, nothing can reach it. */
     void (*region_closing)(struct region *region);
 };
 
@@ -100,6 +102,7 @@ const struct segment *op_segment_at(const struct op *op, uint64_t offset);
 size_t op_list_parts(const struct op *op, uint64_t offset, size_t *size, struct iovec *parts,
                      size_t capacity);
 void op_copy_in(const struct op *op, uint64_t offset, const uint8_t *bytes, size_t size);
+void op_wipe(const struct op *op, uint64_t offset, size_t size);
 void op_copy_out(const struct op *op, uint64_t offset, uint8_t *bytes, size_t size);
 
 #endif

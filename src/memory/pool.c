@@ -11,7 +11,7 @@ struct chunk {
 
 struct buffer {
     struct extent extent;
-    struct run *run;
+    struct run *run; /* NULL for a public one, which is a chunk of its own. */
     struct link link;
 };
 
@@ -32,6 +32,7 @@ qs_status pool_open(qs_worker *worker)
     /* A pool that cannot be shared still works: peers read it as they do the heap. */
     pool->area =
         (struct pool_area){fd < 0 ? os_map_private(size) : address, size, fd < 0 ? -1 : fd};
+    pool->untouched = pool->area.address;
     pool->pages = os_map_private(page_map_size(pool));
     LISTS_INIT(&pool->chunks, &pool->buffers);
     arena_init(&pool->arena);
@@ -62,10 +63,20 @@ static void map_pages(struct pool *pool, const struct extent *extent, struct ext
         page[i] = value;
 }
 
-static void free_buffer(struct pool *pool, struct buffer *buffer)
+static void remove_chunk(struct memory *memory, struct chunk *chunk)
 {
-    pool->used_bytes -= buffer->extent.size;
-    arena_give(&pool->arena, buffer->run);
+    memory->handlers->region_closing(&chunk->region);
+    list_remove(&chunk->link);
+    free(chunk);
+}
+
+static void free_buffer(struct memory *memory, struct buffer *buffer)
+{
+    memory->pool.used_bytes -= buffer->extent.size;
+    if (buffer->run)
+        arena_give(&memory->pool.arena, buffer->run);
+    else
+        remove_chunk(memory, CONTAINER_OF(buffer->extent.region, struct chunk, region));
     list_remove(&buffer->link);
     free(buffer);
 }
@@ -73,18 +84,15 @@ static void free_buffer(struct pool *pool, struct buffer *buffer)
 static void remove_empty_chunks(struct memory *memory)
 {
     LIST_FOR_EACH (chunk, &memory->pool.chunks, struct chunk, link) {
-        if (!arena_remove(&memory->pool.arena, &chunk->border))
-            continue;
-        memory->handlers->region_closing(&chunk->region);
-        list_remove(&chunk->link);
-        free(chunk);
+        if (!chunk->region.is_public && arena_remove(&memory->pool.arena, &chunk->border))
+            remove_chunk(memory, chunk);
     }
 }
 
 void pool_empty(qs_worker *worker)
 {
     LIST_FOR_EACH (buffer, &worker->memory->pool.buffers, struct buffer, link)
-        free_buffer(&worker->memory->pool, buffer);
+        free_buffer(worker->memory, buffer);
     remove_empty_chunks(worker->memory);
 }
 
@@ -95,56 +103,77 @@ void pool_close(struct pool *pool)
     os_close(pool->area.fd);
 }
 
-static qs_status add_chunk(qs_worker *worker, struct link *before, char *address, uint64_t size)
+/* The first run of addresses that no chunk has and that fits the size, or else the last. */
+static struct region find_gap(struct pool *pool, uint64_t size, struct link **before)
 {
-    struct chunk *chunk = calloc(1, sizeof(*chunk));
+    char *start = pool->area.address;
 
-    if (!chunk || arena_add(&worker->memory->pool.arena, address, size, &chunk->border) != QS_OK) {
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see a freed chunk leave the list. */
+    LIST_FOR_EACH (chunk, &pool->chunks, struct chunk, link) {
+        *before = &chunk->link;
+        if ((uint64_t)(chunk->region.address - start) >= size)
+            return (struct region){start, (uint64_t)(chunk->region.address - start)};
+        start = chunk->region.address + chunk->region.size;
+    }
+    *before = &pool->chunks.ends;
+    return (struct region){start, pool->area.size - (uint64_t)(start - pool->area.address)};
+}
+
+/* Growing by half each time keeps chunks, and so keys, few. Buffers of one size fill them exactly.
+ */
+static qs_status grow(qs_worker *worker, uint64_t size, bool is_public, struct chunk **added)
+{
+    struct pool *pool = &worker->memory->pool;
+    struct link *before = NULL;
+
+    if (find_gap(pool, size, &before).size < size)
+        remove_empty_chunks(worker->memory);
+    struct region gap = find_gap(pool, size, &before);
+    uint64_t step =
+        is_public ? size : max_u64(worker->options.pool_step_bytes, pool->arena.size / 2);
+    if (gap.size < size)
+        return QS_AGAIN;
+    gap.size = min_u64(gap.size, (step + size - 1) / size * size);
+    struct chunk *chunk = *added = calloc(1, sizeof(*chunk));
+    if (!chunk ||
+        (!is_public && arena_add(&pool->arena, gap.address, gap.size, &chunk->border) != QS_OK)) {
         free(chunk);
         return QS_NO_RESOURCES;
     }
-    region_open(&chunk->region, worker, address, size);
+    chunk->region = (struct region){gap.address, gap.size, .is_pool = true, .is_public = is_public};
+    /* Peers may read it from now on, so nothing of earlier buffers may be left. */
+    if (is_public && gap.address < pool->untouched)
+        memset(gap.address, 0, min_u64(gap.size, (uint64_t)(pool->untouched - gap.address)));
+    if (gap.address + gap.size > pool->untouched)
+        pool->untouched = gap.address + gap.size;
+    region_open(&chunk->region, worker);
     link_before(before, &chunk->link);
     return QS_OK;
 }
 
-/*
- * Growing by half each time keeps chunks, and so keys, few. Buffers of one size fill them exactly.
- */
-static qs_status grow(qs_worker *worker, uint64_t size)
+/* Finds the buffer its place. */
+static qs_status place(qs_worker *worker, struct buffer *buffer, uint64_t size, bool is_public)
 {
     struct pool *pool = &worker->memory->pool;
-    uint64_t step = max_u64(worker->options.pool_step_bytes, pool->arena.size / 2);
-    uint64_t wanted = (step + size - 1) / size * size;
-    char *gap = pool->area.address;
+    struct chunk *added = NULL;
+    qs_status status = is_public ? QS_AGAIN : arena_take_whole(&pool->arena, size, &buffer->run);
 
-    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see a freed chunk leave the list. */
-    LIST_FOR_EACH (chunk, &pool->chunks, struct chunk, link) {
-        uint64_t room = (uint64_t)(chunk->region.address - gap);
-        if (room >= size)
-            return add_chunk(worker, &chunk->link, gap, min_u64(wanted, room));
-        gap = chunk->region.address + chunk->region.size;
-    }
-    uint64_t room = pool->area.size - (uint64_t)(gap - pool->area.address);
-    return room >= size ? add_chunk(worker, &pool->chunks.ends, gap, min_u64(wanted, room))
-                        : QS_AGAIN;
-}
-
-static qs_status take_run(qs_worker *worker, uint64_t size, struct run **run)
-{
-    qs_status status = arena_take_whole(&worker->memory->pool.arena, size, run);
-
-    if (status != QS_AGAIN)
-        return status;
-    status = grow(worker, size);
     if (status == QS_AGAIN) {
-        remove_empty_chunks(worker->memory);
-        status = grow(worker, size);
+        status = grow(worker, size, is_public, &added);
+        if (status == QS_OK && !is_public)
+            status = arena_take_whole(&pool->arena, size, &buffer->run);
     }
-    return status == QS_OK ? arena_take_whole(&worker->memory->pool.arena, size, run) : status;
+    if (status != QS_OK)
+        return status;
+    char *address = is_public ? added->region.address : buffer->run->address;
+    LIST_FOR_EACH (chunk, &pool->chunks, struct chunk, link) {
+        if (chunk->region.address <= address)
+            buffer->extent = (struct extent){address, size, 0, &chunk->region};
+    }
+    return QS_OK;
 }
 
-qs_status qs_alloc(qs_worker *worker, size_t size, void **buffer)
+static qs_status allocate(qs_worker *worker, size_t size, bool is_public, void **buffer)
 {
     if (!worker || !buffer)
         return fail_null(worker ? "the place for the buffer" : "the worker");
@@ -153,8 +182,9 @@ qs_status qs_alloc(qs_worker *worker, size_t size, void **buffer)
         return FAIL(QS_TOO_BIG, "%zu bytes can never fit in a pool of %llu; raise pool_bytes", size,
                     (unsigned long long)pool->area.size);
     size = round_up(max_u64(size, 1), OS_PAGE_BYTES);
+
     struct buffer *taken = calloc(1, sizeof(*taken));
-    qs_status status = taken ? take_run(worker, size, &taken->run) : QS_NO_RESOURCES;
+    qs_status status = taken ? place(worker, taken, size, is_public) : QS_NO_RESOURCES;
     if (status != QS_OK) {
         free(taken);
         return status == QS_AGAIN ? FAIL(QS_AGAIN,
@@ -163,15 +193,21 @@ qs_status qs_alloc(qs_worker *worker, size_t size, void **buffer)
                                          size)
                                   : fail_with(status);
     }
-    *buffer = taken->run->address;
-    LIST_FOR_EACH (chunk, &pool->chunks, struct chunk, link) {
-        if (chunk->region.address <= taken->run->address)
-            taken->extent = (struct extent){*buffer, size, 0, &chunk->region};
-    }
+    *buffer = taken->extent.address;
     map_pages(pool, &taken->extent, &taken->extent);
     list_append(&pool->buffers, &taken->link);
     pool->used_bytes += size;
     return QS_OK;
+}
+
+qs_status qs_alloc(qs_worker *worker, size_t size, void **buffer)
+{
+    return allocate(worker, size, false, buffer);
+}
+
+qs_status qs_alloc_public(qs_worker *worker, size_t size, void **buffer)
+{
+    return allocate(worker, size, true, buffer);
 }
 
 qs_status qs_free(qs_worker *worker, void *buffer)
@@ -189,7 +225,7 @@ qs_status qs_free(qs_worker *worker, void *buffer)
     if (extent->uses > 0)
         return fail_with(QS_BUSY);
     map_pages(pool, extent, NULL);
-    free_buffer(pool, CONTAINER_OF(extent, struct buffer, extent));
+    free_buffer(worker->memory, CONTAINER_OF(extent, struct buffer, extent));
     return QS_OK;
 }
 

@@ -17,6 +17,7 @@ struct pool {
     struct list buffers;
     struct arena arena;
     uint64_t used_bytes;
+    char *untouched; /* No chunk has ever reached past this. */
 };
 
 /* The caller's regions, sorted by address. */
@@ -30,6 +31,9 @@ struct memory {
     struct region_index region_index;
     struct pool pool;
     struct table regions;
+    struct list retired; /* Regions. */
+    struct timer sweep_timer;
+    qs_worker *worker;
     const struct memory_handlers *handlers;
 };
 
@@ -37,10 +41,9 @@ qs_status pool_open(qs_worker *worker);
 void pool_empty(qs_worker *worker);
 void pool_close(struct pool *pool);
 
-static inline void region_open(struct region *region, qs_worker *worker, void *address,
-                               uint64_t size)
+/* All its other fields are set. */
+static inline void region_open(struct region *region, qs_worker *worker)
 {
-    *region = (struct region){address, size};
     list_init(&region->pins);
     worker->memory->handlers->region_opened(worker, region);
 }

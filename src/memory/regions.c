@@ -5,11 +5,14 @@
 #include <stdlib.h>
 
 #define MAX_REGIONS 65536
+/* Operations do not say when they stop using a region, since that would cost each of them. */
+#define SWEEP_EVERY_NS (100 * QS_MS)
 
 struct user_region {
     struct slot slot;
     struct region region;
     struct extent extent;
+    struct link retired; /* Only operations that had found it still use it. */
 };
 
 struct region_entry {
@@ -84,18 +87,20 @@ static bool make_room(struct region_index *index)
 }
 
 static qs_status check_region(const qs_worker *worker, void *address, size_t size,
-                              const qs_region_options *given)
+                              const qs_region_options *given, qs_region_options *options)
 {
-    qs_region_options options;
     uint64_t checked = 0;
     qs_status status = ranges_measure(&(qs_range){address, size}, 1, &checked);
 
     if (status == QS_OK)
-        status = sized_read(&options, sizeof(options), given, "qs_region_options");
+        status = sized_read(options, sizeof(*options), given, "qs_region_options");
     if (status != QS_OK)
         return status;
-    if (size == 0 || options.kind != QS_MEMORY_HOST)
+    if (size == 0 || options->kind != QS_MEMORY_HOST)
         return FAIL(QS_INVALID, "a region is at least one byte of QS_MEMORY_HOST; check both");
+    if (options->flags & ~(uint64_t)QS_REGION_PUBLIC)
+        return FAIL(QS_INVALID, "the region flags 0x%llx are unknown; clear them",
+                    (unsigned long long)(options->flags & ~(uint64_t)QS_REGION_PUBLIC));
     if (worker->memory->regions.count >= MAX_REGIONS)
         return FAIL(QS_AGAIN, "the worker has %d regions already; deregister some", MAX_REGIONS);
     return QS_OK;
@@ -106,14 +111,17 @@ qs_status qs_register(qs_worker *worker, void *address, size_t size,
 {
     if (!worker || !region)
         return fail_null(worker ? "the place for the region" : "the worker");
-    qs_status status = check_region(worker, address, size, options);
+    qs_region_options full = {0};
+    qs_status status = check_region(worker, address, size, options, &full);
     if (status != QS_OK)
         return status;
     struct region_index *index = &worker->memory->region_index;
     struct user_region *added = make_room(index) ? table_add(&worker->memory->regions) : NULL;
     if (!added)
         return fail_with(QS_NO_RESOURCES);
-    region_open(&added->region, worker, address, size);
+    added->region = (struct region){address, size, .is_public = full.flags & QS_REGION_PUBLIC};
+    region_open(&added->region, worker);
+    added->retired = (struct link){0};
     added->extent = (struct extent){address, size, 0, &added->region};
 
     uint32_t place = regions_up_to(index, (uintptr_t)address);
@@ -125,7 +133,7 @@ qs_status qs_register(qs_worker *worker, void *address, size_t size,
     return QS_OK;
 }
 
-static void remove_region(qs_worker *worker, struct user_region *region)
+static void unlist(qs_worker *worker, const struct user_region *region)
 {
     struct region_index *index = &worker->memory->region_index;
     uint32_t place = regions_up_to(index, (uintptr_t)region->extent.address) - 1;
@@ -135,21 +143,61 @@ static void remove_region(qs_worker *worker, struct user_region *region)
     memmove(&index->entries[place], &index->entries[place + 1],
             (--index->count - place) * sizeof(index->entries[0]));
     update_reach(index, place);
+}
+
+static void remove_region(qs_worker *worker, struct user_region *region)
+{
+    if (is_linked(&region->retired))
+        list_remove(&region->retired);
+    else
+        unlist(worker, region);
     worker->memory->handlers->region_closing(&region->region);
     table_remove(&worker->memory->regions, &region->slot);
 }
 
-qs_status qs_deregister(qs_worker *worker, qs_region region)
+static void sweep_retired(struct timer *timer)
+{
+    qs_worker *worker = CONTAINER_OF(timer, struct memory, sweep_timer)->worker;
+
+    LIST_FOR_EACH (region, &worker->memory->retired, struct user_region, retired) {
+        if (region->extent.uses == 0)
+            remove_region(worker, region);
+    }
+    if (!list_empty(&worker->memory->retired))
+        timer_set(&worker->timers, timer, worker->now_ns + SWEEP_EVERY_NS, sweep_retired);
+}
+
+static qs_status deregister(qs_worker *worker, qs_region region, bool may_retire)
 {
     if (!worker)
         return fail_null("the worker");
-    struct user_region *found = table_find(&worker->memory->regions, region.id);
-    if (!found)
+    struct memory *memory = worker->memory;
+    struct user_region *found = table_find(&memory->regions, region.id);
+    if (!found || is_linked(&found->retired))
         return FAIL(QS_STALE, "that region is not registered; stop using its handle");
-    if (found->extent.uses > 0)
+    if (found->extent.uses == 0) {
+        remove_region(worker, found);
+        return QS_OK;
+    }
+    if (!may_retire)
         return fail_with(QS_BUSY);
-    remove_region(worker, found);
+    unlist(worker, found);
+    list_append(&memory->retired, &found->retired);
+    worker_touch(worker);
+    if (!timer_is_set(&memory->sweep_timer))
+        timer_set(&worker->timers, &memory->sweep_timer, worker->now_ns + SWEEP_EVERY_NS,
+                  sweep_retired);
     return QS_OK;
+}
+
+qs_status qs_deregister(qs_worker *worker, qs_region region)
+{
+    return deregister(worker, region, false);
+}
+
+qs_status qs_deregister_when_idle(qs_worker *worker, qs_region region)
+{
+    return deregister(worker, region, true);
 }
 
 qs_status memory_open(qs_worker *worker, const struct memory_handlers *handlers, uint32_t salt)
@@ -158,6 +206,8 @@ qs_status memory_open(qs_worker *worker, const struct memory_handlers *handlers,
     if (!worker->memory)
         return fail_with(QS_NO_RESOURCES);
     worker->memory->handlers = handlers;
+    worker->memory->worker = worker;
+    list_init(&worker->memory->retired);
     table_init(&worker->memory->regions, HANDLE_REGION, sizeof(struct user_region), salt);
     return pool_open(worker);
 }
@@ -166,6 +216,9 @@ void memory_empty(qs_worker *worker)
 {
     struct region_index *index = &worker->memory->region_index;
 
+    timer_clear(&worker->timers, &worker->memory->sweep_timer);
+    LIST_FOR_EACH (region, &worker->memory->retired, struct user_region, retired)
+        remove_region(worker, region);
     while (index->count > 0)
         remove_region(worker, CONTAINER_OF(index->entries[index->count - 1].extent,
                                            struct user_region, extent));

@@ -159,3 +159,16 @@ void op_copy_out(const struct op *op, uint64_t offset, uint8_t *bytes, size_t si
 {
     copy_parts(op, offset, bytes, size, false);
 }
+
+void op_wipe(const struct op *op, uint64_t offset, size_t size)
+{
+    while (size > 0) {
+        struct iovec part = {0};
+        size_t run = size;
+
+        if (op_list_parts(op, offset, &run, &part, 1) == 1)
+            memset(part.iov_base, 0, run);
+        offset += run;
+        size -= run;
+    }
+}

@@ -22,7 +22,7 @@ static void copy_payload(struct op *op, const uint8_t *payload)
     op_end(op, op->size <= op_bytes(op)->size ? QS_OK : QS_TRUNCATED);
 }
 
-static NOINLINE void fetch(struct op *op, struct peer *from, uint64_t handle)
+static NOINLINE void fetch(struct op *op, struct peer *from, uint64_t handle, uint8_t keyed_lane)
 {
     op->effect = QS_EFFECT_CONSUMED;
     if (!op_peer(op))
@@ -31,7 +31,7 @@ static NOINLINE void fetch(struct op *op, struct peer *from, uint64_t handle)
     own->transfer.target = (struct target){.token.handle = handle};
     own->entry = (struct map_entry){0};
     map_add(&op->worker->messages->matcher.fetches, &own->entry, from->slot.handle, handle);
-    transfer_start(op, min_u64(op->size, op_bytes(op)->size));
+    transfer_start(op, min_u64(op->size, op_bytes(op)->size), keyed_lane);
 }
 
 NOINLINE void receive_finish(struct op *op)
@@ -73,7 +73,7 @@ void receive_meet(struct op *op, struct message *message)
         op->effect = QS_EFFECT_CONSUMED;
         op_end(op, message->status);
     } else if (message->offered) {
-        fetch(op, message->peer, message->offer.key[1]);
+        fetch(op, message->peer, message->offer.key[1], message->keyed_lane);
     } else {
         copy_payload(op, message_payload(message));
     }
@@ -214,7 +214,7 @@ HOT_PATH NOINLINE void take_message(struct lane *lane, struct frame *frame, cons
         receive_describe(op, peer, frame->message.tag, frame->message.data, frame->message.size,
                          frame->flags & FRAME_WITH_DATA);
         if (frame->type == FRAME_OFFER)
-            fetch(op, peer, frame->message.handle);
+            fetch(op, peer, frame->message.handle, (uint8_t)frame->message.keyed_lane);
         else
             copy_payload(op, payload);
     } else if (!store_or_drop(peer, frame, payload, match)) {

@@ -42,6 +42,7 @@ struct message {
     bool is_optional; /* It is dropped unless a posted receive takes its bytes. */
     bool was_put_back;
     uint8_t delivery;
+    uint8_t keyed_lane; /* From its OFFER. */
     union {
         uint8_t short_payload[WIRE_FREE_BYTES];
         uint8_t *long_payload;

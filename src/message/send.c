@@ -51,16 +51,18 @@ static bool log_offer(struct op *op)
 
     if (!room)
         return false;
-    struct frame frame = {.type = FRAME_OFFER,
-                          .space = op->space,
-                          .message = {op->tag, op->data, op->size, op->slot.handle}};
+    struct frame frame = {
+        .type = FRAME_OFFER,
+        .space = op->space,
+        .message = {op->tag, op->data, op->size, op->slot.handle, exports_plan(op)}};
     frame.flags = (uint8_t)(count_message(op_peer(op), op->flags & ~(uint32_t)QS_CONFIRM, 0) |
                             (op->flags & QS_WITH_DATA ? FRAME_WITH_DATA : 0));
     frame_encode(&frame, room);
     association_track(op, room, size);
     list_remove(&op->completion.link); /* What it waits for is the receiver. */
     op_enter(op, STAGE_OFFERED);
-    exports_push(op, &(struct token){.handle = op->slot.handle});
+    exports_push(op, &(struct token){.handle = op->slot.handle},
+                 (unsigned)frame.message.keyed_lane);
     return true;
 }
 

@@ -47,6 +47,7 @@ struct message *message_store(struct peer *peer, const struct frame *frame, cons
     message->was_put_back = false;
     message->delivery = DELIVERY_NONE;
     if (message->offered) {
+        message->keyed_lane = (uint8_t)frame->message.keyed_lane;
         message->offer = (struct map_entry){0};
         map_add(&worker->messages->matcher.offers, &message->offer, peer->slot.handle,
                 frame->message.handle);

@@ -4,19 +4,44 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/mempolicy.h>
+#include <linux/mman.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
+
+#define HUGE_PAGE_BYTES (2 * MIB)
+
+/* Reserves addresses that start at a huge page, as a file's mapping must if it is to have any. */
+static char *reserve_aligned(size_t size)
+{
+    size_t room = round_up(size, OS_PAGE_BYTES);
+    char *start = mmap(NULL, room + HUGE_PAGE_BYTES, PROT_NONE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+    if (start == MAP_FAILED)
+        return NULL;
+    size_t skip = -(uintptr_t)start % HUGE_PAGE_BYTES;
+    munmap(start, skip);
+    munmap(start + skip + room, HUGE_PAGE_BYTES - skip);
+    return start + skip;
+}
 
 static int map(int fd, size_t size, int protection, int flags, void **address)
 {
-    void *mapped = mmap(NULL, size, protection, flags | MAP_NORESERVE, fd, 0);
+    void *place = size >= HUGE_PAGE_BYTES ? reserve_aligned(size) : NULL;
+    void *mapped =
+        mmap(place, size, protection, flags | MAP_NORESERVE | (place ? MAP_FIXED : 0), fd, 0);
 
-    if (mapped == MAP_FAILED)
-        return -errno;
+    if (mapped == MAP_FAILED) {
+        int error = errno;
+        os_unmap(place, size);
+        return -error;
+    }
     madvise(mapped, size, MADV_DONTFORK);
     *address = mapped;
     return 0;
@@ -78,6 +103,27 @@ void os_unmap(void *address, size_t size)
 {
     if (address)
         munmap(address, size);
+}
+
+/* A collapse ignores the setting that mostly denies them to shared memory. It needs one page. */
+void os_use_huge_pages(void *address, size_t size)
+{
+    char *end = (char *)address + size;
+
+    for (char *page = (char *)address + -(uintptr_t)address % HUGE_PAGE_BYTES;
+         end - page >= (ptrdiff_t)HUGE_PAGE_BYTES; page += HUGE_PAGE_BYTES) {
+        if (madvise(page, OS_PAGE_BYTES, MADV_POPULATE_WRITE) != 0 ||
+            (madvise(page, HUGE_PAGE_BYTES, MADV_COLLAPSE) != 0 && errno != EAGAIN))
+            return;
+    }
+}
+
+int os_memory_node(const void *address)
+{
+    int node = -1;
+
+    syscall(SYS_get_mempolicy, &node, NULL, 0, address, MPOL_F_NODE | MPOL_F_ADDR);
+    return node;
 }
 
 void os_release_pages(void *address, size_t size)

@@ -21,6 +21,10 @@ int os_shared_create(size_t size, enum os_sharing sharing, void **address);
 /* Maps a peer's descriptor, after checking that it has this size and cannot shrink. */
 int os_shared_map(int fd, size_t size, enum os_sharing sharing, void **address);
 void os_unmap(void *address, size_t size);
+/* Backs the range with huge pages where the kernel can, which may block. Its bytes are kept. */
+void os_use_huge_pages(void *address, size_t size);
+/* The NUMA node of the page at this address, or -1. */
+int os_memory_node(const void *address);
 /* Gives back this process's share of mapped pages. Shared contents are kept. */
 void os_release_pages(void *address, size_t size);
 

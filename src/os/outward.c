@@ -1,4 +1,5 @@
-/* Ranking this machine's addresses by how likely other machines are to reach them. */
+/* Listing this machine's addresses, and ranking them by how likely other machines are to reach
+ * them. */
 #include "os/socket.h"
 
 #include <arpa/inet.h>
@@ -122,6 +123,48 @@ unsigned os_outward_addresses(int family, const union ip_address *host,
         }
         merits[place] = merit;
         addresses[place] = address;
+    }
+    freeifaddrs(all);
+    return count;
+}
+
+static unsigned count_bits(const void *bytes, size_t size)
+{
+    unsigned count = 0;
+
+    for (size_t i = 0; i < size; i++)
+        count += (unsigned)__builtin_popcount(((const uint8_t *)bytes)[i]);
+    return count;
+}
+
+static bool read_entry(const struct ifaddrs *entry, int family,
+                       struct os_interface_address *address)
+{
+    union ip_address mask;
+
+    if (!entry->ifa_addr || entry->ifa_addr->sa_family != family || !entry->ifa_netmask ||
+        (entry->ifa_flags & (IFF_UP | IFF_LOOPBACK)) != IFF_UP)
+        return false;
+    os_copy_address(&address->ip, entry->ifa_addr);
+    os_copy_address(&mask, entry->ifa_netmask);
+    address->prefix_bits = family == AF_INET
+                               ? count_bits(&mask.v4.sin_addr, sizeof(mask.v4.sin_addr))
+                               : count_bits(&mask.v6.sin6_addr, sizeof(mask.v6.sin6_addr));
+    return family == AF_INET || !IN6_IS_ADDR_LINKLOCAL(&address->ip.v6.sin6_addr);
+}
+
+unsigned os_interface_addresses(struct os_interface_address addresses[OS_MAX_INTERFACE_ADDRESSES])
+{
+    static const int families[] = {AF_INET, AF_INET6};
+    struct ifaddrs *all = NULL;
+    unsigned count = 0;
+
+    if (getifaddrs(&all) != 0)
+        return 0;
+    for (size_t i = 0; i < COUNT_OF(families); i++) {
+        for (const struct ifaddrs *entry = all; entry && count < OS_MAX_INTERFACE_ADDRESSES;
+             entry = entry->ifa_next)
+            count += read_entry(entry, families[i], &addresses[count]);
     }
     freeifaddrs(all);
     return count;

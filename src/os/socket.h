@@ -33,6 +33,16 @@ void os_copy_address(union ip_address *to, const struct sockaddr *from);
 unsigned os_outward_addresses(int family, const union ip_address *host,
                               union ip_address addresses[OS_MAX_OUTWARD_ADDRESSES]);
 
+#define OS_MAX_INTERFACE_ADDRESSES 64
+
+struct os_interface_address {
+    union ip_address ip;
+    unsigned prefix_bits; /* Of its subnet. */
+};
+
+/* Lists this machine's addresses, IPv4 first, but no loopback or IPv6 link-local one. */
+unsigned os_interface_addresses(struct os_interface_address addresses[OS_MAX_INTERFACE_ADDRESSES]);
+
 /* These return a descriptor. Listening stores the real port in the address. */
 int os_tcp_listen(union ip_address *address);
 int os_tcp_accept(int listener, union ip_address *remote);

@@ -113,13 +113,17 @@ void association_written(struct peer *peer)
 
 bool association_has_output(const struct lane *lane)
 {
-    return lane_peer(lane)->primary == lane && spool_unsent(&lane_peer(lane)->association.log) > 0;
+    const struct peer *peer = lane_peer(lane);
+
+    return peer->primary == lane && spool_unsent(&peer->association.log) > 0 && !peer->outranked;
 }
 
 void association_write(struct lane *lane)
 {
     lane_write_spool(lane, &lane_peer(lane)->association.log, WRITER_LOG);
     association_written(lane_peer(lane));
+    if (UNLIKELY(lane_peer(lane)->outranked))
+        peer_serve_soon(lane_peer(lane));
 }
 
 bool association_acknowledge(struct peer *peer, uint64_t position)

@@ -90,6 +90,15 @@ static NOINLINE bool take_lane_frame(struct lane *lane, const struct frame *fram
         break;
     case FRAME_PONG:
         break;
+    case FRAME_WIDEN:
+        extras_widen(&peer->lanes);
+        break;
+    case FRAME_SPARE:
+        lane_take_spare(lane);
+        break;
+    case FRAME_GONE:
+        lane_take_gone(lane);
+        break;
     default:
         if (!frame_is_handshake(frame->type))
             return true;

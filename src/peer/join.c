@@ -165,13 +165,32 @@ static bool read_name(const uint8_t *payload, size_t size, char name[QS_MAX_NAME
     return true;
 }
 
+static void send_welcome(struct lane *lane, const struct peer *peer, bool is_direct)
+{
+    union ip_address ports[QS_MAX_LANES];
+    unsigned count = lane->role == ROLE_MAIN && lane->transport->kind != QS_TRANSPORT_SHM
+                         ? listening_ports(lane->worker, ports)
+                         : 0;
+    uint8_t *payload =
+        handshake_send(lane, &(struct frame){.type = FRAME_WELCOME,
+                                             .flags = is_direct ? FRAME_DIRECT : 0,
+                                             .payload_size = count * IP_WIRE_BYTES,
+                                             .welcome = {.worker = lane->worker->id,
+                                                         .epoch = peer->association.epoch,
+                                                         .limit = peer->association.granted,
+                                                         .clock_ns = os_now_ns()}});
+
+    for (size_t i = 0; payload && i < count; i++)
+        ip_encode(&ports[i], payload + i * IP_WIRE_BYTES);
+}
+
 static void take_join(struct lane *lane, const struct frame *join, const uint8_t *payload)
 {
     char name[QS_MAX_NAME_BYTES + 1];
     struct peer *peer = NULL;
 
-    if (join->join.place >= QS_MAX_LANES || join->join.association == 0 ||
-        !read_name(payload, join->payload_size, name)) {
+    if (join->join.place >= (join->flags & FRAME_RESUMING ? LANE_PLACES : QS_MAX_LANES) ||
+        join->join.association == 0 || !read_name(payload, join->payload_size, name)) {
         lane_violation(lane, "a malformed request to join");
         return;
     }
@@ -182,20 +201,16 @@ static void take_join(struct lane *lane, const struct frame *join, const uint8_t
         handshake_reject(lane, &failure);
         return;
     }
-    struct lane_slot *slot = &peer->lanes.slots[join->join.place];
-    if (slot->lane)
-        lane_fail(slot->lane,
+    struct lane_slot *slot = &peer->lanes.slots[join->join.place % QS_MAX_LANES];
+    lane->role = (uint8_t)(join->join.place / QS_MAX_LANES);
+    if (slot->lanes[lane->role])
+        lane_fail(slot->lanes[lane->role],
                   FAILURE(QS_UNREACHABLE, "the peer replaced a lane; check the network"));
     peer->identity.last_lanes[join->join.place] = join->join.lane;
     credit_raise_limit(peer, join->join.limit);
     peer_note_clock(peer, join->join.clock_ns);
     bool is_direct = join->join.path == lane_path(lane);
-    handshake_send(lane, &(struct frame){.type = FRAME_WELCOME,
-                                         .flags = is_direct ? FRAME_DIRECT : 0,
-                                         .welcome = {.worker = lane->worker->id,
-                                                     .epoch = peer->association.epoch,
-                                                     .limit = peer->association.granted,
-                                                     .clock_ns = os_now_ns()}});
+    send_welcome(lane, peer, is_direct);
     if (lane_is_open(lane))
         lane_join(lane, &peer->lanes, slot, join->join.worker, is_direct);
     peer_lanes_changed(peer);
@@ -216,7 +231,7 @@ static void send_join(struct lane *lane)
                                   .previous = peer->identity.previous_association,
                                   .worker = lane->worker->id,
                                   .lane = lane->number,
-                                  .place = (uint64_t)(lane->slot - peer->lanes.slots),
+                                  .place = lane_place(lane),
                                   .limit = association->granted,
                                   .clock_ns = os_now_ns(),
                                   .path = lane_path(lane)}};
@@ -225,7 +240,7 @@ static void send_join(struct lane *lane)
     secrets_prove_secret(lane, peer->identity.previous_secret, join.join.previous_proof);
 
     uint8_t *name = handshake_send(lane, &join);
-    if (name)
+    if (name && own_name)
         copy_bytes(name, own_name, join.payload_size);
 }
 
@@ -265,7 +280,7 @@ static void take_unknown_association(struct lane *lane, uint64_t worker_id)
     }
 }
 
-static void take_welcome(struct lane *lane, const struct frame *welcome)
+static void take_welcome(struct lane *lane, const struct frame *welcome, const uint8_t *payload)
 {
     struct peer *peer = lane_peer(lane);
     struct association *association = &peer->association;
@@ -285,6 +300,8 @@ static void take_welcome(struct lane *lane, const struct frame *welcome)
     peer_note_clock(peer, welcome->welcome.clock_ns);
     lane_join(lane, &peer->lanes, lane->slot, welcome->welcome.worker,
               welcome->flags & FRAME_DIRECT);
+    if (lane->role == ROLE_MAIN)
+        extras_take_offer(lane, payload, welcome->payload_size / IP_WIRE_BYTES);
     peer_lanes_changed(peer);
 }
 
@@ -308,7 +325,7 @@ NOINLINE void join_take(struct lane *lane, const struct frame *frame, const uint
     else if (frame->type == FRAME_CHALLENGE)
         take_challenge(lane);
     else if (frame->type == FRAME_WELCOME)
-        take_welcome(lane, frame);
+        take_welcome(lane, frame, payload);
     else if (frame->status == QS_STALE)
         take_unknown_association(lane, frame->reject.worker);
     else

@@ -29,6 +29,23 @@ static void use_as_primary(struct peer *peer, struct lane *lane)
     lane_send(lane, &(struct frame){.type = FRAME_RESUME, .position = association->acknowledged});
 }
 
+/* The receiver drops what it gets twice, so the old lane's last frames may still be on their way.
+ */
+void peer_choose_primary(struct peer *peer)
+{
+    struct lane *best = peer->primary;
+
+    for (size_t i = 0; i < QS_MAX_LANES; i++) {
+        struct lane *lane = slot_best_lane(&peer->lanes.slots[i]);
+        if (lane && (!best || lane_rank(lane) > lane_rank(best)))
+            best = lane;
+    }
+    peer->outranked =
+        best != peer->primary && peer->primary && peer->primary->output.unfinished == WRITER_LOG;
+    if (best != peer->primary && !peer->outranked)
+        use_as_primary(peer, best);
+}
+
 void peer_lanes_changed(struct peer *peer)
 {
     if (peer->primary && peer->primary->state != LANE_READY)
@@ -36,11 +53,7 @@ void peer_lanes_changed(struct peer *peer)
     if (!peer_is_up(peer))
         return;
     peer->worker->peers->handlers->lanes_changed(peer);
-    for (size_t i = 0; i < QS_MAX_LANES && !peer->primary; i++) {
-        struct lane *lane = peer->lanes.slots[i].lane;
-        if (lane && lane->state == LANE_READY)
-            use_as_primary(peer, lane);
-    }
+    peer_choose_primary(peer);
     if (peer->primary)
         return;
     peer_start_timeout(peer);
@@ -69,7 +82,8 @@ void peer_lane_stuck(struct lane *lane)
  */
 void peer_lane_unusable(struct lane *lane, const struct failure *failure)
 {
-    if (lane->set && (lane->state == LANE_READY || !lane_peer(lane)->primary))
+    if (lane->set &&
+        (lane->state == LANE_READY || (lane->role == ROLE_MAIN && !lane_peer(lane)->primary)))
         peer_end(lane_peer(lane), failure);
     else
         lane_fail(lane, failure);
@@ -84,6 +98,13 @@ enum lane_activity peer_lane_activity(struct lane *lane)
     return peer_has_ops(peer) ? LANE_AWAITS_PEER : LANE_IDLE;
 }
 
+bool peer_lane_is_spare(const struct lane *lane)
+{
+    const struct peer *peer = lane_peer(lane);
+
+    return lane != peer->primary || peer->association.acknowledged == peer->association.log.end;
+}
+
 bool peer_is_established(const struct lane_set *set)
 {
     return peer_is_up(CONTAINER_OF(set, struct peer, lanes));
@@ -96,7 +117,7 @@ void peer_dial_failed(struct lane_set *set, const struct failure *failure,
 
     if (verdict == DIAL_HOPELESS && peer->ops.connector)
         peer_end(peer, failure);
-    else if (verdict == DIAL_ALL_REFUSED)
+    else if (verdict == DIAL_ALL_REFUSED && !peer->primary)
         refusal_found(peer);
     else if (verdict != DIAL_SOME_REFUSED)
         peer->absence.is_refusing = false;

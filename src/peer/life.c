@@ -205,7 +205,7 @@ static void retire_lanes(struct peer *peer, bool said_goodbye)
     dials_stop(&peer->lanes, false);
     LIST_FOR_EACH (lane, &peer->lanes.all, struct lane, link) {
         peer_lane_of(lane)->retired = true;
-        lane_stop(lane, said_goodbye && lane == peer->primary);
+        lane_stop(lane, said_goodbye && lane->state == LANE_READY);
     }
 }
 
@@ -231,9 +231,10 @@ static void leave_association(struct peer *peer)
     association_clear(peer);
 }
 
-/* Any step may find the lane dead. */
+/* Any step may find a lane dead. Only the one with the log may end the association. */
 static void peer_say_goodbye(struct peer *peer, qs_status status)
 {
+    peer->outranked = false;
     if (peer->primary)
         lane_flush(peer->primary);
     if (peer->primary)
@@ -242,6 +243,10 @@ static void peer_say_goodbye(struct peer *peer, qs_status status)
                                                  .position = peer->association.received});
     if (peer->primary)
         lane_flush(peer->primary);
+    LIST_FOR_EACH (lane, &peer->lanes.all, struct lane, link) {
+        if (lane->state == LANE_READY && lane != peer->primary)
+            lane_say_gone(lane);
+    }
 }
 
 void peer_rest(struct peer *peer)
@@ -396,6 +401,8 @@ static void serve(struct chore *chore)
                                 peer->ending.cause_detail ? peer->ending.cause_detail->text
                                                           : qs_status_text(peer->ending.doomed)));
     if (LIKELY(peer_is_up(peer))) {
+        if (UNLIKELY(peer->outranked))
+            peer_choose_primary(peer);
         peer->worker->peers->handlers->serve(peer);
         association_serve(peer);
     } else if (!peer_is_connecting(peer)) {

@@ -106,7 +106,7 @@ struct peer_identity {
     struct map_entry by_association;
     uint64_t previous_association;
     uint64_t previous_secret[2];
-    uint64_t last_lanes[QS_MAX_LANES]; /* The number of the newest lane to join each slot. */
+    uint64_t last_lanes[LANE_PLACES]; /* The number of the newest lane to join at each. */
 };
 
 struct peer_eviction {
@@ -153,6 +153,7 @@ struct peer {
     qs_status refusal; /* Why it takes no operation just now, or QS_OK. */
     uint8_t state;
     bool kept;
+    bool outranked;       /* A better lane takes the log once the primary one ends its frame. */
     struct lane *primary; /* Carries the log. */
     struct peer_limits limits;
     struct association association;
@@ -321,6 +322,7 @@ void peer_lane_stopping(struct lane *lane);
 void peer_lane_stuck(struct lane *lane);
 void peer_lane_unusable(struct lane *lane, const struct failure *failure);
 enum lane_activity peer_lane_activity(struct lane *lane);
+bool peer_lane_is_spare(const struct lane *lane);
 bool peer_is_established(const struct lane_set *set);
 void peer_dial_failed(struct lane_set *set, const struct failure *failure,
                       enum dial_verdict verdict);

@@ -61,9 +61,11 @@ static inline struct op *op_after(const struct list *ops, const struct link *lin
 }
 
 /* As LIST_FOR_EACH, for a peer's outgoing or other operations. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a declared name cannot take parentheses. */
 #define OP_FOR_EACH(op_, ops)                                                                      \
     for (struct op *op_ = op_after(ops, &(ops)->ends), *op_##next = NULL;                          \
          op_ && (op_##next = op_after(ops, &peer_op_of(op_)->in_peer), true); op_ = op_##next)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline bool peer_holds(const struct peer *peer, enum peer_holding what)
 {
@@ -110,6 +112,7 @@ void peer_events_init(struct peer *peer);
 
 /* lanes.c */
 void peer_lanes_changed(struct peer *peer);
+void peer_choose_primary(struct peer *peer);
 
 /* join.c: takes a frame of a lane's handshake. */
 void join_take(struct lane *lane, const struct frame *frame, const uint8_t *payload);

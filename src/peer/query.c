@@ -3,11 +3,6 @@
 
 #include <stdio.h>
 
-static bool has_ready_lane(const struct lane_slot *slot)
-{
-    return slot->lane && slot->lane->state == LANE_READY;
-}
-
 static qs_peer_state public_state(const struct peer *peer)
 {
     if (peer_has_ended(peer))
@@ -33,13 +28,14 @@ qs_status qs_peer_query(const qs_worker *worker, qs_peer peer, qs_peer_info *inf
                          .unexpected_count = found->credit.held.count,
                          .unexpected_bytes = found->credit.held.bytes};
     for (size_t i = 0; i < QS_MAX_LANES; i++) {
-        full.lanes += has_ready_lane(&found->lanes.slots[i]);
+        full.lanes += slot_best_lane(&found->lanes.slots[i]) != NULL;
         full.lane_failures += found->lanes.slots[i].failures;
     }
 
     (void)snprintf(full.name, sizeof(full.name), "%s", error_text_of(found->identity.name));
-    const struct lane_slot *main = found->primary ? found->primary->slot : found->lanes.slots;
-    (void)snprintf(full.choice, sizeof(full.choice), "%s", dial_choice(main));
+    bool has_address = found->primary && found->primary->slot->dial;
+    dial_choice(has_address ? found->primary->slot : found->lanes.slots, found->transport,
+                full.choice);
     (void)snprintf(full.last_failure, sizeof(full.last_failure), "%s",
                    error_text_of(found->lanes.last_failure));
     return sized_write(info, &full, sizeof(full), "qs_peer_info");
@@ -68,9 +64,10 @@ qs_status qs_lane_query(const qs_worker *worker, qs_peer peer, unsigned index, q
     qs_lane_info full = {.bytes_sent = slot->bytes_sent,
                          .bytes_received = slot->bytes_received,
                          .failures = slot->failures};
-    if (has_ready_lane(slot)) {
-        full.transport = slot->lane->transport->kind;
-        endpoint_format(&slot->lane->channel->remote, full.address);
+    const struct lane *lane = slot_best_lane(slot);
+    if (lane) {
+        full.transport = lane->transport->kind;
+        endpoint_format(&lane->channel->remote, full.address);
     }
     return sized_write(info, &full, sizeof(full), "qs_lane_info");
 }

@@ -15,13 +15,13 @@ qs_status transports_open(qs_worker *worker, const struct channel_handlers *hand
     worker->transports = malloc(sizeof(*worker->transports));
     if (!worker->transports)
         return fail_with(QS_NO_RESOURCES);
-    *worker->transports = (struct transport_context){*handlers, .pin_round = worker->round};
+    *worker->transports = (struct transport_context){*handlers, .pin_budget = PIN_BUDGET_BYTES};
     return QS_OK;
 }
 
 void transports_shut_down(qs_worker *worker)
 {
-    for (qs_transport kind = QS_TRANSPORT_SHM; kind <= QS_TRANSPORT_TCP; kind++) {
+    for (qs_transport kind = QS_TRANSPORT_SHM; kind <= LAST_TRANSPORT; kind++) {
         if (transport_of(kind)->shut_down)
             transport_of(kind)->shut_down(worker);
     }
@@ -44,14 +44,14 @@ void transports_detach(struct region *region)
 
 void transports_renew_pin_budget(qs_worker *worker)
 {
-    worker->transports->pin_round = 0;
+    worker->transports->pin_budget = PIN_BUDGET_BYTES;
 }
 
 qs_status qs_transport_check(qs_transport transport)
 {
     struct failure failure;
 
-    if (transport < QS_TRANSPORT_SHM || transport > QS_TRANSPORT_TCP)
+    if (transport < QS_TRANSPORT_SHM || transport > LAST_TRANSPORT)
         return FAIL(QS_INVALID, "%d is not a transport; pass a qs_transport", (int)transport);
     return !transport_of(transport)->check || transport_of(transport)->check(&failure) == QS_OK
                ? QS_OK

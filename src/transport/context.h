@@ -4,7 +4,7 @@
 
 #include "transport/transport.h"
 
-/* What one poll may pin on the worker's thread. The rest is left to the thread pool. */
+/* What the worker's thread may pin at once. The rest is left to the thread pool. */
 #define PIN_BUDGET_BYTES (4 * MIB)
 
 struct transport_context {
@@ -12,7 +12,7 @@ struct transport_context {
     struct verbs_driver *verbs; /* Made on first use, */
     void *tcp_input;            /* as this is. */
     uint64_t pin_budget;        /* What is left */
-    uint64_t pin_round;         /* in this poll. */
+    uint64_t pin_budget_ns;     /* as of this time. */
     uint32_t mapped_pools;      /* Of peers on shared memory. */
 };
 

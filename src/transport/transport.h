@@ -13,15 +13,40 @@
 #define CHANNEL_MAX_EXPOSURES 65536
 #define CHANNEL_MAX_KEPT_BYTES (32 * KIB + 512)
 
+/*
+ * A word of the owner's that holds `value` for as long as an exposure lasts. Its keys outlive it,
+ * so what a peer reads with them counts only if the word is the same afterwards.
+ */
+struct guard {
+    uint64_t address;
+    uint64_t key;
+    uint64_t value; /* Zero if there is no guard. */
+};
+
 /* Memory that the other end of one channel may reach directly. */
 struct exposure {
     const struct segment *segments;
     uint32_t count;
     unsigned access;
-    union { /* The transport's. */
+    bool prefers_stream; /* To having any memory registered for it. */
+    /*
+     * Set for a conceal() whose holder may still have the keys. If it is still set once the memory
+     * is out of reach, the transport keeps the keys from reuse until another conceal() without it.
+     */
+    bool is_held;
+    /* The rest are the transport's. */
+    bool awaits_path; /* Its concealment waits behind other work for the other end. */
+    struct guard guard;
+    union {
         uint64_t key;
         void *state;
     };
+};
+
+/* How the other end names one segment of an exposure. */
+struct remote_key {
+    uint64_t address;
+    uint64_t key;
 };
 
 enum expose_result {
@@ -34,7 +59,7 @@ enum expose_result {
 struct request {
     uint64_t token;
     char *local;
-    struct region *region; /* Of the local memory, or NULL. */
+    const struct segment *segment; /* That the local memory starts in. */
     uint64_t remote;
     uint64_t key;
     uint32_t size;
@@ -75,20 +100,27 @@ struct channel {
 
 struct listener {
     void (*unlisten)(struct listener *listener);
+    /* NULL, or lists the address of each NIC's port that it covers, and returns their number. */
+    unsigned (*list_ports)(struct listener *listener, union ip_address *ports, unsigned capacity);
     struct link link; /* Its owner's. */
 };
 
 /* A function that is NULL has nothing to do on that transport. */
 struct transport {
     qs_transport kind;
+    uint8_t rank; /* Traffic takes the highest that is up. */
     uint32_t eager_bytes;
     uint32_t pool_eager_bytes; /* Less, if peers fetch from a pool that they map at little cost. */
     uint32_t batch_bytes; /* How much of the log waits for the next poll before it leaves anyway. */
     uint32_t slice_bytes;
     uint32_t window_slices; /* How many full slices keep one channel busy. */
     bool direct_writes;
-    /* Concealing is safe only once the holder has stopped, or else by stopping the channel. */
-    bool holder_must_let_go;
+    /*
+     * Its keys are a NIC's. A dead one costs the channel if it is used, so the holder is told. A
+     * request may go on past its first segment, and a channel is narrow unless it is asked to be
+     * wide.
+     */
+    bool has_nic;
 
     /* Whether this process can use the transport at all. */
     qs_status (*check)(struct failure *failure);
@@ -141,13 +173,17 @@ struct transport {
     void (*release)(struct channel *channel);
 
     enum expose_result (*expose)(struct channel *channel, struct exposure *exposure);
-    uint64_t (*key)(const struct exposure *exposure, const struct segment *segment);
+    struct remote_key (*key)(const struct exposure *exposure, uint32_t segment);
     /* Returns true if the memory is out of reach now; otherwise concealed() follows. */
     bool (*conceal)(struct channel *channel, struct exposure *exposure, qs_status reason);
     /* For a holder that is not told of a concealment: whether a key of the other side's is dead. */
     bool (*key_is_dead)(const struct channel *channel, uint64_t key);
-    enum post_result (*post)(struct channel *channel, const struct request *request,
-                             qs_status *reason);
+    /* May lower the request's size, to what it has taken. */
+    enum post_result (*post)(struct channel *channel, struct request *request, qs_status *reason);
+    /* Reads a guard of the other side's, and guard_read() follows. False if it has no room. */
+    bool (*read_guard)(struct channel *channel, uint64_t token, const struct guard *guard);
+    /* False if the channel's NIC is on another NUMA node than the region, which may be NULL. */
+    bool (*is_near)(const struct channel *channel, const struct region *region);
     /* Starts the requests posted since the last call. */
     void (*commit)(struct channel *channel);
     /* With direct writes: the number of the first packet of the request that is posted next. */
@@ -186,6 +222,8 @@ struct channel_handlers {
     void (*concealed)(struct channel *channel, struct exposure *exposure);
     /* A request has ended. After a failure its memory stays in use until quiet(). */
     void (*posted)(struct channel *channel, uint64_t token, qs_status status);
+    /* QS_OK if its exposure lasts. Otherwise why it ended, or QS_AGAIN for "ask the owner". */
+    void (*guard_read)(struct channel *channel, uint64_t token, qs_status status);
 };
 
 qs_status transports_open(qs_worker *worker, const struct channel_handlers *handlers);
@@ -196,7 +234,7 @@ const struct transport *transport_of(qs_transport kind);
 /* Tells the transports that register memory of a region, and of its end. */
 void transports_attach(qs_worker *worker, struct region *region);
 void transports_detach(struct region *region);
-/* Lets them pin as much on this thread as at the start of a poll. */
+/* Lets them pin as much on this thread as they ever do at once. */
 void transports_renew_pin_budget(qs_worker *worker);
 
 #endif

@@ -1,5 +1,7 @@
 #include "wire/address.h"
 
+#include "base/bytes.h"
+
 #include <arpa/inet.h>
 #include <quiesce/system.h>
 #include <stdio.h>
@@ -24,7 +26,7 @@ static const char *parse_scheme(const char **text, qs_transport *transport)
     *transport = QS_TRANSPORT_NONE;
     if (!end)
         return NULL;
-    for (qs_transport kind = QS_TRANSPORT_SHM; kind <= QS_TRANSPORT_TCP; kind++) {
+    for (qs_transport kind = QS_TRANSPORT_SHM; kind <= LAST_TRANSPORT; kind++) {
         const char *name = qs_transport_name(kind);
         if (*text + strlen(name) == end && strncasecmp(*text, name, strlen(name)) == 0) {
             *transport = kind;
@@ -150,6 +152,46 @@ bool ip_is_wildcard(const union ip_address *ip)
     if (ip->any.sa_family == AF_INET)
         return ip->v4.sin_addr.s_addr == htonl(INADDR_ANY);
     return IN6_IS_ADDR_UNSPECIFIED(&ip->v6.sin6_addr);
+}
+
+void ip_encode(const union ip_address *ip, uint8_t bytes[IP_WIRE_BYTES])
+{
+    static const uint8_t mapped_prefix[12] = {[10] = 0xff, [11] = 0xff};
+
+    if (ip->any.sa_family == AF_INET) {
+        memcpy(bytes, mapped_prefix, sizeof(mapped_prefix));
+        memcpy(bytes + sizeof(mapped_prefix), &ip->v4.sin_addr, sizeof(ip->v4.sin_addr));
+    } else {
+        memcpy(bytes, &ip->v6.sin6_addr, sizeof(ip->v6.sin6_addr));
+    }
+    wire_store(bytes + sizeof(ip->v6.sin6_addr), ip_port(ip));
+}
+
+union ip_address ip_decode(const uint8_t bytes[IP_WIRE_BYTES])
+{
+    union ip_address ip = {.v6.sin6_family = AF_INET6};
+
+    memcpy(&ip.v6.sin6_addr, bytes, sizeof(ip.v6.sin6_addr));
+    if (IN6_IS_ADDR_V4MAPPED(&ip.v6.sin6_addr)) {
+        ip = (union ip_address){.v6.sin6_family = AF_INET};
+        memcpy(&ip.v4.sin_addr, bytes + 12, sizeof(ip.v4.sin_addr));
+    }
+    ip_set_port(&ip, (uint16_t)wire_load(bytes + sizeof(ip.v6.sin6_addr)));
+    return ip;
+}
+
+bool ip_shares_prefix(const union ip_address *a, const union ip_address *b, unsigned bits)
+{
+    uint8_t first[IP_WIRE_BYTES];
+    uint8_t second[IP_WIRE_BYTES];
+
+    if (a->any.sa_family != b->any.sa_family)
+        return false;
+    ip_encode(a, first);
+    ip_encode(b, second);
+    bits = (unsigned)min_u64(a->any.sa_family == AF_INET ? bits + 96 : bits, IP_ALL_BITS);
+    return memcmp(first, second, bits / 8) == 0 &&
+           (bits % 8 == 0 || (first[bits / 8] ^ second[bits / 8]) >> (8 - bits % 8) == 0);
 }
 
 static void format_ip(const union ip_address *ip, char *text, size_t size)

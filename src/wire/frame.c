@@ -1,5 +1,7 @@
 #include "wire/frame.h"
 
+#include "wire/address.h"
+
 /* Room for a later version to say more in its HELLO or REJECT, and still be understood. */
 #define GREETING_PAYLOAD_BYTES 256
 
@@ -8,10 +10,10 @@ const struct frame_shape frame_shapes[FRAME_TYPES] = {
     [FRAME_REJECT] = {3, GREETING_PAYLOAD_BYTES},
     [FRAME_CHALLENGE] = {2, 0},
     [FRAME_JOIN] = {15, QS_MAX_NAME_BYTES},
-    [FRAME_WELCOME] = {7, 0},
+    [FRAME_WELCOME] = {7, QS_MAX_LANES *IP_WIRE_BYTES},
     [FRAME_MESSAGE] = {1, WIRE_MAX_EAGER_BYTES},
     [FRAME_DATA_MESSAGE] = {2, WIRE_MAX_EAGER_BYTES},
-    [FRAME_OFFER] = {4, 0},
+    [FRAME_OFFER] = {5, 0},
     [FRAME_VOID] = {0, WIRE_MAX_EAGER_BYTES + 16},
     [FRAME_WITHDRAW] = {1, 0},
     [FRAME_FINISH] = {1, 0},
@@ -25,7 +27,7 @@ const struct frame_shape frame_shapes[FRAME_TYPES] = {
     [FRAME_PING] = {0, 0},
     [FRAME_BYE] = {1, 0},
     [FRAME_ASK_KEYS] = {3, 0},
-    [FRAME_KEYS] = {6, WIRE_KEYS_PER_FRAME *WIRE_KEY_BYTES},
+    [FRAME_KEYS] = {9, WIRE_KEYS_PER_FRAME *WIRE_KEY_BYTES},
     [FRAME_REVOKE] = {3, 0},
     [FRAME_REVOKED] = {1, 0},
     [FRAME_READ] = {6, 0},
@@ -33,6 +35,9 @@ const struct frame_shape frame_shapes[FRAME_TYPES] = {
     [FRAME_WRITE] = {5, WIRE_MAX_SLICE_BYTES},
     [FRAME_WRITE_REPLY] = {1, 0},
     [FRAME_PONG] = {0, 0},
+    [FRAME_WIDEN] = {0, 0},
+    [FRAME_SPARE] = {0, 0},
+    [FRAME_GONE] = {0, 0},
 };
 
 uint8_t *frame_encode(const struct frame *frame, uint8_t *bytes)

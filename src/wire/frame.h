@@ -61,6 +61,9 @@ enum frame_type {
     FRAME_WRITE,
     FRAME_WRITE_REPLY,
     FRAME_PONG,
+    FRAME_WIDEN,
+    FRAME_SPARE,
+    FRAME_GONE,
     FRAME_TYPES
 };
 
@@ -129,7 +132,7 @@ struct frame {
             uint64_t clock_ns, path;
         } join;
         struct { uint64_t proof[2], worker, epoch; struct credit limit; uint64_t clock_ns; } welcome;
-        struct { uint64_t tag, data, size, handle; } message; /* And OFFER. */
+        struct { uint64_t tag, data, size, handle, keyed_lane; } message; /* And OFFER. */
         uint64_t handle;       /* WITHDRAW, FINISH, REVOKED. */
         struct { struct lane_name lane; struct receipt receipt; } fence; /* And FENCED. */
         uint64_t position;     /* RESUME, BYE, EVICT. */
@@ -137,7 +140,7 @@ struct frame {
         struct credit forfeit;
         struct { uint64_t position; struct credit limit; uint64_t clock_ns; } ack;
         struct token token;    /* ASK_KEYS, REVOKE. */
-        struct { struct token token; uint64_t access, count, first; } keys;
+        struct { struct token token; uint64_t access, count, first, guard[3]; } keys;
         struct { uint64_t slice; struct token token; uint64_t offset, size; } access;
     };
     /* clang-format on */

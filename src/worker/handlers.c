@@ -26,13 +26,19 @@ static HOT_PATH void op_quiet(struct op *op)
     peer_op_quiet(op);
 }
 
-static void force(struct hold *hold)
+static uint64_t force(struct hold *hold)
 {
-    if (hold->lane->state != LANE_READY)
-        return;
-    hold->lane->worker->stats.forced_fences++;
-    lane_fail(hold->lane, FAILURE(QS_UNREACHABLE, "a lane was reset to take memory back from "
-                                                  "a transfer that would not stop"));
+    struct lane *lane = hold->lane;
+
+    if (lane->state != LANE_READY)
+        return 0;
+    uint64_t again_ns = export_force(hold);
+    if (again_ns == 0) {
+        lane->worker->stats.forced_fences++;
+        lane_fail(lane, FAILURE(QS_UNREACHABLE, "a lane was reset to take memory back from a "
+                                                "transfer that would not stop"));
+    }
+    return again_ns;
 }
 
 const struct engine_handlers engine_handlers = {
@@ -75,11 +81,17 @@ const struct channel_handlers channel_handlers = {
     .exposed = export_take_exposed,
     .concealed = export_take_concealed,
     .posted = slice_take_posted,
+    .guard_read = slice_take_guard,
 };
 
 static enum lane_activity lane_activity(struct lane *lane)
 {
     return access_lane_is_busy(lane) ? LANE_BUSY : peer_lane_activity(lane);
+}
+
+static bool lane_is_spare(const struct lane *lane)
+{
+    return access_lane_is_spare(lane) && peer_lane_is_spare(lane);
 }
 
 static void lane_quiet(struct lane *lane)
@@ -94,6 +106,7 @@ const struct link_handlers link_handlers = {
     .opened = access_lane_opened,
     .write_more = bulk_write_more,
     .activity = lane_activity,
+    .is_spare = lane_is_spare,
     .unusable = peer_lane_unusable,
     .stopping = peer_lane_stopping,
     .stuck = peer_lane_stuck,

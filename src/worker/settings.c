@@ -35,7 +35,7 @@ static const struct setting settings[] = {
     {FIELD(eager_bytes), 0, 1, WIRE_MAX_EAGER_BYTES},
     {FIELD(slice_bytes), 0, 64, WIRE_MAX_SLICE_BYTES},
     {FIELD(replay_bytes), MIB, 256, GIB},
-    {FIELD(queue_depth), 11, 4, 1024},
+    {FIELD(queue_depth), 64, 4, 1024},
     {FIELD(linger_ns), 30 * QS_SECOND, 1, QS_FOREVER},
 };
 

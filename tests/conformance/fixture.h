@@ -10,7 +10,7 @@
 
 #define MEMORY_BYTES 32768U
 #define DEPTH 8
-#define INLINE_BYTES 512
+#define INLINE_BYTES 96 /* The least that any device takes. */
 #define RETRY_FOR_EVER 7
 #define PRIVATE_BYTES 256
 #define HANG_GUARD_NS (10000 * MS)

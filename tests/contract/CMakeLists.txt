@@ -5,7 +5,7 @@ target_link_libraries(quiesce-contract PRIVATE Quiesce::quiesce PkgConfig::CMOCK
 # Orders carry addresses, which must mean the same to a side on another host.
 target_link_options(quiesce-contract PRIVATE -no-pie)
 string(COMPARE NOTEQUAL "${QUIESCE_SANITIZE}" "" sanitized)
-target_compile_definitions(quiesce-contract PRIVATE SANITIZED=${sanitized})
+target_compile_definitions(quiesce-contract PRIVATE SANITIZED=${sanitized} SIMULATED=0)
 
 foreach(variant shm shm-ring tcp)
   add_test(NAME contract-${variant} COMMAND quiesce-contract ${variant})
@@ -16,4 +16,18 @@ endforeach()
 add_test(NAME contract-verbs
          COMMAND ${PROJECT_SOURCE_DIR}/tests/guest/with-verbs
                  $<TARGET_FILE:quiesce-contract> rdma,rdma-windows)
-set_tests_properties(contract-verbs PROPERTIES LABELS verbs TIMEOUT 900 COST 200)
+set_tests_properties(contract-verbs PROPERTIES LABELS verbs RESOURCE_LOCK guest TIMEOUT 900 COST 200)
+
+# The same tests on each simulated device. simulated/ stands in for what needs this machine.
+file(GLOB stand_ins CONFIGURE_DEPENDS simulated/*.c)
+list(FILTER contract_sources EXCLUDE REGEX "/(choice|link|remote|side|vendor|fork_test)\\.c$")
+add_executable(quiesce-contract-simulated ${contract_sources} ${stand_ins})
+target_include_directories(quiesce-contract-simulated PRIVATE .)
+target_link_libraries(quiesce-contract-simulated PRIVATE quiesce-simulated PkgConfig::CMOCKA
+                      Threads::Threads)
+target_link_options(quiesce-contract-simulated PRIVATE LINKER:--wrap=poll,--wrap=qs_poll,--wrap=qs_now_ns)
+target_compile_definitions(quiesce-contract-simulated PRIVATE SANITIZED=${sanitized} SIMULATED=1)
+foreach(device IN LISTS SIMULATED_DEVICES)
+  add_test(NAME contract-${device} COMMAND quiesce-contract-simulated ${device})
+  set_tests_properties(contract-${device} PROPERTIES TIMEOUT 300)
+endforeach()

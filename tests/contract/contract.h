@@ -50,6 +50,6 @@ void test_register(struct test *test);
 /**
  * Defines a basic test of logic that lies above the transports, which the slow guest leaves out.
  */
-#define LOGIC_TEST(name) TEST_WHERE(!variant.hides_vendor && !in_guest(), name)
+#define LOGIC_TEST(name) TEST_WHERE(!variant.hides_vendor && (SIMULATED || !in_guest()), name)
 
 #endif

@@ -47,6 +47,9 @@ static int clean_up(void **state)
 
 static bool can_run(const struct test *test)
 {
+    if (SIMULATED) {
+        return test->applies() && one_host_reason(test->name) == NULL;
+    }
     if (!is_across_hosts()) {
         return test->applies();
     }
@@ -87,7 +90,8 @@ int main(int argc, char **argv)
 {
     if (argc < 2 || argc > 3) {
         print_error("Usage: quiesce-contract VARIANT[,VARIANT...] [TEST_PATTERN]\n"
-                    "Variants: " VARIANT_NAMES "\n");
+                    "Variants: %s\n",
+                    variant_names);
         return EXIT_USAGE;
     }
     (void)signal(SIGPIPE, SIG_IGN);

@@ -140,7 +140,7 @@ TEST_WHERE(in_guest(), source_reused_after_a_close_with_one_lane_cut_is_not_read
     size_t least_bytes = 0;
 
     (void)snprintf(server_address, sizeof server_address, "rdma://%s:0,rdma://%s:0", variant.host,
-                   getenv("QUIESCE_TEST_RDMA_HOST2"));
+                   variant.second_host);
     reopen_server();
     join(client, QS_WORKER_OPTIONS());
     RUN(client, await_both_lanes_step, &least_bytes);

@@ -85,6 +85,8 @@ LOGIC_TEST(calls_that_end_while_they_wait_their_turn_are_skipped)
                              start_call(part(bytes, 0, QS_MAX_BODY_BYTES), .method = "hold")};
 
     expect(start_call(nothing(client), .method = "hold", .timeout_ns = SHORT_NS), QS_TIMED_OUT);
+    /* The server's idea of that deadline errs a little late. */
+    expect(start_timer(nothing(server), .timeout_ns = QS_MS), QS_OK);
     for (size_t i = 0; i < COUNT_OF(cancelled); i++) {
         assert_status(cancel(cancelled[i]), QS_OK);
         expect(cancelled[i], QS_CANCELLED);

@@ -5,6 +5,11 @@
 /* One slice, and twice what Soft-RoCE sends without an acknowledgement. */
 #define LONG_BYTES MIB
 
+static bool writes_directly(void)
+{
+    return in_guest() && variant.transport == QS_TRANSPORT_RDMA && !variant.streams_writes;
+}
+
 /* Returns with the client holding the key, and no packet from the server reaching it. */
 static struct op write_with_answers_cut(struct buffer target)
 {
@@ -24,7 +29,7 @@ static void await_lost_lane(struct op write)
     assert_true(is_pending(write));
 }
 
-TEST_WHERE(in_guest() && variant.transport == QS_TRANSPORT_RDMA && !variant.hides_vendor,
+TEST_WHERE(writes_directly() && !variant.hides_vendor,
            direct_write_whose_acknowledgement_is_lost_does_not_land_again)
 {
     connect_pair();
@@ -52,8 +57,7 @@ static void find_landed_step(void *argument)
     target->size = size;
 }
 
-TEST_WHERE(in_guest() && variant.transport == QS_TRANSPORT_RDMA,
-           direct_write_that_is_cut_part_way_goes_on_from_its_first_missing_byte)
+TEST_WHERE(writes_directly(), direct_write_that_is_cut_part_way_goes_on_from_its_first_missing_byte)
 {
     connect_pair(.slice_bytes = LONG_BYTES);
     struct buffer target = new_buffer(server, POOL, LONG_BYTES, CANARY);

@@ -20,7 +20,7 @@ static void run_seeds(void **state)
     for (unsigned seed = 1; seed <= plan->seeds; seed++) {
         open_seed = seed;
         crowd = (struct crowd){.transport = transport};
-        scene_open(seed % 2 ? SIM_SOUND_WINDOWS : SIM_RXE_WINDOWS, seed, NULL);
+        scene_open(seed % 2 ? SIM_MLX5 : SIM_RXE, seed, NULL);
         plan->body();
         scene_finish();
         open_seed = 0;

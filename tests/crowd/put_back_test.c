@@ -102,6 +102,7 @@ CROWD_TEST(message_whose_sender_goes_during_the_fetch_does_not_come_back, 2)
     node_stop(pair.client);
     assert_int_not_equal(await(receipt.outcome), QS_OK);
     assert_int_equal(receipt.outcome->event.effect, QS_EFFECT_CONSUMED);
+    run_for(30 * QS_SECOND); /* The peer timeout, in case its goodbye found the lane full. */
     RUN_UNTIL(worker_stats(crowd.server).peers == 0);
     assert_int_equal(worker_stats(crowd.server).unexpected_count, 0);
 }

@@ -20,6 +20,6 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   add_test(NAME deployments-rdma
            COMMAND ${PROJECT_SOURCE_DIR}/tests/guest/run ${Python3_EXECUTABLE} -B
                    ${CMAKE_CURRENT_SOURCE_DIR}/test_deployment_rdma.py -v)
-  set_tests_properties(deployments-rdma PROPERTIES LABELS verbs TIMEOUT 300 ENVIRONMENT
+  set_tests_properties(deployments-rdma PROPERTIES LABELS verbs RESOURCE_LOCK guest TIMEOUT 300 ENVIRONMENT
                        "QUIESCE_PROGRAM=$<TARGET_FILE:quiesce-cli>;PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/cli")
 endif()

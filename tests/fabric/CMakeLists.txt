@@ -39,5 +39,5 @@ endforeach()
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   add_test(NAME fabric-guest CONFIGURATIONS slow COMMAND ${PROJECT_SOURCE_DIR}/tests/guest/run
            ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_fabric_guest.py -v)
-  set_tests_properties(fabric-guest PROPERTIES LABELS verbs TIMEOUT 660 ENVIRONMENT "${variables}")
+  set_tests_properties(fabric-guest PROPERTIES LABELS verbs RESOURCE_LOCK guest TIMEOUT 660 ENVIRONMENT "${variables}")
 endif()

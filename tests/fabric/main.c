@@ -7,6 +7,8 @@ int main(int count, char **words)
         return play_victim(words[2]);
     if (count == 2 && strcmp(words[1], "--full-domain") == 0)
         return run_full_domain_test();
+    if (count == 2 && strcmp(words[1], "--pinning") == 0)
+        return run_pinning_test();
     if (count == 2)
         cmocka_set_test_filter(words[1]);
     int failures = run_info_tests();

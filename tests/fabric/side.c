@@ -12,7 +12,7 @@ struct fi_info *hints_new(uint64_t capabilities)
     return hints;
 }
 
-void side_open(struct side *side, uint64_t capabilities, uint64_t bind_flags)
+void side_open_with(struct side *side, uint64_t capabilities, uint64_t bind_flags, int mr_mode)
 {
     static unsigned count;
     struct fi_info *hints = hints_new(capabilities);
@@ -21,7 +21,9 @@ void side_open(struct side *side, uint64_t capabilities, uint64_t bind_flags)
     struct fi_cq_attr queue = {.size = 4, .format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_FD};
     size_t size = sizeof(side->name);
 
+    hints->domain_attr->mr_mode = mr_mode;
     OK(fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &info));
+    assert_int_equal(info->domain_attr->mr_mode, mr_mode);
     OK(fi_fabric(info->fabric_attr, &side->fabric, NULL));
     OK(fi_domain(side->fabric, info, &side->domain, NULL));
     OK(fi_av_open(side->domain, &vector, &side->vector, NULL));
@@ -33,6 +35,11 @@ void side_open(struct side *side, uint64_t capabilities, uint64_t bind_flags)
     OK(fi_getname(&side->endpoint->fid, side->name, &size));
     fi_freeinfo(info);
     fi_freeinfo(hints);
+}
+
+void side_open(struct side *side, uint64_t capabilities, uint64_t bind_flags)
+{
+    side_open_with(side, capabilities, bind_flags, 0);
 }
 
 void side_close_endpoint(struct side *side)

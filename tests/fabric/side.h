@@ -30,6 +30,7 @@
 #define PAIR_TEST(name) cmocka_unit_test_setup_teardown(name, pair_open, pair_close)
 
 struct side {
+
     struct fid_fabric *fabric;
     struct fid_domain *domain;
     struct fid_av *vector;
@@ -51,6 +52,7 @@ struct outcome {
 
 struct fi_info *hints_new(uint64_t capabilities);
 void side_open(struct side *side, uint64_t capabilities, uint64_t bind_flags);
+void side_open_with(struct side *side, uint64_t capabilities, uint64_t bind_flags, int mr_mode);
 void side_close_endpoint(struct side *side);
 void side_close(struct side *side);
 fi_addr_t side_insert(struct side *side, const char *name);
@@ -77,6 +79,8 @@ int run_many_tests(void);
 int run_access_tests(void);
 int run_promise_tests(void);
 int run_wait_tests(void);
+/* It needs verbs, where registering pins memory. */
+int run_pinning_test(void);
 /* It takes 400 MB, so it runs once and alone. */
 int run_full_domain_test(void);
 /* The other process of the tests of a dead or frozen peer. */

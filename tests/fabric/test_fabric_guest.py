@@ -1,20 +1,29 @@
-"""Open MPI on real verbs."""
+"""The provider on real verbs."""
 
 import os
 import socket
+import subprocess
 import unittest
+from pathlib import Path
 
 from cli_harness import noise
 from fabric_harness import FabricTest
 
 
 class GuestTest(FabricTest):
-    def test_netpipe_on_verbs(self):
+    def setUp(self):
+        super().setUp()
         key = self.file_of(noise(32).hex().encode(), "key")
         key.chmod(0o600)
         host = os.environ["QUIESCE_TEST_RDMA_HOST"]
         self.set_parameters(transport="rdma", interface=host, key_file=key)
+
+    def test_netpipe_on_verbs(self):
         self.check_netpipe("rdma")
+
+    def test_regions_are_registered_with_the_nic(self):
+        tests = Path(os.environ["QUIESCE_PROGRAM"]).with_name("quiesce-fabric-test")
+        subprocess.run([tests, "--pinning"], env=self.environment, check=True)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,19 @@
 """The package on RDMA, under tests/guest/with-verbs. NumPy is too slow to import in the guest."""
 
 import asyncio
+import mmap
 import os
+import re
+import tempfile
 import unittest
+from pathlib import Path
 
 import quiesce
 from python_harness import LONG, PairTest, is_exported
+
+
+def pinned_kib():
+    return int(re.search(r"VmPin:\s+(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 class Verbs(PairTest):
@@ -66,6 +74,32 @@ class Verbs(PairTest):
             self.assertEqual(cache.fetch(["block"], [into]).succeeded, 1)
         self.assertEqual(into, data)
 
+    def check_read_only_mapping(self, data):
+        size = 16 << 20  # Far more than any lane that opens meanwhile pins.
+        with tempfile.TemporaryFile() as file:
+            file.write(data)
+            file.truncate(size)
+            mapping = mmap.mmap(file.fileno(), size, prot=mmap.PROT_READ)
+        before = pinned_kib()
+        with self.client.register(mapping):
+            self.assertGreater(pinned_kib() - before, (size >> 10) // 2)
+            sent = self.threads.submit(self.peer.send, 6, memoryview(mapping)[:LONG])
+            self.assertEqual(self.server.recv(6).data, data)
+            sent.result()
+        self.assertLess(pinned_kib() - before, (size >> 10) // 2)
+
+    def check_forked_child(self, data):
+        child = os.fork()
+        if child == 0:
+            try:
+                with quiesce.Worker(key=b"the key of this test") as worker:
+                    worker.connect(self.bound).send(7, data)
+                os._exit(0)
+            finally:
+                os._exit(1)
+        self.assertEqual(self.server.recv(7).data, data)
+        self.assertEqual(os.waitpid(child, 0)[1], 0)
+
     def test_every_kind_of_transfer(self):
         self.assertEqual(self.peer.info().transport, "rdma")
         for check in (
@@ -74,6 +108,8 @@ class Verbs(PairTest):
             self.check_grant,
             self.check_call,
             self.check_cache,
+            self.check_read_only_mapping,
+            self.check_forked_child,
         ):
             with self.subTest(check.__name__):
                 check(os.urandom(LONG))

@@ -150,16 +150,24 @@ void pair_expect_working(const struct pair *pair)
     }
 }
 
-struct grant grant_start(const struct pair *pair, size_t size)
+struct grant grant_ranges(const struct pair *pair, const qs_range *ranges, size_t count,
+                          uint32_t access)
 {
-    struct grant grant = {pool_buffer(pair->server, size), size, .ended = outcome_new(0, 0)};
+    struct grant grant = {count == 1 ? ranges->address : NULL, .ended = outcome_new(0, 0)};
     uint8_t exported[QS_GRANT_BYTES];
 
-    assert_ok(qs_grant(at(pair->server), pair->to_client, &(qs_range){grant.bytes, size}, 1,
-                       QS_ACCESS_READ | QS_ACCESS_WRITE, &grant.ended->options, &grant.op));
+    assert_ok(qs_grant(at(pair->server), pair->to_client, ranges, count, access,
+                       &grant.ended->options, &grant.op));
     assert_ok(qs_grant_export(at(pair->server), grant.op, exported));
     assert_ok(qs_grant_import(exported, sizeof(exported), &grant.remote));
+    grant.size = grant.remote.size;
     return grant;
+}
+
+struct grant grant_start(const struct pair *pair, size_t size)
+{
+    return grant_ranges(pair, &(qs_range){pool_buffer(pair->server, size), size}, 1,
+                        QS_ACCESS_READ | QS_ACCESS_WRITE);
 }
 
 struct outcome *read_start(const struct pair *pair, const struct grant *grant, void *destination,

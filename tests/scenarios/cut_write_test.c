@@ -12,6 +12,19 @@ struct cut_write {
     struct outcome *outcome;
 };
 
+/* Returns false if the write was too quick. */
+static bool cut_while_under_way(struct cut_write *write, const uint8_t *source)
+{
+    size_t offset = sim_random_below(WRITE_BYTES / 4);
+
+    memset(write->grant.bytes, UNWRITTEN, WRITE_BYTES);
+    write->outcome = write_start(&write->pair, &write->grant, source, 0);
+    RUN_UNTIL(write->grant.bytes[offset] == WRITTEN);
+    pair_cut(&write->pair, 0, true);
+    RUN_UNTIL(peer_info(write->pair.client, write->pair.to_server).lanes == 0);
+    return !write->outcome->done;
+}
+
 /* Some of the write has landed, at least, when the path is cut both ways. */
 static struct cut_write cut_a_write(enum sim_counting counting)
 {
@@ -27,15 +40,13 @@ static struct cut_write cut_a_write(enum sim_counting counting)
     /* Sends, reads and work on windows all come before it in the queue pair's numbering. */
     pair_expect_working(&write.pair);
     grant_expect_working(&write.pair, &write.grant);
-    memset(write.grant.bytes, UNWRITTEN, WRITE_BYTES);
     memset(source, WRITTEN, WRITE_BYTES);
     pair_delay(&write.pair, 0, 0);
-    write.outcome = write_start(&write.pair, &write.grant, source, 0);
-    size_t offset = sim_random_below(WRITE_BYTES / 4);
-    RUN_UNTIL(write.grant.bytes[offset] == WRITTEN);
-    pair_cut(&write.pair, 0, true);
-    RUN_UNTIL(peer_info(client, write.pair.to_server).lanes == 0);
-    assert_false(write.outcome->done);
+    for (int tries = 0; !cut_while_under_way(&write, source); tries++) {
+        assert_true(tries < 8);
+        pair_cut(&write.pair, 0, false);
+        RUN_UNTIL(peer_info(client, write.pair.to_server).lanes == 1);
+    }
     return write;
 }
 

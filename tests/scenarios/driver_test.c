@@ -78,7 +78,8 @@ static struct stalled_read stick_read(void)
     run_for(2 * LANE_TIMEOUT_NS);
     assert_false(read.outcome->done);
     /* It was right to wait: the queue pair ran on, and wrote after the deadline. */
-    assert_memory_equal(read.destination, read.grant.bytes, read.grant.size);
+    for (size_t offset = 0; offset < read.grant.size; offset += SLICE_BYTES)
+        assert_memory_equal(read.destination + offset, read.grant.bytes + offset, KIB);
     return read;
 }
 

@@ -104,6 +104,8 @@ SCENARIO(a_flushed_write_never_covers_a_later_one_on_another_lane)
 {
     const uint64_t delay_ns = 100 * QS_MS;
     struct pair pair = pair_start(2, 0);
+
+    sim_nics_set_counting(pair.server->host, SIM_COUNTS_PACKETS); /* Or writes take the stream. */
     struct grant grant = grant_start(&pair, 32 * SLICE_BYTES);
     uint8_t *source = pool_buffer(pair.client, grant.size);
 
@@ -115,7 +117,7 @@ SCENARIO(a_flushed_write_never_covers_a_later_one_on_another_lane)
     fill(source, grant.size, FIRST);
     assert_status(await(write_start(&pair, &grant, source, 5 * QS_MS)), QS_TIMED_OUT);
     assert_int_equal(scene_counted("reached: flushed WRITE landed"), 0);
-    assert_int_equal(peer_info(pair.client, pair.to_server).lanes, 1);
+    assert_int_equal(peer_info(pair.client, pair.to_server).lane_failures, 1);
 
     struct outcome *later = write_start(&pair, &grant, fill(source, grant.size, SECOND), 0);
     run_for(2 * delay_ns);

@@ -3,23 +3,13 @@
 
 #include <stdlib.h>
 
-#define MAX_SCENARIOS 64
+#define MAX_SCENARIOS 96
 #define SEEDS 8
 #define EXIT_USAGE 2
 
-static const struct variant {
-    const char *name;
-    enum sim_profile profile;
-} variants[] = {
-    {"sound-windows", SIM_SOUND_WINDOWS},
-    {"rxe", SIM_RXE_WINDOWS},
-    {"rxe-windows", SIM_RXE_DISGUISED},
-    {"no-windows", SIM_NO_WINDOWS},
-};
-
 static struct CMUnitTest tests[MAX_SCENARIOS];
 static size_t test_count;
-static const struct variant *variant;
+static enum sim_profile profile;
 static uint64_t only_seed;
 static uint64_t running_seed; /* Zero unless a scene is open. */
 
@@ -30,7 +20,7 @@ static void conduct(void **state)
 
     for (uint64_t run = 1; run <= runs; run++) {
         running_seed = only_seed ? only_seed : run;
-        scene_open(variant->profile, running_seed, only_seed ? stdout : NULL);
+        scene_open(profile, running_seed, only_seed ? stdout : NULL);
         scenario->body();
         scene_finish();
         running_seed = 0;
@@ -43,8 +33,8 @@ static int clean_up(void **state)
     const struct scenario *scenario = *state;
 
     if (running_seed) {
-        print_error("For a trace: quiesce-scenarios %s %s %llu\n", variant->name, scenario->name,
-                    (unsigned long long)running_seed);
+        print_error("For a trace: quiesce-scenarios %s %s %llu\n", sim_profile_name(profile),
+                    scenario->name, (unsigned long long)running_seed);
         running_seed = 0;
         scene_close();
     }
@@ -77,19 +67,17 @@ int main(int argc, char **argv)
 {
     char *end = "";
 
-    for (size_t i = 0; argc > 1 && i < COUNT_OF(variants); i++) {
-        if (strcmp(argv[1], variants[i].name) == 0)
-            variant = &variants[i];
-    }
+    profile = argc > 1 ? sim_profile_named(argv[1]) : SIM_NO_DEVICE;
     if (argc > 2)
         keep_only(argv[2]);
     if (argc > 3)
         only_seed = strtoull(argv[3], &end, 10);
-    if (!variant || test_count == 0 || argc > 4 || *end || (argc == 4 && only_seed == 0)) {
-        print_error("Usage: quiesce-scenarios sound-windows|rxe|rxe-windows|no-windows "
-                    "[TEST [SEED]]\nA seed, from 1 up, prints its trace.\n");
+    if (profile == SIM_NO_DEVICE || test_count == 0 || argc > 4 || *end ||
+        (argc == 4 && only_seed == 0)) {
+        print_error("Usage: quiesce-scenarios DEVICE [TEST [SEED]]\nDevices: " SIM_PROFILE_NAMES
+                    "\nA seed, from 1 up, prints its trace.\n");
         return EXIT_USAGE;
     }
     sim_on_failure(simulator_failed);
-    return _cmocka_run_group_tests(variant->name, tests, test_count, NULL, NULL) != 0;
+    return _cmocka_run_group_tests(sim_profile_name(profile), tests, test_count, NULL, NULL) != 0;
 }

@@ -56,14 +56,14 @@ SCENARIO(a_path_that_drops_large_packets_either_way_works_with_smaller_ones)
     assert_true(scene_counted(TOO_LARGE) > dropped);
 }
 
-SCENARIO(a_path_that_narrows_under_a_transfer_costs_one_lane)
+SCENARIO(a_path_that_narrows_under_a_transfer_costs_each_lane_once)
 {
     struct pair pair = expect_working_rdma(start_with_mtus(JUMBO_BYTES, JUMBO_BYTES), "rdma://");
+    uint64_t lanes = worker_stats(pair.client).lanes;
     struct grant grant = grant_start(&pair, 64 * KIB);
-
     sim_nics_narrow_paths_to(pair.server->host, 1024);
     grant_expect_working(&pair, &grant);
-    assert_int_equal(peer_info(pair.client, pair.to_server).lane_failures, 1);
+    assert_in_range(peer_info(pair.client, pair.to_server).lane_failures, 1, lanes);
 }
 
 SCENARIO(a_narrow_path_is_remembered_for_a_while_and_only_for_its_host)

@@ -8,7 +8,7 @@
 #define REQUEST_BYTES 4000 /* Each fills a receive buffer. */
 #define SERVER_DEPTH 32
 #define SPARE_RECEIVES 2
-#define SEND_BUFFERS 4
+#define SENDS_IN_NARROW_RING 2
 
 SCENARIO(smallest_queues_keep_order_when_both_ways_are_full_and_completions_late)
 {
@@ -57,7 +57,7 @@ SCENARIO(aborting_many_full_connections_on_a_slow_poller_spares_a_bystander)
     server->poll_every_ns = 2 * QS_MS;
     for (unsigned i = 0; i < CROWD; i++)
         fill_connection(&crowd[i]);
-    RUN_UNTIL(sim_nic_in_flight(server->host, 0) >= SEND_BUFFERS * CROWD);
+    RUN_UNTIL(sim_nic_in_flight(server->host, 0) >= SENDS_IN_NARROW_RING * CROWD);
 
     struct message message = message_start(&bystander, scene_alloc(LARGE_BYTES), LARGE_BYTES, 1);
     for (unsigned i = 0; i < CROWD; i++) {
@@ -69,7 +69,7 @@ SCENARIO(aborting_many_full_connections_on_a_slow_poller_spares_a_bystander)
     for (unsigned i = 0; i < CROWD; i++)
         await(closes[i]);
     assert_true(scene_counted("reached: flush of work that had bytes to move") >=
-                SEND_BUFFERS * CROWD);
+                SENDS_IN_NARROW_RING * CROWD);
 
     message_expect_intact(&message);
     pair_expect_working(&bystander);

@@ -84,6 +84,11 @@ void *scene_alloc(size_t size)
     return block->bytes;
 }
 
+enum sim_profile scene_profile(void)
+{
+    return scene.profile;
+}
+
 struct node *node_start(uint32_t queue_depth)
 {
     unsigned host = 0;

@@ -77,6 +77,7 @@ struct outcome {
 void scene_open(enum sim_profile profile, uint64_t seed, FILE *trace);
 /* Puts later nodes on one host, where shared memory reaches. */
 void scene_use_one_host(void);
+enum sim_profile scene_profile(void);
 /* Closes the workers and makes the last checks. */
 void scene_finish(void);
 void scene_close(void);
@@ -144,6 +145,9 @@ struct grant {
 };
 
 struct grant grant_start(const struct pair *pair, size_t size);
+/* The same for any memory of the server's. The bytes are NULL unless it is one range. */
+struct grant grant_ranges(const struct pair *pair, const qs_range *ranges, size_t count,
+                          uint32_t access);
 /* Each moves the whole grant. A timeout of zero is the default. */
 struct outcome *read_start(const struct pair *pair, const struct grant *grant, void *destination,
                            uint64_t timeout_ns);

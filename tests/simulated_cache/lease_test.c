@@ -222,3 +222,23 @@ CACHE_TEST(lease_takes_no_memory_for_the_blocks_that_it_missed, 1)
     assert_int_equal(holder_stats(&setting.holder).leases, leases + 1);
     assert_true(sim_process_heap_bytes(process) < before + leases * count * sizeof(void *) / 2);
 }
+
+CACHE_TEST(warm_fetch_registers_nothing, 1)
+{
+    const size_t count = 1500; /* So that the keys and the answer are long messages too. */
+    struct holder holder = holder_start(0, 16 * MIB, false);
+    struct client client = client_start(holder.node->address);
+    struct batch *fetch = batch_new(&client, 0, count, KIB);
+    uint64_t registrations[3];
+
+    assert_ok(put_blocks(&client, 0, count, KIB));
+    for (size_t i = 0; i < COUNT_OF(registrations); i++) {
+        assert_ok(batch_run(&client, qs_cache_fetch, fetch));
+        expect_blocks(fetch);
+        run_for(10 * QS_MS);
+        registrations[i] = sim_nic_usage(holder.node->host).registrations +
+                           sim_nic_usage(client.node->host).registrations;
+    }
+    assert_int_equal(registrations[0] > 0, transport == QS_TRANSPORT_RDMA);
+    assert_int_equal(registrations[2], registrations[0]);
+}

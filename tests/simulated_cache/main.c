@@ -13,10 +13,10 @@ static const struct variant {
 } variants[] = {
     {"shm", QS_TRANSPORT_SHM},
     {"tcp", QS_TRANSPORT_TCP},
-    {"sound-windows", QS_TRANSPORT_RDMA, SIM_SOUND_WINDOWS},
-    {"rxe", QS_TRANSPORT_RDMA, SIM_RXE_WINDOWS},
-    {"rxe-windows", QS_TRANSPORT_RDMA, SIM_RXE_DISGUISED},
-    {"no-windows", QS_TRANSPORT_RDMA, SIM_NO_WINDOWS},
+    {"mlx5", QS_TRANSPORT_RDMA, SIM_MLX5},
+    {"rxe", QS_TRANSPORT_RDMA, SIM_RXE},
+    {"irdma", QS_TRANSPORT_RDMA, SIM_IRDMA},
+    {"bnxt_re", QS_TRANSPORT_RDMA, SIM_BNXT_RE},
 };
 
 static struct CMUnitTest tests[MAX_TESTS];
@@ -94,8 +94,8 @@ int main(int argc, char **argv)
             variant = &variants[i];
     }
     if (!variant || argc > 4 || (argc == 4 && !read_seeds(argv[3]))) {
-        print_error("Usage: quiesce-simulated-cache shm|tcp|sound-windows|rxe|rxe-windows|"
-                    "no-windows [PATTERN [SEED[..LAST]]]\nOne seed prints its trace.\n");
+        print_error("Usage: quiesce-simulated-cache shm|tcp|mlx5|bnxt_re|irdma|"
+                    "rxe [PATTERN [SEED[..LAST]]]\nOne seed prints its trace.\n");
         return EXIT_USAGE;
     }
     if (argc > 2)

@@ -86,13 +86,11 @@ CACHE_TEST(fetch_that_moves_keeps_its_node_past_half_of_its_time, 1)
     }
     assert_ok(batch_run(&client, qs_cache_fetch, fetch));
     slow_down(client.node);
-    uint64_t start_ns = sim_now_ns();
-    assert_ok(batch_run(&client, qs_cache_fetch, fetch));
-    uint64_t time_ns = sim_now_ns() - start_ns;
-    uint64_t timeout_ns = time_ns + time_ns / 3;
-
-    batch_start(&client, qs_cache_fetch, fetch, timeout_ns);
-    expect_slow_success(fetch, timeout_ns / 2);
+    batch_start(&client, qs_cache_fetch, fetch, 300 * QS_MS);
+    run_for(200 * QS_MS);
+    assert_false(fetch->outcome->done);
+    client.node->poll_every_ns = 0;
+    assert_ok(await(fetch->outcome));
     expect_blocks(fetch);
     assert_int_equal(holder_stats(&holders[0]).hits * holder_stats(&holders[1]).hits, 0);
 }

@@ -16,7 +16,8 @@ static void expect_detail(const struct outcome *outcome, const char *text)
 
 static void expect_turned_away(struct node *server, unsigned peers, const char *why)
 {
-    RUN_UNTIL(worker_stats(server).refused_lanes == 1 && worker_stats(server).lanes == peers);
+    /* A reset can lose the refusal on its way, and then the client tries again. */
+    RUN_UNTIL(worker_stats(server).refused_lanes >= 1 && worker_stats(server).lanes == peers);
     assert_true(was_logged(why));
     assert_int_equal(server->peers_up, peers);
     assert_int_equal(server->peers_down, 0);
@@ -121,7 +122,7 @@ SCENARIO(replayed_server_is_refused)
     record_handshake(client, &real, real.acceptor, size);
     struct node *rogue = listening_node(NULL);
     struct silence fake = silence_start(client, rogue);
-    say_all(rogue, fake.acceptor, recording, size);
+    say_all(rogue, fake.acceptor, recording, recorded_bytes);
     assert_status(await(fake.connected), QS_REFUSED);
     expect_detail(fake.connected, "has a different key");
     RUN_UNTIL(worker_stats(client).peers == 1);

@@ -13,7 +13,7 @@ void stage_open(qs_transport transport, uint64_t seed)
 {
     stage_kind = transport;
     warnings[0] = '\0';
-    scene_open(SIM_SOUND_WINDOWS, seed, NULL);
+    scene_open(SIM_MLX5, seed, NULL);
 }
 
 qs_transport stage_transport(void)
@@ -88,7 +88,7 @@ struct lane *lane_to(const struct node *node, qs_peer handle)
 {
     const struct peer *peer = peer_behind(node, handle);
 
-    return peer ? peer->lanes.slots[0].lane : NULL;
+    return peer ? peer->lanes.slots[0].lanes[ROLE_MAIN] : NULL;
 }
 
 void lane_tap(struct lane *lane, tap_function *tap)

@@ -93,7 +93,7 @@ static qs_status open_calls(qs_cache_server *server)
 static qs_status open_memory(qs_cache_server *server)
 {
     uint64_t size = round_up(server->options.memory_bytes, ARENA_UNIT_BYTES);
-    qs_status status = qs_alloc(server->worker, size, &server->memory);
+    qs_status status = qs_alloc_public(server->worker, size, &server->memory);
 
     arena_init(&server->store.arena);
     if (status == QS_OK && arena_add(&server->store.arena, server->memory, size, NULL) != QS_OK)

@@ -274,6 +274,7 @@ static qs_status shm_check(struct failure *failure)
 
 const struct transport shm_transport = {
     .kind = QS_TRANSPORT_SHM,
+    .rank = 2,
     .eager_bytes = 32 * KIB + 256,
     .pool_eager_bytes = 8 * KIB + 256,
     .batch_bytes = 8 * KIB,

@@ -97,10 +97,9 @@ enum expose_result shm_expose(struct channel *channel, struct exposure *exposure
     return EXPOSE_DONE;
 }
 
-uint64_t shm_key(const struct exposure *exposure, const struct segment *segment)
+struct remote_key shm_key(const struct exposure *exposure, uint32_t segment)
 {
-    (void)segment;
-    return exposure->key;
+    return (struct remote_key){(uintptr_t)exposure->segments[segment].address, exposure->key};
 }
 
 bool shm_conceal(struct channel *channel, struct exposure *exposure, qs_status reason)
@@ -170,7 +169,7 @@ static int copy_from_peer(struct shm_channel *shm, const struct request *request
     return shm->process_is_unreadable ? -ESRCH : read_process(shm, request);
 }
 
-enum post_result shm_post(struct channel *channel, const struct request *request, qs_status *reason)
+enum post_result shm_post(struct channel *channel, struct request *request, qs_status *reason)
 {
     struct shm_channel *shm = shm_of(channel);
 

@@ -112,13 +112,12 @@ void shm_arm(struct channel *channel, bool armed);
 
 /* direct.c */
 enum expose_result shm_expose(struct channel *channel, struct exposure *exposure);
-uint64_t shm_key(const struct exposure *exposure, const struct segment *segment);
+struct remote_key shm_key(const struct exposure *exposure, uint32_t segment);
 bool shm_conceal(struct channel *channel, struct exposure *exposure, qs_status reason);
 void shm_conceal_all(struct shm_channel *shm);
 void shm_meet_memory(struct shm_channel *shm, const struct shm_notice *notice, int pool_fd);
 void shm_leave_memory(struct shm_channel *shm);
 bool shm_key_is_dead(const struct channel *channel, uint64_t key);
-enum post_result shm_post(struct channel *channel, const struct request *request,
-                          qs_status *reason);
+enum post_result shm_post(struct channel *channel, struct request *request, qs_status *reason);
 
 #endif

@@ -11,14 +11,18 @@
 #define ACK_TIMEOUT_UNIT_NS UINT64_C(4096)
 /* The other kernel still remembers a connection from a queue pair with the same number. */
 #define REJECTED_AS_STALE 10
+/* For one worker. Each pins nearly 1 MiB. */
+#define MAX_WIDE_CHANNELS 512
 
 /* The private data of a connection request, and of its answer. */
 struct greeting {
     uint8_t magic[8];
     uint8_t depth[8];           /* The number of receive buffers. */
     uint8_t mtu[8];             /* An enum ibv_mtu: the most that the sender takes, or 0 for any. */
-    uint8_t scratch_address[8]; /* From the listener: see path.c. */
+    uint8_t scratch_address[8]; /* See path.c. */
     uint8_t scratch_key[8];
+    uint8_t receive_bytes[8];
+    uint8_t is_wide[8];
 };
 
 static void lower_mtu(struct verbs_channel *verbs, uint64_t mtu)
@@ -34,6 +38,12 @@ static bool read_greeting(struct verbs_channel *verbs, const struct rdma_cm_even
 
     verbs->credits = (uint32_t)depth - VERBS_SPARE_RECEIVES;
     lower_mtu(verbs, wire_load(greeting->mtu));
+    verbs->remote = (struct verbs_remote){
+        .receive_bytes = (uint32_t)min_u64(
+            max_u64(wire_load(greeting->receive_bytes), VERBS_LEAST_RECEIVE_BYTES),
+            verbs->shape.receive_bytes),
+        .scratch_key = (uint32_t)wire_load(greeting->scratch_key),
+        .scratch_address = wire_load(greeting->scratch_address)};
     return wire_load(greeting->magic) == WIRE_MAGIC && depth >= VERBS_MIN_DEPTH &&
            depth <= VERBS_MAX_DEPTH;
 }
@@ -56,8 +66,8 @@ static int send_greeting(struct verbs_channel *verbs, const struct rdma_conn_par
     struct rdma_conn_param parameters = {
         .private_data = &greeting,
         .private_data_len = sizeof(greeting),
-        .responder_resources = verbs->device->reads_served,
-        .initiator_depth = verbs->device->reads_issued,
+        .responder_resources = verbs->device->can.reads_served,
+        .initiator_depth = verbs->device->can.reads_issued,
         .retry_count = RETRIES,
         .rnr_retry_count = RETRIES,
         .qp_num = verbs->queue_pair->qp_num,
@@ -69,12 +79,13 @@ static int send_greeting(struct verbs_channel *verbs, const struct rdma_conn_par
     if (error)
         return error;
     wire_store(greeting.magic, WIRE_MAGIC);
-    wire_store(greeting.depth, verbs->depth);
+    wire_store(greeting.depth, verbs->shape.receives);
     wire_store(greeting.mtu, verbs->mtu);
-    if (request) {
-        wire_store(greeting.scratch_address, (uintptr_t)verbs->device->scratch);
-        wire_store(greeting.scratch_key, verbs->device->scratch_key->rkey);
-    }
+    wire_store(greeting.scratch_address, (uintptr_t)verbs->device->scratch);
+    wire_store(greeting.scratch_key, verbs->device->scratch_key->rkey);
+    wire_store(greeting.receive_bytes, verbs->shape.receive_bytes);
+    wire_store(greeting.is_wide, verbs->shape.is_wide);
+
     return (request ? rdma_accept : rdma_connect)(verbs->id, &parameters) == 0 ? 0 : errno;
 }
 
@@ -87,6 +98,7 @@ static qs_status open_connection(struct verbs_channel *verbs, const struct rdma_
 
     if (status != QS_OK)
         return status;
+    list_append(&verbs->device->channels, &verbs->link);
     set_ack_timeout(verbs);
     int error = ibv_query_port(verbs->device->context, verbs->id->port_num, &port);
     if (!error) {
@@ -110,26 +122,22 @@ static qs_status connect_failure(const struct endpoint *endpoint, int error,
     return FAIL_ERRNO_INTO(failure, error, "connect to %s", endpoint_format(endpoint, text));
 }
 
-/* The listener has accepted. On iWARP the kernel has readied the queue pair already. */
+/* The listener has accepted. */
 static qs_status take_answer(struct verbs_channel *verbs, const struct rdma_cm_event *event,
                              struct failure *failure)
 {
     const struct endpoint *remote = &verbs->channel.remote;
-    const struct greeting *greeting = event->param.conn.private_data;
 
     if (!read_greeting(verbs, event))
         return FAIL_INTO(failure, QS_INCOMPATIBLE, "rdma://%s is not Quiesce; check the port",
                          remote->name);
-    if (event->event == RDMA_CM_EVENT_CONNECT_RESPONSE) {
-        int error = verbs_queues_start(verbs, NULL);
-        if (!error && rdma_establish(verbs->id) != 0)
-            error = errno;
-        if (error)
-            return connect_failure(remote, error, failure);
-    }
+    int error = verbs_queues_start(verbs, NULL);
+    if (!error && rdma_establish(verbs->id) != 0)
+        error = errno;
+    if (error)
+        return connect_failure(remote, error, failure);
     verbs_step(verbs, VERBS_STEP_FORWARD);
-    verbs_path_check(verbs, wire_load(greeting->scratch_address),
-                     (uint32_t)wire_load(greeting->scratch_key));
+    verbs_path_check(verbs);
     return QS_OK;
 }
 
@@ -140,6 +148,8 @@ static qs_status take_step(struct verbs_channel *verbs, const struct rdma_cm_eve
 
     switch (event->event) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
+        if (verbs_check_protocol(verbs->id, failure) != QS_OK)
+            return failure->status;
         return rdma_resolve_route(verbs->id, RESOLVE_TIMEOUT_MS)
                    ? connect_failure(remote, errno, failure)
                    : QS_OK;
@@ -147,7 +157,6 @@ static qs_status take_step(struct verbs_channel *verbs, const struct rdma_cm_eve
         lower_mtu(verbs, verbs_path_mtu(verbs));
         return open_connection(verbs, NULL, failure);
     case RDMA_CM_EVENT_CONNECT_RESPONSE:
-    case RDMA_CM_EVENT_ESTABLISHED:
         return verbs->state == VERBS_CONNECTING ? take_answer(verbs, event, failure) : QS_OK;
     case RDMA_CM_EVENT_ADDR_ERROR:
         return connect_failure(remote, event->status == -ENODEV ? ENODEV : EHOSTUNREACH, failure);
@@ -185,17 +194,17 @@ static void channel_event(struct cm_owner *owner, const struct rdma_cm_event *ev
         REPORT(&verbs->channel, lost, &failure);
 }
 
-/* Takes over a reference to the driver, unless it fails. */
 static struct verbs_channel *new_channel(struct verbs_driver *driver, const struct endpoint *remote)
 {
-    struct verbs_channel *verbs = calloc(1, sizeof(*verbs));
+    bool has_room = !remote->is_wide || driver->wide_count < MAX_WIDE_CHANNELS;
+    struct verbs_channel *verbs =
+        has_room ? verbs_channel_new(driver->worker, remote->is_wide) : NULL;
 
     if (!verbs)
         return NULL;
     verbs->channel = (struct channel){&verbs_transport, driver->worker, NULL, *remote};
     verbs->driver = driver;
     verbs->cm_owner.event = channel_event;
-    verbs->depth = driver->worker->options.queue_depth;
     verbs->mtu = IBV_MTU_4096;
     verbs->packets = (struct verbs_packets){.first_dropped = PACKETS_UNKNOWN,
                                             .first_sequence = PACKETS_UNKNOWN,
@@ -216,12 +225,16 @@ qs_status verbs_connect(qs_worker *worker, const struct endpoint *endpoint,
     struct verbs_channel *verbs = new_channel(driver, endpoint);
     int error = ip_is_loopback(&ip) ? ENODEV : ENOMEM;
     if (verbs && error != ENODEV) {
+        union ip_address chosen;
+        struct sockaddr *source =
+            verbs_choose_source(driver, endpoint, &chosen) ? &chosen.any : NULL;
         if (rdma_create_id(driver->events, &verbs->id, &verbs->cm_owner, RDMA_PS_TCP) != 0) {
             error = errno;
-        } else if (rdma_resolve_addr(verbs->id, NULL, &ip.any, RESOLVE_TIMEOUT_MS) != 0) {
+        } else if (rdma_resolve_addr(verbs->id, source, &ip.any, RESOLVE_TIMEOUT_MS) != 0) {
             error = errno;
             rdma_destroy_id(verbs->id);
         } else {
+            driver->wide_count += endpoint->is_wide;
             *channel = &verbs->channel;
             return QS_OK;
         }
@@ -233,10 +246,12 @@ qs_status verbs_connect(qs_worker *worker, const struct endpoint *endpoint,
 
 void verbs_accept(struct verbs_driver *driver, const struct rdma_cm_event *request)
 {
+    const struct greeting *greeting = request->param.conn.private_data;
     union ip_address ip;
 
     memcpy(&ip, rdma_get_peer_addr(request->id), sizeof(ip));
     struct endpoint remote = endpoint_at(QS_TRANSPORT_RDMA, &ip);
+    remote.is_wide = wire_load(greeting->is_wide) != 0;
     struct verbs_channel *verbs = new_channel(driver, &remote);
     if (!verbs || !read_greeting(verbs, request) || !REPORT(&verbs->channel, accepted)) {
         rdma_reject(request->id, NULL, 0);
@@ -245,6 +260,7 @@ void verbs_accept(struct verbs_driver *driver, const struct rdma_cm_event *reque
         return;
     }
     driver->references++;
+    driver->wide_count += remote.is_wide;
     verbs->id = request->id;
     verbs->id->context = &verbs->cm_owner;
     struct failure failure;

@@ -124,6 +124,7 @@ void verbs_driver_put(struct verbs_driver *driver)
     if (--driver->references > 0)
         return;
     os_poller_remove(driver->worker->poller, driver->events->fd);
+    verbs_ports_forget(&driver->ports);
     close_events(driver);
     verbs_paths_forget(driver, UINT64_MAX);
     map_destroy(&driver->narrow_paths);

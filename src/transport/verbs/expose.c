@@ -1,8 +1,8 @@
 /*
- * The life of an exposure, from its keys being made to their being dead. The core conceals one only
- * after its holder has let go. A channel can have tens of thousands, so the worker's thread never
- * walks through them all.
+ * The life of an exposure, from its keys being made to their being dead. A channel can have tens of
+ * thousands, so the worker's thread walks through no more of them than it must.
  */
+
 #include "transport/verbs/exposure.h"
 
 #include <quiesce/access.h>
@@ -12,16 +12,11 @@
 /* Of each kind, for one channel. More would hold up what other channels need of the helpers. */
 #define MAX_JOBS 64
 
-static size_t exposure_size(uint32_t count)
-{
-    return sizeof(struct verbs_exposure) + count * sizeof(struct span);
-}
-
 static void free_exposure(struct verbs_exposure *exposure)
 {
     list_remove_if_linked(&exposure->link);
     recycler_give(&exposure->device->driver->worker->recycler, exposure,
-                  exposure_size(exposure->count));
+                  verbs_exposure_size(exposure->count));
 }
 
 static void free_abandoned(struct thread_job *job)
@@ -58,7 +53,7 @@ static bool bind_windows(struct verbs_exposure *exposure)
             return false;
         }
         struct ibv_send_wr *bind =
-            verbs_prepare(verbs, IBV_WR_BIND_MW, 0, (struct work){WORK_PLAIN});
+            verbs_prepare(verbs, IBV_WR_BIND_MW, 0, (struct work){WORK_BIND});
         /* The request names the window by its last key, which the library leaves to us to record.
          */
         span->window->handle->rkey = span->window->key;
@@ -133,25 +128,70 @@ static unsigned direct_access(struct verbs_channel *verbs, unsigned granted)
            (writes ? IBV_ACCESS_REMOTE_WRITE : 0);
 }
 
-enum expose_result verbs_expose(struct channel *channel, struct exposure *exposure)
+static void adopt(struct verbs_channel *verbs, struct verbs_exposure *opened,
+                  struct exposure *exposure, unsigned access)
 {
-    struct verbs_channel *verbs = verbs_of(channel);
-    struct span spans[MAX_SPANS];
-    unsigned access = direct_access(verbs, exposure->access);
-    uint32_t count = access ? verbs_spans_plan(exposure, spans) : 0;
+    opened->channel = verbs;
+    opened->device = verbs->device;
+    opened->owner = exposure;
+    opened->access = access;
+    list_init(&opened->dead_windows);
+    list_append(&verbs->exports.all, &opened->link);
+    exposure->state = opened;
+}
+
+static bool has_standing_keys(struct verbs_device *device, const struct exposure *exposure)
+{
+    for (uint32_t i = 0; i < exposure->count; i++) {
+        struct region *region = segment_region(&exposure->segments[i]);
+        if (!region || !region->is_public || !verbs_region_key(device, region))
+            return false;
+    }
+    return true;
+}
+
+static enum expose_result expose_with_guard(struct verbs_channel *verbs, struct exposure *exposure)
+{
     struct verbs_exposure *opened =
-        count ? recycler_take(&channel->worker->recycler, exposure_size(count)) : NULL;
+        recycler_take(&verbs->channel.worker->recycler, verbs_exposure_size(0));
 
     if (!opened)
         return EXPOSE_UNAVAILABLE;
-    *opened = (struct verbs_exposure){.channel = verbs,
-                                      .device = verbs->device,
-                                      .owner = exposure,
-                                      .access = access,
-                                      .count = count};
-    memcpy(opened->spans, spans, count * sizeof(spans[0]));
-    list_append(&verbs->exports.all, &opened->link);
-    exposure->state = opened;
+    *opened = (struct verbs_exposure){.state = EXPOSURE_GUARDED};
+    adopt(verbs, opened, exposure, IBV_ACCESS_REMOTE_READ);
+    opened->guard = verbs_guard_take(verbs->device, &exposure->guard);
+    if (!opened->guard) {
+        free_exposure(opened);
+        return EXPOSE_UNAVAILABLE;
+    }
+    list_append(&verbs->exports.guarded, &opened->waiting);
+    return EXPOSE_DONE;
+}
+
+static bool needs_registering(const struct verbs_exposure *exposure)
+{
+    for (uint32_t i = 0; i < exposure->count; i++) {
+        if (!verbs_region_key_for_windows(exposure->device, exposure->spans[i].region))
+            return true;
+    }
+    return false;
+}
+
+enum expose_result verbs_expose(struct channel *channel, struct exposure *exposure)
+{
+    struct verbs_channel *verbs = verbs_of(channel);
+    unsigned access = direct_access(verbs, exposure->access);
+
+    if (access == IBV_ACCESS_REMOTE_READ && has_standing_keys(verbs->device, exposure))
+        return expose_with_guard(verbs, exposure);
+    struct verbs_exposure *opened = access ? verbs_spans_plan(verbs->device, exposure) : NULL;
+    if (!opened)
+        return EXPOSE_UNAVAILABLE;
+    adopt(verbs, opened, exposure, access);
+    if (exposure->prefers_stream && needs_registering(opened)) {
+        free_exposure(opened);
+        return EXPOSE_UNAVAILABLE;
+    }
     if (!verbs_may_pin_now(channel->worker, verbs_windows_choose(opened))) {
         list_append(&verbs->exports.to_register, &opened->waiting);
         start_registering(verbs);
@@ -161,12 +201,23 @@ enum expose_result verbs_expose(struct channel *channel, struct exposure *exposu
     return after_registering(opened);
 }
 
+/* Its keys are dead. A window's key comes round again, so one that is still held must rest. */
+static void settle(struct verbs_exposure *exposure)
+{
+    exposure->state = EXPOSURE_DEAD;
+    exposure->owner->is_held &= !list_empty(&exposure->dead_windows);
+    if (exposure->owner->is_held)
+        return;
+    verbs_windows_return(exposure);
+    free_exposure(exposure);
+}
+
 static void finish_concealing(struct verbs_exposure *exposure)
 {
     struct exposure *owner = exposure->owner;
     struct channel *channel = &exposure->channel->channel;
 
-    free_exposure(exposure);
+    settle(exposure);
     REPORT(channel, concealed, owner);
 }
 
@@ -219,7 +270,8 @@ static bool unbind(struct verbs_exposure *exposure)
     }
     if (exposure->invalidations > 0)
         return false;
-    verbs_windows_return(exposure);
+    exposure->owner->awaits_path = false;
+    verbs_windows_retire(exposure);
     for (uint32_t i = 0; i < exposure->count; i++)
         has_own_keys |= exposure->spans[i].own_key != NULL;
     if (has_own_keys) {
@@ -234,17 +286,23 @@ bool verbs_conceal(struct channel *channel, struct exposure *exposure, qs_status
 {
     struct verbs_exposure *closing = exposure->state;
 
-    (void)reason;
     if (closing->state == EXPOSURE_REGISTERING) {
         leave_registering(closing);
         abandon(closing);
         return true;
     }
     list_remove_if_linked(&closing->waiting);
+    if (closing->guard)
+        verbs_guard_end(closing->device, closing->guard, reason);
+    if (closing->state >= EXPOSURE_DEAD) {
+        settle(closing);
+        return true;
+    }
     closing->state = EXPOSURE_INVALIDATING;
+    exposure->awaits_path = true;
     bool done = unbind(closing);
     if (done)
-        free_exposure(closing);
+        settle(closing);
     verbs_commit(channel);
     return done;
 }
@@ -276,6 +334,7 @@ void verbs_exposures_init(struct verbs_channel *verbs)
     list_init(&verbs->exports.registering);
     list_init(&verbs->exports.waiting);
     list_init(&verbs->exports.to_deregister);
+    list_init(&verbs->exports.guarded);
     list_init(&verbs->exports.windows);
 }
 
@@ -286,6 +345,12 @@ void verbs_exposures_disown(struct verbs_channel *verbs)
         list_remove(&exposure->waiting);
         abandon(exposure);
     }
+}
+
+void verbs_exposures_end_guards(struct verbs_channel *verbs)
+{
+    LIST_FOR_EACH (exposure, &verbs->exports.guarded, struct verbs_exposure, waiting)
+        verbs_guard_end(exposure->device, exposure->guard, QS_AGAIN);
 }
 
 /* A recycler belongs to the worker's thread, and its blocks are malloc's. */

@@ -3,39 +3,23 @@
 
 #include <stdlib.h>
 
-/* A longer list gets one key for each region that it touches. */
-#define MAX_EXACT_SPANS 8
-#define MAX_WINDOW_BYTES GIB
+/*
+ * A device soon gives out a dead key's number again, and a holder that was not told in time may
+ * still use it. So peers call each registration by addresses that no other has: its *alias*. Those
+ * lie above any real address, and keep their place in a huge page so that the device can use one.
+ */
+#define FIRST_ALIAS (UINT64_C(1) << 57)
+#define ALIAS_ROOM (UINT64_C(1) << 62)
+#define ALIAS_ALIGNMENT (2 * MIB)
 
-static bool joins(const struct span *span, const struct segment *segment, bool exact)
+static uint64_t take_alias(struct verbs_device *device, const struct span *span)
 {
-    if (span->region != segment_region(segment))
-        return false;
-    return (span->region && !exact) || span->address + span->size == segment->address;
-}
+    uint64_t offset = (uintptr_t)span->address % ALIAS_ALIGNMENT;
+    uint64_t start = FIRST_ALIAS + device->next_alias;
 
-uint32_t verbs_spans_plan(const struct exposure *exposure, struct span spans[MAX_SPANS])
-{
-    uint32_t count = 0;
-
-    for (uint32_t i = 0; i < exposure->count; i++) {
-        const struct segment *segment = &exposure->segments[i];
-        struct span *span = spans;
-
-        while (span < spans + count && !joins(span, segment, exposure->count <= MAX_EXACT_SPANS))
-            span++;
-        if (span == spans + MAX_SPANS)
-            return 0;
-        if (span == spans + count)
-            spans[count++] = (struct span){segment->address, 0, segment_region(segment)};
-        char *end = span->address + span->size;
-        if (segment->address + segment->size > end)
-            end = segment->address + segment->size;
-        if (segment->address < span->address)
-            span->address = segment->address;
-        span->size = (uint64_t)(end - span->address);
-    }
-    return count;
+    device->next_alias =
+        (device->next_alias + round_up(offset + span->size, ALIAS_ALIGNMENT)) % ALIAS_ROOM;
+    return start + offset;
 }
 
 static struct window *new_window(const struct verbs_device *device)
@@ -61,13 +45,19 @@ static bool free_window(struct window *window)
     return true;
 }
 
-void verbs_windows_return(struct verbs_exposure *exposure)
+void verbs_windows_retire(struct verbs_exposure *exposure)
 {
     for (struct span *span = exposure->spans; span < exposure->spans + exposure->count; span++) {
         if (span->window)
-            list_append(&exposure->channel->exports.windows, &span->window->link);
+            list_append(&exposure->dead_windows, &span->window->link);
         span->window = NULL;
     }
+}
+
+void verbs_windows_return(struct verbs_exposure *exposure)
+{
+    LIST_FOR_EACH (window, &exposure->dead_windows, struct window, link)
+        list_move_to_end(&exposure->channel->exports.windows, &window->link);
 }
 
 uint64_t verbs_windows_choose(struct verbs_exposure *exposure)
@@ -75,8 +65,10 @@ uint64_t verbs_windows_choose(struct verbs_exposure *exposure)
     uint64_t cost = 0;
 
     for (struct span *span = exposure->spans; span < exposure->spans + exposure->count; span++) {
-        if (exposure->device->windows && span->size <= MAX_WINDOW_BYTES)
-            span->region_key = verbs_region_key(exposure->device, span->region);
+        span->alias = take_alias(exposure->device, span);
+        if (span->size <= MAX_WINDOW_BYTES)
+            span->region_key = verbs_region_key_for_windows(exposure->device, span->region);
+        exposure->channel->exports.has_had_windows |= span->region_key != NULL;
         if (span->region_key)
             span->window = LIST_FIRST(&exposure->channel->exports.windows, struct window, link);
         if (span->window)
@@ -91,7 +83,7 @@ uint64_t verbs_windows_choose(struct verbs_exposure *exposure)
 void verbs_keys_make(struct thread_job *job)
 {
     struct verbs_exposure *exposure = CONTAINER_OF(job, struct verbs_exposure, job);
-    unsigned access = exposure->access;
+    unsigned access = exposure->access | IBV_ACCESS_RELAXED_ORDERING;
 
     if (access & IBV_ACCESS_REMOTE_WRITE)
         access |= IBV_ACCESS_LOCAL_WRITE;
@@ -99,10 +91,10 @@ void verbs_keys_make(struct thread_job *job)
          span < exposure->spans + exposure->count && !exposure->failed; span++) {
         if (span->region_key && !span->window)
             span->window = new_window(exposure->device);
-        if (!span->window) {
-            span->own_key = ibv_reg_mr(exposure->device->domain, span->address, span->size, access);
-            exposure->failed = !span->own_key;
-        }
+        if (!span->window && !(span->region_key && exposure->layout == LAYOUT_SPARSE))
+            span->own_key = ibv_reg_mr_iova2(exposure->device->domain, span->address, span->size,
+                                             span->alias, access);
+        exposure->failed = !span->window && !span->own_key;
     }
 }
 
@@ -120,22 +112,29 @@ void verbs_keys_free(struct thread_job *job)
     }
 }
 
-uint64_t verbs_key(const struct exposure *exposure, const struct segment *segment)
+struct remote_key verbs_key(const struct exposure *exposure, uint32_t segment)
 {
     const struct verbs_exposure *opened = exposure->state;
-    const struct span *span = opened->spans;
+    const struct segment *wanted = &exposure->segments[segment];
+    uint64_t no_writes = opened->access & IBV_ACCESS_REMOTE_WRITE ? 0 : VERBS_KEY_NO_WRITES;
+    uint64_t address = (uintptr_t)wanted->address;
 
-    while (!span_fits((uintptr_t)segment->address - (uintptr_t)span->address, segment->size,
-                      span->size))
-        span++;
-    return (span->window ? span->window->key : span->own_key->rkey) |
-           (opened->access & IBV_ACCESS_REMOTE_WRITE ? 0 : VERBS_KEY_NO_WRITES);
+    if (opened->guard)
+        return (struct remote_key){
+            address, verbs_region_key(opened->device, segment_region(wanted))->rkey | no_writes};
+    const struct span *span = verbs_span_of(opened, segment);
+    if (span->window)
+        return (struct remote_key){address, span->window->key | no_writes};
+    return (struct remote_key){span->alias + (address - (uintptr_t)span->address),
+                               span->own_key->rkey | no_writes};
 }
 
 bool verbs_exposures_free_windows(struct verbs_channel *verbs)
 {
-    LIST_FOR_EACH (exposure, &verbs->exports.all, struct verbs_exposure, link)
+    LIST_FOR_EACH (exposure, &verbs->exports.all, struct verbs_exposure, link) {
+        verbs_windows_retire(exposure);
         verbs_windows_return(exposure);
+    }
     LIST_FOR_EACH (window, &verbs->exports.windows, struct window, link)
         free_window(window);
     return list_empty(&verbs->exports.windows);

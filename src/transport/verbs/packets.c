@@ -35,7 +35,7 @@ static uint32_t first_packet_of(const struct verbs_channel *verbs, uint64_t work
     const struct verbs_packets *packets = &verbs->packets;
 
     return wrapped(work == verbs->sends.prepared ? packets->next
-                                                 : packets->first_of[work % VERBS_WORK_RING]);
+                                                 : verbs_work(verbs, work)->first_packet);
 }
 
 void verbs_packets_start(struct verbs_channel *verbs)
@@ -47,8 +47,9 @@ bool verbs_device_counts_packets(struct verbs_channel *verbs)
 {
     struct verbs_device *device = verbs->device;
 
-    device->counts_packets = device->counts_packets || count_received(verbs) != PACKETS_UNKNOWN;
-    return device->counts_packets;
+    device->can.counts_packets =
+        device->can.counts_packets || count_received(verbs) != PACKETS_UNKNOWN;
+    return device->can.counts_packets;
 }
 
 void verbs_packets_drop(struct verbs_channel *verbs, uint64_t work)

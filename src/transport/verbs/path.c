@@ -113,8 +113,7 @@ static void check_is_late(struct timer *timer)
         narrow(verbs, "no packet was answered");
 }
 
-static void prepare_packet(struct verbs_channel *verbs, enum ibv_wr_opcode opcode, uint64_t address,
-                           uint32_t key)
+static void prepare_packet(struct verbs_channel *verbs, enum ibv_wr_opcode opcode)
 {
     const struct verbs_device *device = verbs->device;
     struct ibv_send_wr *request = verbs_prepare(verbs, opcode, 1, (struct work){WORK_PLAIN});
@@ -122,20 +121,20 @@ static void prepare_packet(struct verbs_channel *verbs, enum ibv_wr_opcode opcod
     request->num_sge = 1;
     *request->sg_list = (struct ibv_sge){(uintptr_t)device->scratch, verbs_mtu_bytes(verbs->mtu),
                                          device->scratch_key->lkey};
-    request->wr.rdma.remote_addr = address;
-    request->wr.rdma.rkey = key;
+    request->wr.rdma.remote_addr = verbs->remote.scratch_address;
+    request->wr.rdma.rkey = verbs->remote.scratch_key;
 }
 
-void verbs_path_check(struct verbs_channel *verbs, uint64_t scratch_address, uint32_t scratch_key)
+void verbs_path_check(struct verbs_channel *verbs)
 {
     qs_worker *worker = verbs->channel.worker;
 
-    if (scratch_address == 0) {
+    if (verbs->remote.scratch_address == 0) {
         connected(verbs);
         return;
     }
-    prepare_packet(verbs, IBV_WR_RDMA_WRITE, scratch_address, scratch_key);
-    prepare_packet(verbs, IBV_WR_RDMA_READ, scratch_address, scratch_key);
+    prepare_packet(verbs, IBV_WR_RDMA_WRITE);
+    prepare_packet(verbs, IBV_WR_RDMA_READ);
     verbs->sends.awaited = true;
     verbs_commit(&verbs->channel);
     timer_set(&worker->timers, &verbs->timer, os_now_ns() + worker->options.lane_timeout_ns,

@@ -1,62 +1,55 @@
-/* Local keys: for regions, and for the stages that stand in for other memory. None is remote. */
+/* Registering regions. Only a public one's key is of any use to a peer. */
 #include "os/memory.h"
 #include "transport/verbs/verbs.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <stdlib.h>
 
-#define STAGE_SLICES 4
-#define MAX_SPARE_STAGES 2
+/* The worker's thread earns the right to pin at this rate, so that a stream is left to helpers. */
+#define PIN_BYTES_PER_NS 4
 
 /* One region's registration with one device. */
 struct pin {
     struct link in_region; /* Unlinked once the region is gone. */
     struct link in_device;
     struct verbs_device *device;
-    struct ibv_mr *key;
-    void *address;
-    uint64_t size;
     struct thread_job job;
-    int error;
     bool with_helper;
+    pthread_mutex_t lock;  /* For the rest, while it is with a helper. */
+    struct region *region; /* NULL once that is gone. */
+    struct ibv_mr *key;
+    unsigned access;
+    int node;
+    int error;
 };
+
+static void register_region(struct pin *pin)
+{
+    const struct region *region = pin->region;
+    unsigned least = IBV_ACCESS_RELAXED_ORDERING | (region->is_public ? IBV_ACCESS_REMOTE_READ : 0);
+
+    if (region->is_pool)
+        os_use_huge_pages(region->address, region->size);
+    pin->access |= least;
+    pin->key = ibv_reg_mr(pin->device->domain, region->address, region->size, pin->access);
+    /* A read-only mapping. The kernel takes the right to bind windows for a right to write. */
+    if (!pin->key && errno == EFAULT) {
+        pin->access = least;
+        pin->key = ibv_reg_mr(pin->device->domain, region->address, region->size, pin->access);
+    }
+    pin->error = pin->key ? 0 : errno;
+    pin->node = pin->key ? os_memory_node(region->address) : -1;
+}
 
 static void register_pin(struct thread_job *job)
 {
     struct pin *pin = CONTAINER_OF(job, struct pin, job);
-    unsigned access = IBV_ACCESS_LOCAL_WRITE | (pin->device->windows ? IBV_ACCESS_MW_BIND : 0);
 
-    pin->key = ibv_reg_mr(pin->device->domain, pin->address, pin->size, access);
-    pin->error = pin->key ? 0 : errno;
-}
-
-static void deregister_pin(struct thread_job *job)
-{
-    struct pin *pin = CONTAINER_OF(job, struct pin, job);
-
-    if (pin->key)
-        ibv_dereg_mr(pin->key);
-}
-
-static void free_pin(struct thread_job *job)
-{
-    struct pin *pin = CONTAINER_OF(job, struct pin, job);
-
-    verbs_device_put(pin->device);
-    free(pin);
-}
-
-static void offload(struct pin *pin, thread_job_function *run, thread_job_function *done)
-{
-    pin->with_helper = true;
-    pin->device->references++;
-    worker_offload(pin->device->driver->worker, &pin->job, run, done, false);
-}
-
-static void discard_pin(struct pin *pin)
-{
-    list_remove(&pin->in_device);
-    offload(pin, deregister_pin, free_pin);
+    pthread_mutex_lock(&pin->lock);
+    if (pin->region)
+        register_region(pin);
+    pthread_mutex_unlock(&pin->lock);
 }
 
 static void report(const struct pin *pin)
@@ -65,7 +58,7 @@ static void report(const struct pin *pin)
         worker_log(pin->device->driver->worker, QS_LOG_WARNING, "%s",
                    FAILURE_OF_ERRNO(pin->error,
                                     "pin %llu bytes for RDMA, so they will be copied instead",
-                                    (unsigned long long)pin->size)
+                                    (unsigned long long)pin->region->size)
                        ->text);
 }
 
@@ -75,10 +68,10 @@ static void pin_registered(struct thread_job *job)
     struct verbs_device *device = pin->device;
 
     pin->with_helper = false;
-    if (is_linked(&pin->in_region))
+    if (pin->region)
         report(pin);
     else
-        discard_pin(pin);
+        free(pin);
     verbs_device_put(device);
 }
 
@@ -88,14 +81,20 @@ static struct pin *add_pin(struct verbs_device *device, struct region *region, b
 
     if (!pin)
         return NULL;
-    *pin = (struct pin){.device = device, .address = region->address, .size = region->size};
+    *pin = (struct pin){.device = device,
+                        .with_helper = !may_block,
+                        .lock = PTHREAD_MUTEX_INITIALIZER,
+                        .region = region,
+                        .access = IBV_ACCESS_LOCAL_WRITE |
+                                  (device->can.windows ? IBV_ACCESS_MW_BIND : 0)};
     list_append(&region->pins, &pin->in_region);
     list_append(&device->pins, &pin->in_device);
     if (may_block) {
-        register_pin(&pin->job);
+        register_region(pin);
         report(pin);
     } else {
-        offload(pin, register_pin, pin_registered);
+        device->references++;
+        worker_offload(device->driver->worker, &pin->job, register_pin, pin_registered, false);
     }
     return pin;
 }
@@ -104,27 +103,56 @@ bool verbs_may_pin_now(qs_worker *worker, uint64_t size)
 {
     struct transport_context *context = worker->transports;
 
-    if (context->pin_round != worker->round) {
-        context->pin_round = worker->round;
-        context->pin_budget = PIN_BUDGET_BYTES;
-    }
+    if (size == 0)
+        return true;
+    uint64_t now_ns = os_now_ns();
+    uint64_t earned = min_u64(now_ns - context->pin_budget_ns, PIN_BUDGET_BYTES) * PIN_BYTES_PER_NS;
+    context->pin_budget = min_u64(context->pin_budget + earned, PIN_BUDGET_BYTES);
+    context->pin_budget_ns = now_ns;
+    size = max_u64(size, VERBS_CALL_COST_BYTES);
     if (size > context->pin_budget)
         return false;
-    if (size > 0)
-        context->pin_budget -= min_u64(context->pin_budget, max_u64(size, VERBS_CALL_COST_BYTES));
+    context->pin_budget -= size;
     return true;
+}
+
+static struct pin *find_pin(const struct verbs_device *device, const struct region *region)
+{
+    struct pin *pin = region ? LIST_FIRST(&region->pins, struct pin, in_region) : NULL;
+
+    while (pin && pin->device != device)
+        pin = LIST_NEXT(&region->pins, pin, struct pin, in_region);
+    return pin;
 }
 
 struct ibv_mr *verbs_region_key(struct verbs_device *device, struct region *region)
 {
-    if (!region)
-        return NULL;
-    struct pin *pin = LIST_FIRST(&region->pins, struct pin, in_region);
-    while (pin && pin->device != device)
-        pin = LIST_NEXT(&region->pins, pin, struct pin, in_region);
-    if (!pin)
+    struct pin *pin = find_pin(device, region);
+
+    if (region && !pin)
         pin = add_pin(device, region, verbs_may_pin_now(device->driver->worker, region->size));
     return pin && !pin->with_helper ? pin->key : NULL;
+}
+
+struct ibv_mr *verbs_region_key_for_windows(struct verbs_device *device, struct region *region)
+{
+    struct ibv_mr *key = device->can.windows ? verbs_region_key(device, region) : NULL;
+
+    return key && find_pin(device, region)->access & IBV_ACCESS_MW_BIND ? key : NULL;
+}
+
+bool verbs_is_near(const struct channel *channel, const struct region *region)
+{
+    const struct verbs_device *device =
+        CONTAINER_OF(channel, const struct verbs_channel, channel)->device;
+
+    if (!region || device->can.node < 0)
+        return true;
+    LIST_FOR_EACH (pin, &region->pins, struct pin, in_region) {
+        if (!pin->with_helper && pin->node >= 0)
+            return pin->node == device->can.node;
+    }
+    return true;
 }
 
 void verbs_attach(qs_worker *worker, struct region *region)
@@ -137,73 +165,23 @@ void verbs_attach(qs_worker *worker, struct region *region)
         add_pin(device, region, true);
 }
 
-/* The key was never given out and nothing posted uses it, so the caller need not wait. */
+/* It waits for a helper thread that is registering the region, and stops one that is yet to. */
 void verbs_detach(struct region *region)
 {
-    LIST_DRAIN (pin, &region->pins, struct pin, in_region) {
+    LIST_FOR_EACH (pin, &region->pins, struct pin, in_region) {
         list_remove(&pin->in_region);
+        list_remove(&pin->in_device);
+        pthread_mutex_lock(&pin->lock);
+        pin->region = NULL;
+        pthread_mutex_unlock(&pin->lock);
+        if (pin->key)
+            ibv_dereg_mr(pin->key);
         if (!pin->with_helper)
-            discard_pin(pin);
+            free(pin);
     }
 }
 
-static void destroy_stage(struct thread_job *job)
-{
-    struct stage *stage = CONTAINER_OF(job, struct stage, job);
-
-    if (stage->key)
-        ibv_dereg_mr(stage->key);
-    os_unmap(stage->bytes, stage->size);
-}
-
-static void free_stage(struct thread_job *job)
-{
-    struct stage *stage = CONTAINER_OF(job, struct stage, job);
-
-    verbs_device_put(stage->device);
-    free(stage);
-}
-
-struct stage *verbs_stage_take(struct verbs_device *device)
-{
-    uint64_t slice_bytes = device->driver->worker->options.slice_bytes;
-    struct stage *stage = LIST_FIRST(&device->spare_stages, struct stage, link);
-
-    if (stage) {
-        list_remove(&stage->link);
-        stage->taken = stage->returned = 0;
-        return stage;
-    }
-    stage = calloc(1, sizeof(*stage));
-    if (!stage)
-        return NULL;
-    stage->device = device;
-    stage->size = STAGE_SLICES * (slice_bytes ? slice_bytes : VERBS_SLICE_BYTES);
-    stage->bytes = os_map_private(stage->size);
-    if (stage->bytes)
-        stage->key = ibv_reg_mr(device->domain, stage->bytes, stage->size, IBV_ACCESS_LOCAL_WRITE);
-    if (stage->key)
-        return stage;
-    destroy_stage(&stage->job);
-    free(stage);
-    return NULL;
-}
-
-void verbs_stage_give(struct stage *stage)
-{
-    struct verbs_device *device = stage->device;
-    unsigned spare = 0;
-
-    LIST_FOR_EACH (other, &device->spare_stages, struct stage, link)
-        spare++;
-    if (spare < MAX_SPARE_STAGES) {
-        list_prepend(&device->spare_stages, &stage->link);
-        return;
-    }
-    device->references++;
-    worker_offload(device->driver->worker, &stage->job, destroy_stage, free_stage, false);
-}
-
+/* The device has no queue pair left, so no peer can use their keys. */
 void verbs_pins_unlink(struct verbs_device *device)
 {
     LIST_FOR_EACH (pin, &device->pins, struct pin, in_device)
@@ -213,11 +191,8 @@ void verbs_pins_unlink(struct verbs_device *device)
 void verbs_pins_destroy(struct verbs_device *device)
 {
     LIST_FOR_EACH (pin, &device->pins, struct pin, in_device) {
-        deregister_pin(&pin->job);
+        if (pin->key)
+            ibv_dereg_mr(pin->key);
         free(pin);
-    }
-    LIST_FOR_EACH (stage, &device->spare_stages, struct stage, link) {
-        destroy_stage(&stage->job);
-        free(stage);
     }
 }

@@ -4,63 +4,101 @@
 #include <endian.h>
 
 #define COMPLETIONS_PER_POLL 16
-#define SIGNAL_EVERY 16
+/* A ring never has more than this part of it waiting for a signal. */
+#define SIGNALS_IN_RING 4
 #define RECEIVE_ID (UINT64_C(1) << 63)
-
-void verbs_lose(struct verbs_channel *verbs, qs_status status, const char *why)
-{
-    if (verbs->state <= VERBS_OPEN)
-        REPORT(&verbs->channel, lost,
-               FAILURE(status, "lost rdma://%s: %s; check the other side and the network",
-                       verbs->channel.remote.name, why));
-}
 
 bool verbs_has_room(const struct verbs_channel *verbs, unsigned reserve)
 {
     /* Stopping posts up to two markers: one to linger and one to flush. */
     return verbs->state == VERBS_OPEN &&
-           verbs->sends.prepared - verbs->sends.retired + reserve + 2 < VERBS_SEND_DEPTH;
+           verbs->sends.prepared - verbs->sends.retired + reserve + 2 < verbs->shape.depth;
+}
+
+/* Some devices allocate windows that they cannot bind. The next channel does without. */
+static COLD void stop_using_windows(struct verbs_channel *verbs)
+{
+    if (verbs->device->can.windows)
+        worker_log(verbs->channel.worker, QS_LOG_WARNING,
+                   "%s would not bind a memory window, so each key is now a registration",
+                   ibv_get_device_name(verbs->device->context->device));
+    verbs->device->can.windows = false;
 }
 
 static void post_chain(struct verbs_channel *verbs)
 {
-    struct ibv_send_wr *refused = verbs->sends.chain;
-    uint32_t count = verbs->sends.chained;
+    struct verbs_sends *sends = &verbs->sends;
+    struct ibv_send_wr *refused = sends->chain;
 
-    verbs->sends.chained = 0;
-    verbs->sends.chain[count - 1].next = NULL;
-    if (LIKELY(ibv_post_send(verbs->queue_pair, verbs->sends.chain, &refused) == 0))
+    sends->chain[sends->chained - 1].next = NULL;
+    sends->chained = 0;
+    /* After a refusal, later work must not overtake what was dropped. */
+    if (LIKELY(!sends->post_failed || verbs->state == VERBS_FLUSHING) &&
+        LIKELY(ibv_post_send(verbs->queue_pair, sends->chain, &refused) == 0))
         return;
+    if (!sends->post_failed && refused->opcode == IBV_WR_BIND_MW)
+        stop_using_windows(verbs);
     verbs_packets_drop(verbs, refused->wr_id);
     /* The caller is in the middle of something, so the next poll reports it. */
-    verbs->sends.post_failed = true;
+    sends->post_failed = true;
     REPORT(&verbs->channel, signal);
+}
+
+static void signal_last(struct verbs_sends *sends)
+{
+    sends->chain[sends->chained - 1].send_flags |= IBV_SEND_SIGNALED;
+    sends->unsignalled = sends->unsignalled_ring_bytes = 0;
+    sends->unsignalled_request_bytes = 0;
+    sends->awaited = false;
 }
 
 struct ibv_send_wr *verbs_prepare(struct verbs_channel *verbs, enum ibv_wr_opcode opcode,
                                   uint32_t packets, struct work work)
 {
-    if (verbs->sends.chained == VERBS_CHAIN)
-        verbs_commit(&verbs->channel);
-    struct ibv_send_wr *request = &verbs->sends.chain[verbs->sends.chained];
+    struct verbs_sends *sends = &verbs->sends;
 
-    *request = (struct ibv_send_wr){.wr_id = verbs->sends.prepared,
-                                    .next = request + 1,
-                                    .sg_list = verbs->sends.chain_parts[verbs->sends.chained],
-                                    .opcode = opcode};
-    verbs->sends.chained++;
-    verbs->packets.first_of[verbs->sends.prepared % VERBS_WORK_RING] = verbs->packets.next;
+    if (UNLIKELY(sends->chained == verbs->shape.chain))
+        post_chain(verbs);
+    struct ibv_send_wr *request = &sends->chain[sends->chained];
+    *request = (struct ibv_send_wr){
+        .wr_id = sends->prepared,
+        .next = request + 1,
+        .sg_list = &sends->chain_parts[(size_t)sends->chained * verbs->shape.pieces],
+        .opcode = opcode};
+    sends->chained++;
+    work.first_packet = verbs->packets.next;
     verbs->packets.next += packets;
-    verbs->sends.works[verbs->sends.prepared++ % VERBS_WORK_RING] = work;
-    /* A buffer weighs enough that half of them are never waiting for a signal. */
-    verbs->sends.unsignalled +=
-        work.kind == WORK_BUFFER ? 2 * SIGNAL_EVERY / VERBS_SEND_BUFFERS : 1;
-    verbs->sends.awaited |= work.kind >= WORK_REQUEST;
-    if (verbs->sends.unsignalled >= SIGNAL_EVERY) {
-        request->send_flags = IBV_SEND_SIGNALED;
-        verbs->sends.unsignalled = 0;
-    }
+    *verbs_work(verbs, sends->prepared++) = work;
+    sends->unsignalled_ring_bytes += work.kind == WORK_BUFFER ? work.size : 0;
+    sends->awaited |= work.kind >= WORK_REQUEST;
+    if ((++sends->unsignalled >= verbs->shape.signal_every ||
+         sends->unsignalled_ring_bytes >= verbs->shape.ring_bytes / SIGNALS_IN_RING) &&
+        !sends->has_writes)
+        signal_last(sends);
     return request;
+}
+
+/*
+ * A NIC acknowledges a WRITE once it has the bytes, which may be before they are in memory. A READ
+ * that follows pushes them there. So writes are never signalled, and end with the READ behind them.
+ */
+static NOINLINE void flush_writes(struct verbs_channel *verbs)
+{
+    const struct verbs_device *device = verbs->device;
+    struct ibv_send_wr *read = verbs_prepare(verbs, IBV_WR_RDMA_READ, 1, (struct work){WORK_PLAIN});
+
+    read->num_sge = 1;
+    *read->sg_list = (struct ibv_sge){(uintptr_t)device->scratch, 1, device->scratch_key->lkey};
+    read->wr.rdma.remote_addr = verbs->remote.scratch_address;
+    read->wr.rdma.rkey = verbs->remote.scratch_key;
+    verbs->sends.has_writes = false;
+}
+
+void verbs_end_run(struct verbs_channel *verbs)
+{
+    if (UNLIKELY(verbs->sends.has_writes))
+        flush_writes(verbs);
+    signal_last(&verbs->sends);
 }
 
 void verbs_commit(struct channel *channel)
@@ -69,18 +107,9 @@ void verbs_commit(struct channel *channel)
 
     if (verbs->sends.chained == 0)
         return;
-    if (verbs->sends.awaited) {
-        verbs->sends.chain[verbs->sends.chained - 1].send_flags |= IBV_SEND_SIGNALED;
-        verbs->sends.unsignalled = 0;
-        verbs->sends.awaited = false;
-    }
-    /* After a refusal, later work must not overtake what was dropped. */
-    if (UNLIKELY(verbs->sends.post_failed) && verbs->state != VERBS_FLUSHING) {
-        verbs_packets_drop(verbs, verbs->sends.chain->wr_id);
-        verbs->sends.chained = 0;
-    } else {
-        post_chain(verbs);
-    }
+    if (verbs->sends.awaited)
+        verbs_end_run(verbs);
+    post_chain(verbs);
 }
 
 /* A write of no bytes needs no key and takes no receive. */
@@ -93,7 +122,7 @@ void verbs_post_marker(struct verbs_channel *verbs)
 
 static uint8_t *receive_buffer(const struct verbs_channel *verbs, uint32_t index)
 {
-    return verbs->buffers + (size_t)index * VERBS_BUFFER_BYTES;
+    return verbs->buffers + (size_t)index * verbs->shape.receive_bytes;
 }
 
 int verbs_post_receives(struct verbs_channel *verbs, const uint32_t *indexes, unsigned count)
@@ -104,7 +133,7 @@ int verbs_post_receives(struct verbs_channel *verbs, const uint32_t *indexes, un
 
     for (unsigned i = 0; i < count; i++) {
         parts[i] = (struct ibv_sge){(uintptr_t)receive_buffer(verbs, indexes[i]),
-                                    VERBS_BUFFER_BYTES, verbs->buffers_key->lkey};
+                                    verbs->shape.receive_bytes, verbs->buffers_key->lkey};
         requests[i] = (struct ibv_recv_wr){RECEIVE_ID | indexes[i],
                                            i + 1 < count ? &requests[i + 1] : NULL, &parts[i], 1};
     }
@@ -115,7 +144,8 @@ void verbs_post_receive_marker(struct verbs_channel *verbs)
 {
     struct ibv_recv_wr *refused = NULL;
 
-    ibv_post_recv(verbs->queue_pair, &(struct ibv_recv_wr){RECEIVE_ID | verbs->depth}, &refused);
+    ibv_post_recv(verbs->queue_pair, &(struct ibv_recv_wr){RECEIVE_ID | verbs->shape.receives},
+                  &refused);
 }
 
 static void finish_request(struct verbs_channel *verbs, const struct work *work)
@@ -141,20 +171,33 @@ static void finish_request(struct verbs_channel *verbs, const struct work *work)
     REPORT(&verbs->channel, posted, work->token, QS_OK);
 }
 
+static void finish_guard(struct verbs_channel *verbs, const struct work *work)
+{
+    uint64_t found = wire_load(verbs_tail_of(verbs, verbs->sends.retired - 1));
+
+    if (found == 0)
+        verbs_lose(verbs, QS_UNREACHABLE, "the device reported a read that had not arrived");
+    else
+        REPORT(&verbs->channel, guard_read, work->token,
+               verbs_guard_status(found, work->guard_value));
+}
+
 /* Work ends in order, so one completion speaks for all before it. */
 static void retire_through(struct verbs_channel *verbs, uint64_t last)
 {
     while (verbs->sends.retired <= last && verbs->state == VERBS_OPEN) {
-        const struct work *entry = &verbs->sends.works[verbs->sends.retired++ % VERBS_WORK_RING];
+        const struct work *entry = verbs_work(verbs, verbs->sends.retired++);
 
-        if (entry->kind == WORK_PLAIN)
+        if (entry->kind <= WORK_BIND)
             continue;
         struct work work = *entry; /* An upcall may post more. */
         if (work.kind == WORK_BUFFER)
-            verbs->sends.buffers_returned++;
+            verbs->sends.ring_returned += work.size;
         else if (work.kind == WORK_REQUEST)
             finish_request(verbs, &work);
-        else if (work.kind == WORK_INVALIDATE)
+        else if (work.kind == WORK_GUARD)
+            finish_guard(verbs, &work);
+        else
             verbs_exposure_invalidated(work.exposure);
     }
 }
@@ -169,14 +212,17 @@ static bool blames_request(enum ibv_wc_status status)
 static void note_flush(struct verbs_channel *verbs, const struct ibv_wc *completion)
 {
     if (completion->wr_id & RECEIVE_ID && completion->status == IBV_WC_WR_FLUSH_ERR)
-        verbs->receives_flushed = true;
+        verbs->packets.receives_flushed = true;
 }
 
 static COLD void take_failure(struct verbs_channel *verbs, const struct ibv_wc *completion)
 {
-    const struct work *work = &verbs->sends.works[completion->wr_id % VERBS_WORK_RING];
+    const struct work *work = verbs_work(verbs, completion->wr_id);
 
     note_flush(verbs, completion);
+    if (!(completion->wr_id & RECEIVE_ID) && work->kind == WORK_BIND &&
+        completion->status != IBV_WC_WR_FLUSH_ERR)
+        stop_using_windows(verbs);
     if (!(completion->wr_id & RECEIVE_ID) && work->kind == WORK_REQUEST &&
         blames_request(completion->status))
         REPORT(&verbs->channel, posted, work->token, QS_BROKEN);
@@ -261,7 +307,7 @@ void verbs_drain(struct verbs_channel *verbs)
 {
     struct ibv_wc completion;
 
-    while (!verbs->receives_flushed && ibv_poll_cq(verbs->completions, 1, &completion) == 1)
+    while (!verbs->packets.receives_flushed && ibv_poll_cq(verbs->completions, 1, &completion) == 1)
         note_flush(verbs, &completion);
 }
 

@@ -64,8 +64,8 @@ static void start_flushing(struct verbs_channel *verbs)
 static bool has_stopped_receiving(struct verbs_channel *verbs)
 {
     verbs_drain(verbs);
-    return verbs->receives_flushed ||
-           (!verbs->device->windows && verbs_exposures_deregister(verbs));
+    return verbs->packets.receives_flushed ||
+           (!verbs->exports.has_had_windows && verbs_exposures_deregister(verbs));
 }
 
 static void destroy(struct thread_job *job)
@@ -102,13 +102,15 @@ void verbs_settle(struct verbs_channel *verbs)
         if (verbs->exports.deregistering == 0)
             worker_offload(verbs->channel.worker, &verbs->job, destroy, destroy_returned, true);
     } else if (verbs->sends.retired == verbs->sends.prepared &&
-               (verbs->state == VERBS_LINGERING || verbs->receives_flushed)) {
+               (verbs->state == VERBS_LINGERING || verbs->packets.receives_flushed)) {
         verbs_step(verbs, VERBS_STEP_FORWARD);
     }
 }
 
 static void become_quiet(struct verbs_channel *verbs)
 {
+    list_remove_if_linked(&verbs->link);
+    verbs_exposures_end_guards(verbs);
     if (verbs->stage)
         verbs_stage_give(verbs->stage);
     REPORT(&verbs->channel, quiet);
@@ -150,6 +152,7 @@ void verbs_stop(struct channel *channel, bool linger)
         verbs_packets_drop(verbs, verbs->sends.chain->wr_id);
     verbs->sends.prepared -= verbs->sends.chained;
     verbs->sends.chained = 0;
+    verbs->sends.has_writes = false;
     verbs_exposures_disown(verbs);
     verbs_step(verbs, linger ? VERBS_STEP_LINGER : VERBS_STEP_STOP);
 }
@@ -171,6 +174,7 @@ static void free_channel(struct thread_job *job)
 {
     struct verbs_channel *verbs = CONTAINER_OF(job, struct verbs_channel, job);
 
+    verbs->driver->wide_count -= verbs->shape.is_wide;
     if (verbs->device)
         verbs_device_put(verbs->device);
     verbs_driver_put(verbs->driver);

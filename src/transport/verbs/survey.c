@@ -44,6 +44,7 @@ static void describe_port(struct ibv_context *context, const struct ibv_device_a
     struct ibv_pd *domain = ibv_alloc_pd(context);
 
     ibv_query_port(context, number, &port);
+    bool is_iwarp = context->device->transport_type == IBV_TRANSPORT_IWARP;
     bool ethernet = port.link_layer == IBV_LINK_LAYER_ETHERNET;
     info->port = number;
     info->active = port.state == IBV_PORT_ACTIVE;
@@ -51,8 +52,10 @@ static void describe_port(struct ibv_context *context, const struct ibv_device_a
     info->windows = domain && verbs_windows_are_sound(domain, device);
     (void)snprintf(info->device, sizeof(info->device), "%s", ibv_get_device_name(context->device));
     (void)snprintf(info->link_layer, sizeof(info->link_layer),
-                   ethernet ? "Ethernet" : "InfiniBand");
-    if (ethernet && with_addresses)
+                   is_iwarp   ? "iWARP"
+                   : ethernet ? "Ethernet"
+                              : "InfiniBand");
+    if (ethernet && !is_iwarp && with_addresses)
         add_addresses(context, number, port.gid_tbl_len, info);
     if (domain)
         ibv_dealloc_pd(domain);
@@ -112,8 +115,9 @@ qs_status verbs_check(struct failure *failure)
         return verbs_fail_no_device(failure);
     rdma_destroy_event_channel(events);
     for (unsigned index = 0; query_port(index, false, &port); index++) {
-        if (port.active)
+        if (port.active && strcmp(port.link_layer, "iWARP") != 0)
             return QS_OK;
     }
-    return FAIL_INTO(failure, QS_NO_DEVICE, "no RDMA port is active; check the cable and the link");
+    return FAIL_INTO(failure, QS_NO_DEVICE,
+                     "no InfiniBand or RoCE port is active; check the cable and the link");
 }

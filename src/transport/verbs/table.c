@@ -15,12 +15,13 @@ static void verbs_shut_down(qs_worker *worker)
 
 const struct transport verbs_transport = {
     .kind = QS_TRANSPORT_RDMA,
+    .rank = 1,
     .eager_bytes = 8 * KIB + 256,
     .batch_bytes = 2 * KIB,
     .slice_bytes = VERBS_SLICE_BYTES,
     .window_slices = 8,
     .direct_writes = true,
-    .holder_must_let_go = true,
+    .has_nic = true,
     .check = verbs_check,
     .listen = verbs_listen,
     .connect = verbs_connect,
@@ -36,6 +37,8 @@ const struct transport verbs_transport = {
     .key = verbs_key,
     .conceal = verbs_conceal,
     .post = verbs_post,
+    .read_guard = verbs_read_guard,
+    .is_near = verbs_is_near,
     .commit = verbs_commit,
     .next_packet = verbs_next_packet,
     .count_packets = verbs_count_packets,

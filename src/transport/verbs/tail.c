@@ -11,12 +11,6 @@
 #define LEAST_PACKET_BYTES 256
 #define SEAL_MIXER UINT64_C(0x9e3779b97f4a7c15)
 
-static uint8_t *tail_of(const struct verbs_channel *verbs, uint64_t number)
-{
-    return verbs->buffers + verbs_buffers_size(verbs) -
-           (1 + number % VERBS_WORK_RING) * VERBS_TAIL_BYTES;
-}
-
 /* Data that equals it by chance is read again on another lane, with another seal. */
 static uint64_t seal_of(const struct verbs_channel *verbs, uint64_t number)
 {
@@ -36,7 +30,7 @@ uint32_t verbs_tail_split(uint32_t size)
 void verbs_tail_add(struct verbs_channel *verbs, struct ibv_send_wr *read, char *destination)
 {
     struct ibv_sge *parts = read->sg_list;
-    uint8_t *tail = tail_of(verbs, read->wr_id);
+    uint8_t *tail = verbs_tail_of(verbs, read->wr_id);
 
     if (parts[0].length <= VERBS_TAIL_BYTES)
         return;
@@ -47,14 +41,14 @@ void verbs_tail_add(struct verbs_channel *verbs, struct ibv_send_wr *read, char 
     parts[0].length -= VERBS_TAIL_BYTES;
     parts[1] = (struct ibv_sge){(uintptr_t)tail, VERBS_TAIL_BYTES, verbs->buffers_key->lkey};
     read->num_sge = 2;
-    verbs->sends.works[read->wr_id % VERBS_WORK_RING].tail_to = destination + parts[0].length;
+    verbs_work(verbs, read->wr_id)->tail_to = destination + parts[0].length;
 }
 
 bool verbs_tail_take(struct verbs_channel *verbs, uint64_t number, void *to)
 {
     uint64_t found = 0;
 
-    memcpy(&found, tail_of(verbs, number), sizeof(found));
+    memcpy(&found, verbs_tail_of(verbs, number), sizeof(found));
     if (found == seal_of(verbs, number))
         return false;
     memcpy(to, &found, sizeof(found));

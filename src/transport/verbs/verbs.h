@@ -1,11 +1,13 @@
 /*
  * Verbs: one reliable connection for each channel, set up through rdma_cm. A channel has one
  * completion queue of its own, with room for all that it can post, so no queue can overrun, no
- * completion outlives its channel, and there is one thing to arm.
+ * completion outlives its channel, and there is one thing to arm. A *narrow* channel costs little
+ * while it is idle, and a *wide* one has the buffers and the depth to fill a fast link.
  */
 #ifndef TRANSPORT_VERBS_VERBS_H
 #define TRANSPORT_VERBS_VERBS_H
 
+#include "base/bytes.h"
 #include "base/map.h"
 #include "transport/context.h"
 
@@ -13,20 +15,18 @@
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
 
-#define VERBS_BUFFER_BYTES 4352 /* A 4 KiB message with its frame and a header of the user's. */
-#define VERBS_SEND_BUFFERS 4
 #define VERBS_SLICE_BYTES (256 * KIB)
-/* Drivers round a queue up to a power of two after adding a slot, so 32 would cost as much as 63.
- */
-#define VERBS_SEND_DEPTH 31
-#define VERBS_WORK_RING 32
-#define VERBS_CHAIN 16
+/* Of local memory, in one work request. */
+#define VERBS_MAX_PIECES 8
+/* Any side's receive buffers hold this much. */
+#define VERBS_LEAST_RECEIVE_BYTES 256
+
 #define VERBS_TAIL_BYTES 8
 /* Receives kept for messages that only return credit. Two is the most that can be under way. */
 #define VERBS_SPARE_RECEIVES 2
 /* Receives posted only when stopping, so that there is always one to flush. */
 #define VERBS_MARKER_RECEIVES 1
-/* What a call to the driver is counted as, against the bytes that one poll may pin. */
+/* What a call to the driver is counted as, against the bytes that the worker's thread may pin. */
 #define VERBS_CALL_COST_BYTES (128 * KIB)
 #define VERBS_MIN_DEPTH 4
 #define VERBS_MAX_DEPTH 1024
@@ -39,6 +39,23 @@ struct narrow_path {
     enum ibv_mtu mtu;
 };
 
+/* What an rdma_cm id's context points to. The event has been acknowledged already. */
+struct cm_owner {
+    void (*event)(struct cm_owner *owner, const struct rdma_cm_event *event);
+};
+
+/*
+ * This machine's RDMA ports, with an address of each. Looking at a port makes rdma_cm open its
+ * device, which holds up the device's removal. So an id stays bound there, to hear of that.
+ */
+struct verbs_ports {
+    struct os_interface_address addresses[2 * QS_MAX_LANES];
+    struct rdma_cm_id *ids[2 * QS_MAX_LANES]; /* NULL once the device has gone. */
+    struct cm_owner owner;
+    unsigned count;
+    uint64_t until_ns; /* When they are looked for again. */
+};
+
 /* One worker's use of rdma_cm. */
 struct verbs_driver {
     qs_worker *worker;
@@ -47,36 +64,59 @@ struct verbs_driver {
     struct list devices;
     struct map narrow_paths; /* See path.c. */
     struct list narrow_paths_by_age;
+    struct verbs_ports ports;
+    uint32_t wide_count; /* Of its channels. */
     uint32_t references;
 };
 
-/* What an rdma_cm id's context points to. The event has been acknowledged already. */
-struct cm_owner {
-    void (*event)(struct cm_owner *owner, const struct rdma_cm_event *event);
+/* What a device can do. */
+struct verbs_abilities {
+    uint8_t reads_issued;
+    uint8_t reads_served;
+    uint8_t pieces;
+    uint8_t read_pieces;
+    uint32_t inline_bytes; /* It has refused any more. */
+    bool windows;
+    bool checks_reads;   /* See tail.c. */
+    bool counts_packets; /* It has been seen to. See packets.c. */
+    int node;            /* The NUMA node that it is nearest to, or -1. */
+};
+
+/* See guard.c. */
+struct verbs_guards {
+    struct list pages;
+    struct list free; /* Longest unused first. */
+    uint64_t serial;
 };
 
 struct verbs_device {
     struct verbs_driver *driver;
     struct link link; /* In the driver until the device is removed, which holds a reference. */
+    /*
+     * The worker's own. The one that rdma_cm opens is shared by the whole process, and with a
+     * forked child, so nobody could read its events.
+     */
     struct ibv_context *context;
     struct ibv_pd *domain;
     struct ibv_comp_channel *completions;
-    struct watch watch;
-    /* An id that keeps the context open, and hears of removal, while no channel does. */
+    struct watch completions_watch;
+    struct watch events_watch;
+    struct list channels;
+    /* An id that keeps rdma_cm's context open, and hears of removal, while no channel does. */
     struct rdma_cm_id *anchor;
     struct cm_owner anchor_owner;
-    /* A page that any connection may write and read, to check its path. Nothing else uses it. */
+    /* A page that any connection may write and read, to check its path and flush its writes. */
     void *scratch;
     struct ibv_mr *scratch_key;
     struct list pins;
-    struct list spare_stages;
+    struct list spare_stages; /* Last used first. */
+    struct timer stage_timer;
+    struct verbs_guards guards;
+    uint64_t next_alias;  /* See keys.c. */
+    uint64_t next_vector; /* For completion queues. */
     struct thread_job job;
     uint32_t references;
-    uint8_t reads_issued;
-    uint8_t reads_served;
-    bool windows;
-    bool checks_reads;   /* See tail.c. */
-    bool counts_packets; /* It has been seen to. See packets.c. */
+    struct verbs_abilities can;
 };
 
 /* Registered memory through which a channel copies for local memory that is not. */
@@ -89,6 +129,7 @@ struct stage {
     uint64_t size;
     uint64_t taken;
     uint64_t returned;
+    uint64_t spare_since_ns;
 };
 
 enum verbs_state {
@@ -105,8 +146,10 @@ enum verbs_state {
 
 enum work_kind {
     WORK_PLAIN,  /* Nothing to do when it ends. */
-    WORK_BUFFER, /* A send from one of the channel's buffers. */
+    WORK_BIND,   /* Nor for this, unless it fails. */
+    WORK_BUFFER, /* A send from the channel's ring. */
     WORK_REQUEST,
+    WORK_GUARD,
     WORK_INVALIDATE
 };
 
@@ -115,6 +158,7 @@ struct work {
     uint8_t kind;  /* An enum work_kind. */
     bool has_more; /* The next entry is the rest of the same request. */
     uint32_t size;
+    uint32_t first_packet;
     uint64_t token;
     uint64_t stage_end; /* Zero unless it goes through the stage. */
     void *staged;
@@ -122,42 +166,70 @@ struct work {
     union {
         void *copy_to; /* For a staged read. */
         struct verbs_exposure *exposure;
+        uint64_t guard_value;
     };
+};
+
+/* The sizes of a channel's queues and buffers. */
+struct verbs_shape {
+    bool is_wide;
+    uint32_t receives;
+    uint32_t receive_bytes;
+    uint32_t ring_bytes; /* For sends that are not inline. */
+    uint32_t depth;      /* Of the send queue. It is one less than a power of two. */
+    uint32_t chain;      /* The most work requests for one doorbell. */
+    uint32_t signal_every;
+    uint32_t inline_bytes;
+    uint32_t pieces;
+};
+
+/* What the other side has said of itself. */
+struct verbs_remote {
+    uint32_t receive_bytes;
+    uint32_t scratch_key;
+    uint64_t scratch_address;
 };
 
 /* A channel's counts of packets, as struct packet_counts describes them. */
 struct verbs_packets {
-    uint32_t next;                      /* The number of the next packet to be sent. */
-    uint32_t first_of[VERBS_WORK_RING]; /* That of each work's first packet. */
+    uint32_t next; /* The number of the next packet to be sent. */
+
     uint32_t first_dropped; /* That of the first work that was never posted, or PACKETS_UNKNOWN. */
     uint32_t acknowledged;
     uint32_t first_sequence; /* What the NIC expected at the start, or PACKETS_UNKNOWN. */
     uint32_t carried_out;
+    bool receives_flushed; /* So no more of the other side's can land. */
 };
 
 /* A channel's send queue. Work is numbered from zero, and its number is its wr_id. */
 struct verbs_sends {
     uint64_t prepared;
     uint64_t retired;
-    uint64_t buffers_taken;
-    uint64_t buffers_returned;
+    uint64_t ring_taken; /* In bytes. */
+    uint64_t ring_returned;
+    /* Since the last work that was signalled: */
     uint32_t unsignalled;
-    uint32_t chained;
-    bool awaited; /* The chain has work whose end someone waits for. */
+    uint32_t unsignalled_ring_bytes;
+    uint64_t unsignalled_request_bytes;
+    bool awaited;    /* Someone waits for the end of some of it. */
+    bool has_writes; /* So it must end with a flush. */
     bool post_failed;
-    struct work works[VERBS_WORK_RING];
-    struct ibv_send_wr chain[VERBS_CHAIN];
-    struct ibv_sge chain_parts[VERBS_CHAIN][2];
+    uint32_t chained;
+    struct work *works;
+    struct ibv_send_wr *chain;
+    struct ibv_sge *chain_parts;
 };
 
 /* The memory that a channel lets its peer reach. */
 struct verbs_exports {
-    struct list all;         /* Each may be in one of the next four too. */
+    struct list all;         /* Each may be in one of the next five too. */
     struct list to_register; /* Waiting for their turn with a helper thread. */
     struct list registering; /* With one. */
     struct list waiting;     /* For room in the send queue. */
     struct list to_deregister;
+    struct list guarded;
     struct list windows; /* Free ones. */
+    bool has_had_windows;
     uint32_t registering_count;
     uint32_t deregistering; /* Exposures that a helper thread has for that. */
 };
@@ -167,22 +239,22 @@ struct verbs_channel {
     enum verbs_state state;
     struct verbs_driver *driver;
     struct verbs_device *device;
+    struct link link; /* In the device's channels. */
     struct cm_owner cm_owner;
     struct rdma_cm_id *id;
     struct ibv_qp *queue_pair;
     struct ibv_cq *completions;
-    uint8_t *buffers; /* The receive buffers, the send buffers and the tails. */
     struct ibv_mr *buffers_key;
-    uint32_t depth;
-    uint32_t inline_bytes;
+    uint8_t *buffers; /* The receive buffers, the ring and the tails. */
+    struct verbs_shape shape;
+    struct verbs_remote remote;
     enum ibv_mtu mtu; /* The same at both ends, once they are connected. */
-
     uint32_t credits; /* Receives that the peer has ready for data. */
     uint32_t owed;    /* Receives posted again here that the peer has not heard of. */
     bool wants_room;
 
     struct verbs_sends sends;
-    bool receives_flushed; /* So no more of the other side's packets can land. */
+
     struct verbs_packets packets;
     uint64_t seal; /* With its number, what each tail holds until its read ends. */
     struct stage *stage;
@@ -199,10 +271,29 @@ static inline struct verbs_channel *verbs_of(struct channel *channel)
     return CONTAINER_OF(channel, struct verbs_channel, channel);
 }
 
+static inline uint8_t *verbs_ring(const struct verbs_channel *verbs)
+{
+    return verbs->buffers + (size_t)verbs->shape.receives * verbs->shape.receive_bytes;
+}
+
+/* Eight bytes of registered memory that belong to one work while it is in the send queue. */
+static inline uint8_t *verbs_tail_of(const struct verbs_channel *verbs, uint64_t number)
+{
+    return verbs_ring(verbs) + verbs->shape.ring_bytes +
+           (number & verbs->shape.depth) * VERBS_TAIL_BYTES;
+}
+
 static inline size_t verbs_buffers_size(const struct verbs_channel *verbs)
 {
-    return (size_t)(verbs->depth + VERBS_SEND_BUFFERS) * VERBS_BUFFER_BYTES +
-           (size_t)VERBS_WORK_RING * VERBS_TAIL_BYTES;
+    const struct verbs_shape *shape = &verbs->shape;
+
+    return (size_t)shape->receives * shape->receive_bytes + shape->ring_bytes +
+           (size_t)(shape->depth + 1) * VERBS_TAIL_BYTES;
+}
+
+static inline struct work *verbs_work(const struct verbs_channel *verbs, uint64_t number)
+{
+    return &verbs->sends.works[number & verbs->shape.depth];
 }
 
 static inline uint32_t verbs_mtu_bytes(enum ibv_mtu mtu)
@@ -214,6 +305,14 @@ static inline uint32_t verbs_mtu_bytes(enum ibv_mtu mtu)
 static inline uint32_t verbs_packets_for(const struct verbs_channel *verbs, size_t size)
 {
     return size == 0 ? 1 : (uint32_t)(size - 1) / verbs_mtu_bytes(verbs->mtu) + 1;
+}
+
+static inline void verbs_lose(struct verbs_channel *verbs, qs_status status, const char *why)
+{
+    if (verbs->state <= VERBS_OPEN)
+        REPORT(&verbs->channel, lost,
+               FAILURE(status, "lost rdma://%s: %s; check the other side and the network",
+                       verbs->channel.remote.name, why));
 }
 
 /* driver.c */
@@ -232,24 +331,58 @@ void verbs_device_put(struct verbs_device *device);
 void verbs_device_retire(struct verbs_device *device);
 bool verbs_windows_are_sound(struct ibv_pd *domain, const struct ibv_device_attr *attributes);
 
+/* events.c: the device's watches. */
+void verbs_take_signals(struct watch *watch, unsigned readiness);
+void verbs_take_events(struct watch *watch, unsigned readiness);
+
+/* ports.c */
+const struct verbs_ports *verbs_ports_of(struct verbs_driver *driver);
+void verbs_ports_forget(struct verbs_ports *ports);
+/* The address to connect from. Returns false to leave that to the route. */
+bool verbs_choose_source(struct verbs_driver *driver, const struct endpoint *endpoint,
+                         union ip_address *source);
+/* Refuses an id whose device runs iWARP, and says why. */
+qs_status verbs_check_protocol(const struct rdma_cm_id *id, struct failure *failure);
+bool verbs_any_device_is_iwarp(void);
+
+/* guard.c */
+struct guard_slot;
+/* NULL if there is no memory for one. */
+struct guard_slot *verbs_guard_take(struct verbs_device *device, struct guard *guard);
+/* From this call on, no read of the exposure's memory counts. */
+void verbs_guard_end(struct verbs_device *device, struct guard_slot *slot, qs_status reason);
+/* What a guard that should have this value says, as guard_read() reports it. */
+qs_status verbs_guard_status(uint64_t found, uint64_t value);
+void verbs_guards_destroy(struct verbs_device *device);
+
 /* pin.c */
 /* Whether this much may be pinned on the worker's thread. If so, it counts as done. */
 bool verbs_may_pin_now(qs_worker *worker, uint64_t size);
 /* The region's local key; NULL while it is being made, or if the device refuses. */
 struct ibv_mr *verbs_region_key(struct verbs_device *device, struct region *region);
 
-struct stage *verbs_stage_take(struct verbs_device *device);
-void verbs_stage_give(struct stage *stage);
-/* Freeing a device's pins and stages: first on the worker's thread, then on a helper. */
+/* The same, for a region that windows can be bound to. */
+struct ibv_mr *verbs_region_key_for_windows(struct verbs_device *device, struct region *region);
+
+bool verbs_is_near(const struct channel *channel, const struct region *region);
+/* Freeing a device's pins: first on the worker's thread, then on a helper. */
 void verbs_pins_unlink(struct verbs_device *device);
 void verbs_pins_destroy(struct verbs_device *device);
+
+/* stage.c */
+struct stage *verbs_stage_take(struct verbs_device *device);
+void verbs_stage_give(struct stage *stage);
+void verbs_stages_destroy(struct verbs_device *device);
 
 /* connect.c */
 qs_status verbs_connect(qs_worker *worker, const struct endpoint *endpoint,
                         struct channel **channel, struct failure *failure);
 void verbs_accept(struct verbs_driver *driver, const struct rdma_cm_event *request);
 
-/* queue_pair.c: each returns 0 or an errno value. */
+/* queue_pair.c */
+/* A channel that has its shape and nothing else. NULL if out of memory. */
+struct verbs_channel *verbs_channel_new(const qs_worker *worker, bool is_wide);
+/* Each of these returns 0 or an errno value. */
 int verbs_queues_create(struct verbs_channel *verbs);
 /* Readies the queue pair, perhaps lowering its MTU. Only the accepting side passes its limits. */
 int verbs_queues_start(struct verbs_channel *verbs, const struct rdma_conn_param *limits);
@@ -258,7 +391,7 @@ int verbs_queues_start(struct verbs_channel *verbs, const struct rdma_conn_param
 /* The largest MTU that has not failed lately on the way to the channel's host. */
 enum ibv_mtu verbs_path_mtu(struct verbs_channel *verbs);
 /* Tries the path, if the other side has a scratch page. connected() or lost() follows. */
-void verbs_path_check(struct verbs_channel *verbs, uint64_t scratch_address, uint32_t scratch_key);
+void verbs_path_check(struct verbs_channel *verbs);
 /* The poll of a channel that is checking its path. */
 bool verbs_path_poll(struct verbs_channel *verbs);
 
@@ -285,11 +418,19 @@ void verbs_unlisten(struct listener *listener);
 qs_status verbs_check(struct failure *failure);
 
 /* queue.c */
+/* Entries that requests and probes leave free, so that they cannot starve what matters more. */
+static inline unsigned verbs_reserve_from_requests(const struct verbs_channel *verbs)
+{
+    return verbs->shape.depth / 3;
+}
+
 /* Whether the channel is open and has room for work, with `reserve` entries to spare. */
 bool verbs_has_room(const struct verbs_channel *verbs, unsigned reserve);
 /* Adds work to the chain, for the caller to fill in before anything else happens to the channel. */
 struct ibv_send_wr *verbs_prepare(struct verbs_channel *verbs, enum ibv_wr_opcode opcode,
                                   uint32_t packets, struct work work);
+/* Has the last work signal its end, after a flush if there were writes. */
+void verbs_end_run(struct verbs_channel *verbs);
 void verbs_commit(struct channel *channel);
 /* Posts work that moves nothing and completes after all before it. */
 void verbs_post_marker(struct verbs_channel *verbs);
@@ -300,15 +441,16 @@ void verbs_post_receive_marker(struct verbs_channel *verbs);
 void verbs_drain(struct verbs_channel *verbs);
 bool verbs_poll(struct channel *channel);
 void verbs_arm(struct channel *channel, bool armed);
-void verbs_lose(struct verbs_channel *verbs, qs_status status, const char *why);
 
 /* send.c */
 size_t verbs_write(struct channel *channel, const struct iovec *parts, size_t count);
 void verbs_return_credit(struct verbs_channel *verbs);
 bool verbs_probe(struct channel *channel);
 bool verbs_has_delivered(struct channel *channel);
-enum post_result verbs_post(struct channel *channel, const struct request *request,
-                            qs_status *reason);
+
+/* request.c */
+enum post_result verbs_post(struct channel *channel, struct request *request, qs_status *reason);
+bool verbs_read_guard(struct channel *channel, uint64_t token, const struct guard *guard);
 
 /* tail.c */
 /* How many of a read's bytes must go in a read of their own before the rest; mostly none. */
@@ -324,7 +466,7 @@ bool verbs_tail_take(struct verbs_channel *verbs, uint64_t number, void *to);
 
 void verbs_exposures_init(struct verbs_channel *verbs);
 enum expose_result verbs_expose(struct channel *channel, struct exposure *exposure);
-uint64_t verbs_key(const struct exposure *exposure, const struct segment *segment);
+struct remote_key verbs_key(const struct exposure *exposure, uint32_t segment);
 bool verbs_conceal(struct channel *channel, struct exposure *exposure, qs_status reason);
 void verbs_exposure_invalidated(struct verbs_exposure *exposure);
 void verbs_exposures_resume(struct verbs_channel *verbs);
@@ -333,6 +475,8 @@ void verbs_exposures_disown(struct verbs_channel *verbs);
 bool verbs_exposures_free_windows(struct verbs_channel *verbs);
 bool verbs_exposures_deregister(struct verbs_channel *verbs);
 void verbs_exposures_free(struct verbs_channel *verbs);
+/* On the worker's thread, once the channel is quiet. */
+void verbs_exposures_end_guards(struct verbs_channel *verbs);
 
 /* stop.c */
 enum verbs_step {

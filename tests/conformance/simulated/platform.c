@@ -11,9 +11,9 @@ static const struct device {
     enum sim_profile profile;
     unsigned traits;
 } devices[] = {
-    {"rxe", SIM_RXE_WINDOWS, SOFT_ROCE | WINDOWS},
-    {"sound-windows", SIM_SOUND_WINDOWS, HARDWARE | WINDOWS},
-    {"no-windows", SIM_NO_WINDOWS, HARDWARE},
+    {"rxe", SIM_RXE, SOFT_ROCE | WINDOWS},
+    {"mlx5", SIM_MLX5, HARDWARE | WINDOWS},
+    {"bnxt_re", SIM_BNXT_RE, HARDWARE},
 };
 
 struct sim_process *processes[SIDES];
@@ -112,6 +112,6 @@ int main(int argc, char **argv)
             return run_facts(argv[1], devices[i].traits | OWN_LINK, ROUNDS);
         }
     }
-    print_error("Usage: quiesce-conformance-simulated rxe|sound-windows|no-windows\n");
+    print_error("Usage: quiesce-conformance-simulated rxe|mlx5|bnxt_re\n");
     return EXIT_USAGE;
 }

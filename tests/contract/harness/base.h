@@ -23,6 +23,13 @@
 /** A deadline for an operation that cannot finish. */
 #define SHORT_NS (50 * QS_MS)
 
+/** Marks a variable that each side has its own of. In the simulator sides are threads. */
+#if defined(SIMULATED) && SIMULATED
+#define PER_SIDE _Thread_local
+#else
+#define PER_SIDE
+#endif
+
 /** As fail_msg(), which does not return, though cmocka does not tell the compiler so. */
 #define FAIL(...)                                                                                  \
     do {                                                                                           \

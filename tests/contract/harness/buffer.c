@@ -27,7 +27,7 @@ struct job {
 };
 
 static uint8_t pattern[PATTERN_BYTES];
-static struct allocation allocations[MAX_BUFFERS];
+static PER_SIDE struct allocation allocations[MAX_BUFFERS];
 
 void make_pattern(void)
 {

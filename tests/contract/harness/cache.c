@@ -20,10 +20,10 @@ struct launch {
     qs_status status;
 };
 
-qs_cache *cache;
-qs_cache_server *cache_node;
+PER_SIDE qs_cache *cache;
+PER_SIDE qs_cache_server *cache_node;
 
-static struct lists *all_lists;
+static PER_SIDE struct lists *all_lists;
 
 static void open_node_step(void *options)
 {

@@ -5,8 +5,8 @@
 #include "operation.h"
 
 /** In steps: this side's client and its node, or NULL. */
-extern qs_cache *cache;
-extern qs_cache_server *cache_node;
+extern PER_SIDE qs_cache *cache;
+extern PER_SIDE qs_cache_server *cache_node;
 
 enum cache_verb {
     CACHE_PUT,

@@ -2,16 +2,8 @@
 #ifndef CONTRACT_FAULT_H
 #define CONTRACT_FAULT_H
 
+#include "link.h"
 #include "operation.h"
-
-/** In the guest, gives the link the queue that its faults need. Call it before any traffic. */
-void prepare_link(void);
-
-/** In the guest, drops every packet from the server. */
-void cut_link(void);
-
-/** Undoes any fault on the link. */
-void heal_link(void);
 
 /** Reads of a buffer of the server's, which the client can start but not finish. */
 struct stall {

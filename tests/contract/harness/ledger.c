@@ -9,14 +9,14 @@ enum {
     EVENTS_PER_POLL = 32
 };
 
-qs_worker *worker;
-qs_peer partner;
-enum wait_style wait_style;
+PER_SIDE qs_worker *worker;
+PER_SIDE qs_peer partner;
+PER_SIDE enum wait_style wait_style;
 
-static struct entry *entries;
-static struct entry notices[MAX_NOTICES];
-static qs_peer peers[MAX_NOTICES];
-static struct {
+static PER_SIDE struct entry *entries;
+static PER_SIDE struct entry notices[MAX_NOTICES];
+static PER_SIDE qs_peer peers[MAX_NOTICES];
+static PER_SIDE struct {
     size_t entries;
     size_t pending;
     size_t events;

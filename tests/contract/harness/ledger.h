@@ -8,9 +8,9 @@
 
 #include "base.h"
 
-extern qs_worker *worker;
+extern PER_SIDE qs_worker *worker;
 /** The peer that requests go to unless they name another: the first that this worker had. */
-extern qs_peer partner;
+extern PER_SIDE qs_peer partner;
 
 struct entry {
     qs_event_kind kind;
@@ -29,7 +29,7 @@ enum wait_style {
     WAIT_SPIN
 };
 
-extern enum wait_style wait_style;
+extern PER_SIDE enum wait_style wait_style;
 
 /** Forgets everything, for a new worker. */
 void ledger_reset(void);

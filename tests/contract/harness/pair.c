@@ -11,7 +11,7 @@
 
 char server_address[QS_ADDRESS_BYTES];
 
-static int descriptors_before_worker;
+static PER_SIDE int descriptors_before_worker;
 
 /* librdmacm keeps each device open until exit, with one more descriptor for the device's events. */
 static int count_descriptors(void)

@@ -25,10 +25,10 @@ struct method {
     qs_method_options options;
 };
 
-qs_server *service;
+PER_SIDE qs_server *service;
 
-static struct visit visits[MAX_VISITS];
-static size_t visit_count;
+static PER_SIDE struct visit visits[MAX_VISITS];
+static PER_SIDE size_t visit_count;
 
 void hold_call(qs_server *caller, const qs_incoming *call)
 {

@@ -10,7 +10,7 @@
 #include "operation.h"
 
 /** In steps: this side's server, or NULL. */
-extern qs_server *service;
+extern PER_SIDE qs_server *service;
 
 /** One run of a handler. They are numbered from zero on each side. */
 struct visit {

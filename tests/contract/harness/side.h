@@ -23,7 +23,7 @@ extern struct side *const server;
 extern struct side *const bystander;
 
 /** The side that this process is, or NULL in the conductor. */
-extern struct side *self;
+extern PER_SIDE struct side *self;
 
 typedef void step_function(void *argument);
 

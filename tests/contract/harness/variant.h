@@ -4,8 +4,6 @@
 
 #include "base.h"
 
-#define VARIANT_NAMES "shm, shm-ring, tcp, rdma, rdma-windows"
-
 struct variant {
     const char *name;
     qs_transport transport;
@@ -17,6 +15,10 @@ struct variant {
     const char *client_host;
     /** Soft-RoCE passes for hardware, so that the library uses its memory windows. */
     bool hides_vendor;
+    /** The server's address on a second link, in the guest. */
+    const char *second_host;
+    /** The device cannot count packets, so a write needs its owner to poll. */
+    bool streams_writes;
 };
 
 extern struct variant variant;
@@ -24,9 +26,13 @@ extern struct variant variant;
 /** The value of an environment variable, or NULL if it is empty. */
 const char *setting(const char *name);
 
+/** Those that choose_variant() takes. */
+extern const char variant_names[];
+
 /** Sets `variant`, or says why it cannot. */
 bool choose_variant(const char *name);
 
+/** Whether the link can be cut and delayed. The simulator passes for the guest in this. */
 bool in_guest(void);
 
 /** Whether a side knows for certain, and so at once, that its peer has been killed. */

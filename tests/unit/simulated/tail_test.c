@@ -2,7 +2,10 @@
 #include "fixture.h"
 #include "transport/verbs/verbs.h"
 
-static uint8_t buffers[(VERBS_MIN_DEPTH + VERBS_SEND_BUFFERS + 1) * VERBS_BUFFER_BYTES];
+#define WORKS 16
+
+static uint8_t buffers[WORKS * VERBS_TAIL_BYTES];
+static struct work works[WORKS];
 static struct ibv_mr buffers_key;
 
 UNIT_TEST(read_counts_only_if_its_last_bytes_came)
@@ -10,17 +13,19 @@ UNIT_TEST(read_counts_only_if_its_last_bytes_came)
     static struct verbs_channel verbs;
     static const char source[] = "the bytes of a read";
 
-    verbs = (struct verbs_channel){
-        .buffers = buffers, .buffers_key = &buffers_key, .depth = VERBS_MIN_DEPTH};
+    verbs = (struct verbs_channel){.buffers = buffers,
+                                   .buffers_key = &buffers_key,
+                                   .shape.depth = WORKS - 1,
+                                   .sends.works = works};
     /* Twice round the ring, so that each tail also starts with the bytes of an earlier read. */
-    for (uint64_t number = 0; number < 2 * (uint64_t)VERBS_WORK_RING; number++) {
+    for (uint64_t number = 0; number < 2 * (uint64_t)WORKS; number++) {
         char destination[sizeof(source)] = "";
         struct ibv_sge parts[2] = {{(uintptr_t)destination, sizeof(source)}};
         struct ibv_send_wr read = {.wr_id = number, .sg_list = parts, .num_sge = 1};
 
         verbs_tail_add(&verbs, &read, destination);
         assert_true(read.num_sge == 2 && parts[0].length + parts[1].length == sizeof(source));
-        void *to = verbs.sends.works[number % VERBS_WORK_RING].tail_to;
+        void *to = verbs_work(&verbs, number)->tail_to;
 
         memcpy(destination, source, parts[0].length);
         assert_false(verbs_tail_take(&verbs, number, to));
