@@ -24,13 +24,17 @@ BASIC_TEST(messages_sent_into_a_lost_lane_are_replayed_in_order)
     stream_send(&stream, 10);
     stream_receive(&stream, 5);
 
-    set_polling(client, false);
-    cut_lane(&cutter);
-    stream_send(&stream, 40);
-    set_polling(client, true);
-
+    /* On verbs there may be several lanes, and the one that is cut may not carry the messages. */
+    for (size_t cuts = 0; cuts == 0 || stats(client).replayed_bytes == 0; cuts++) {
+        assert_true(cuts < 10);
+        expect(start_read(part(cutter.scratch, 0, 1), .remote = cutter.remote), QS_OK);
+        set_polling(client, false);
+        cut_lane(&cutter);
+        stream_send(&stream, 40);
+        set_polling(client, true);
+        stream_receive(&stream, 40);
+    }
     stream_finish(&stream);
-    assert_true(stats(client).replayed_bytes > 0);
     assert_lanes_were_lost_silently(1);
 }
 
