@@ -130,6 +130,15 @@ static void start_backlog(const struct pair *pair, unsigned count)
     assert_true(worker_stats(crowd.server).unexpected_count > 0);
 }
 
+/* A narrow lane may be too full for an injection. */
+static void send_empty(const struct pair *pair, uint64_t tag, uint32_t flags, uint32_t space)
+{
+    struct outcome *sent = outcome_new(QS_FOREVER, flags);
+
+    sent->options.space = space;
+    assert_ok(qs_send(at(pair->client), pair->to_server, tag, NULL, 0, &sent->options, NULL));
+}
+
 CROWD_TEST(deadlines_and_other_spaces_get_their_turn_among_different_masks, 1)
 {
     const struct pair pair = pair_open();
@@ -144,7 +153,7 @@ CROWD_TEST(deadlines_and_other_spaces_get_their_turn_among_different_masks, 1)
     assert_ok(qs_recv(at(crowd.server), QS_ANY_PEER, 0, NULL, 0, &apart.outcome->options, NULL));
     start_backlog(&pair, COUNT_OF(receipts));
     assert_ok(qs_timer(at(crowd.server), &timer->options, NULL));
-    assert_ok(qs_inject(at(pair.client), pair.to_server, 0, NULL, 0, &QS_OP_OPTIONS(.space = 1)));
+    send_empty(&pair, 0, 0, 1);
     assert_ok(await(timer));
     assert_ok(await(apart.outcome));
     assert_false(receipts[COUNT_OF(receipts) - 1].outcome->done);
@@ -175,13 +184,12 @@ CROWD_TEST(receives_that_come_and_go_during_a_long_search_keep_their_order, 1)
 CROWD_TEST(message_that_needs_a_receive_finds_it_or_is_dropped_behind_a_long_search, 1)
 {
     const struct pair pair = pair_open();
-    const qs_op_options if_expected = QS_OP_OPTIONS(.flags = QS_IF_EXPECTED);
 
     post_decoys(MANY);
     struct receipt wanted = receive(QS_ANY_PEER, 1001, 0, 1);
     start_backlog(&pair, 100);
     for (uint64_t tag = 1000; tag <= 1001; tag++)
-        assert_ok(qs_inject(at(pair.client), pair.to_server, tag, NULL, 0, &if_expected));
+        send_empty(&pair, tag, QS_IF_EXPECTED, 0);
     assert_ok(await(wanted.outcome));
     assert_int_equal(worker_stats(crowd.server).unwanted, 1);
     assert_int_equal(worker_stats(crowd.server).unexpected_count, 100);

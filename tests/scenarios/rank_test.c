@@ -203,7 +203,7 @@ SCENARIO(a_wide_lane_stays_while_keys_go_through_it)
     RUN_UNTIL(worker_stats(pair.server).lanes == 1);
 }
 
-SCENARIO(an_idle_peer_pins_two_pages)
+SCENARIO(an_idle_peer_pins_one_page)
 {
     struct pair first = pair_start(1, 0);
     uint64_t before = sim_nic_usage(first.server->host).pinned_bytes;
@@ -213,5 +213,5 @@ SCENARIO(an_idle_peer_pins_two_pages)
         message_start(&second, scene_alloc(4000), 4000, i);
     RUN_UNTIL(worker_stats(first.server).lanes == 3);
     RUN_UNTIL(sim_nic_usage(first.server->host).pinned_bytes > before + 512 * KIB);
-    RUN_UNTIL(sim_nic_usage(first.server->host).pinned_bytes == before + 8 * KIB);
+    RUN_UNTIL(sim_nic_usage(first.server->host).pinned_bytes == before + 4 * KIB);
 }
