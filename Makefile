@@ -6,7 +6,7 @@ PYTHON ?= /usr/bin/python3
 # Redis and promtool, for a machine that does not have their services.
 export PATH := $(PATH):$(CURDIR)/scripts/stand-ins
 
-.PHONY: test-slow package test-package abi-baseline
+.PHONY: test-gpu test-slow package test-package abi-baseline
 .PHONY: soak soak-cache fuzz all demo test mutants coverage lint format docs bench two-hosts install clean
 .NOTPARALLEL:
 
@@ -41,6 +41,13 @@ test-slow: test
 	ctest --preset release -C slow -R '^(fabric-guest|fabric-full-domain|python-guest)$$'
 	ctest --test-dir build/sanitize --output-on-failure -R '^contract-verbs$$'
 
+# tests/gpu/run also works by itself, in a copy of this tree on a machine with only NVIDIA's driver.
+test-gpu:
+	@scripts/install-packages build test
+	cmake --preset release -DQUIESCE_BUILD_TESTS=ON
+	cmake --build --preset release --target quiesce-gpu-bundle
+	tests/gpu/run
+
 # MUTANTS picks among those in tests/mutants/mutants.toml, as in `make mutants MUTANTS=late-read`.
 mutants:
 	@scripts/install-packages build test
@@ -64,13 +71,14 @@ docs:
 	@$(PYTHON) -B -m scripts.api_reference
 
 # `make bench BENCH=sweep` runs one part, and BENCH_OPTIONS=--help then lists its options.
-BENCH_PARTS = table sweep counts idle lateness crowd volume fabric cache model
+BENCH_PARTS = table sweep counts idle lateness crowd volume fabric cache pages model
 BENCH = $(BENCH_PARTS)
 bench:
 	$(if $(filter-out $(BENCH_PARTS),$(BENCH)),$(error BENCH must be among: $(BENCH_PARTS)))
 	@scripts/install-packages build bench guest
 	$(build_release) --target all quiesce-counts
 	@QUIESCE_UCX_DIR=$$(scripts/find-tool ucx) && export QUIESCE_UCX_DIR && failed= && \
+	$(if $(filter pages,$(BENCH)),QUIESCE_NIXL_DIR=$$(scripts/find-tool nixl) && export QUIESCE_NIXL_DIR &&) \
 	for module in $(patsubst bench.table,bench,$(BENCH:%=bench.%)); do \
 		$(PYTHON) -B -m $$module $(BENCH_OPTIONS) || failed="$$failed $$module"; \
 	done && { test -z "$$failed" || { echo "These failed:$$failed" >&2; false; }; }

@@ -16,7 +16,8 @@ target_link_libraries(quiesce-portable PUBLIC PkgConfig::SODIUM)
 
 file(GLOB system_sources CONFIGURE_DEPENDS base/memory_limit.c os/*.c services/runner/*.c services/volume/*.c)
 add_library(quiesce-system OBJECT ${system_sources})
-target_link_libraries(quiesce-system PUBLIC quiesce-portable PkgConfig::RDMA Threads::Threads)
+target_link_libraries(quiesce-system PUBLIC quiesce-portable PkgConfig::RDMA Threads::Threads
+    ${CMAKE_DL_LIBS})
 if(HIREDIS_FOUND)
   file(GLOB directory_sources CONFIGURE_DEPENDS services/cache/redis/*.c)
   target_sources(quiesce-system PRIVATE ${directory_sources})

@@ -7,7 +7,7 @@
 #ifndef QUIESCE_CACHE_H
 #define QUIESCE_CACHE_H
 
-#include <quiesce/operation.h>
+#include <quiesce/pages.h>
 
 QS_BEGIN_DECLS
 
@@ -81,16 +81,21 @@ typedef struct qs_batch {
     uint64_t lease_ns;
     /** Fetch: read from this lease, and take no other. The batch has the blocks that it had. */
     qs_lease lease;
+    /**
+     * Put, fetch: in place of the blocks' ranges, block `i` is page `indexes[i]` of each array in
+     * turn. It has no remote list. As with `blocks`, its lists are the library's until the end.
+     */
+    const qs_pages *pages;
 } qs_batch;
 
 #define QS_BATCH(...) ((qs_batch){.struct_size = sizeof(qs_batch), __VA_ARGS__})
 
 /*
- * Each call below starts one operation, which takes no flags, with one deadline for its whole
- * batch. The completion is QS_EVENT_CACHE. Its `size` counts the blocks whose status is QS_OK, and
- * its `data` those of them that come before any other. It succeeds if every block is QS_OK,
- * QS_NOT_FOUND or QS_EXISTS, and otherwise has the status of the first that is not. Blocks that
- * succeeded stay so.
+ * Each call below starts one operation, which takes only QS_AFTER_STREAM, with one deadline for its
+ * whole batch. The completion is QS_EVENT_CACHE. Its `size` counts the blocks whose status is
+ * QS_OK, and its `data` those of them that come before any other. It succeeds if every block is
+ * QS_OK, QS_NOT_FOUND or QS_EXISTS, and otherwise has the status of the first that is not. Blocks
+ * that succeeded stay so.
  */
 
 /**

@@ -23,12 +23,17 @@ typedef enum qs_event_kind {
     QS_EVENT_CALL = 12,
     QS_EVENT_WATCH = 13,
     QS_EVENT_CACHE = 14,
+    QS_EVENT_ARRAYS = 15,
+    QS_EVENT_COPY = 16,
 
     /** A peer connected unasked, or one that was down is back with a new association. */
     QS_EVENT_PEER_UP = 32,
     /** The association ended, as the status says. It follows the completions that this caused. */
     QS_EVENT_PEER_DOWN = 33,
-    /** A driver has not let go of a lane in time. Operations that it holds stay pending. */
+    /**
+     * A driver has not let go of a lane in time, or with no `peer`, a GPU has not finished a copy.
+     * Operations that it holds stay pending.
+     */
     QS_EVENT_STUCK = 34,
 
     /** Kinds from here up are the program's, for a task's finish function to set. */
@@ -64,7 +69,8 @@ typedef struct qs_event {
     uint32_t dropped;
     uint64_t attachment_size; /**< CALL: the size of the reply's attachment. */
     uint64_t offset;          /**< A message of qs_recv_many(): where it starts in the buffer. */
-    uint64_t reserved[3];     /**< Zero. Later versions put new fields here. */
+    uint64_t arrays;      /**< A paged transfer, ARRAYS: how many of the first arrays are whole. */
+    uint64_t reserved[2]; /**< Zero. Later versions put new fields here. */
 } qs_event;
 
 /**

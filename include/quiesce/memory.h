@@ -6,7 +6,7 @@
 #ifndef QUIESCE_MEMORY_H
 #define QUIESCE_MEMORY_H
 
-#include <quiesce/status.h>
+#include <quiesce/operation.h>
 
 QS_BEGIN_DECLS
 
@@ -21,7 +21,8 @@ QS_BEGIN_DECLS
 QS_API qs_status qs_alloc(qs_worker *worker, size_t size, void **buffer);
 
 /**
- * Returns a buffer to the pool. NULL is allowed.
+ * Returns a buffer to the pool. NULL is allowed. The pool keeps chunks that have no buffer only up
+ * to 64 MiB, or to the size of its live buffers, and this blocks while it gives others back.
  *
  * @retval QS_BUSY     An operation or a grant uses it: wait for that completion.
  * @retval QS_INVALID  It is not a live buffer from this worker's qs_alloc().
@@ -37,25 +38,35 @@ QS_API qs_status qs_free(qs_worker *worker, void *buffer);
  */
 QS_API qs_status qs_alloc_public(qs_worker *worker, size_t size, void **buffer);
 
+/** One of the chunks that the pool is made of. It lasts as long as it has a buffer. */
 typedef struct qs_pool_info {
     uint32_t struct_size; /**< Set by the caller to sizeof(qs_pool_info). */
-    /** The file behind the pool, or -1 if it is private memory. The worker owns it. */
+    /** The file behind it, or -1 if it is private memory. The worker owns it. */
     int32_t fd;
     void *address; /**< Where the file's first byte is mapped. */
     uint64_t size;
 } qs_pool_info;
 
-/** Describes the pool, for a program that maps it again, such as privately for a forked child. */
-QS_API qs_status qs_pool_query(const qs_worker *worker, qs_pool_info *info);
+/** Finds a buffer's chunk, for a program that maps it again, such as privately for a child. */
+QS_API qs_status qs_pool_query(const qs_worker *worker, const void *buffer, qs_pool_info *info);
 
 /** Where a region's memory is. A kind that this version lacks is refused as QS_INVALID. */
 typedef enum qs_memory_kind {
-    QS_MEMORY_HOST = 0 /**< The only kind so far. */
+    QS_MEMORY_HOST = 0,
+    /**
+     * An NVIDIA GPU's, with a driver for CUDA 12.8 or later. It must be registered to be used. One
+     * operation may have host memory and that of one GPU.
+     */
+    QS_MEMORY_CUDA = 1,
+    /** Only from qs_memory_kind_of(): no operation would take it. */
+    QS_MEMORY_UNUSABLE = 255
 } qs_memory_kind;
 
 typedef enum qs_region_flags {
     /** Any peer that the worker admits may read all of it at any time: see qs_alloc_public(). */
-    QS_REGION_PUBLIC = 1 << 0
+    QS_REGION_PUBLIC = 1 << 0,
+    /** GPU memory: copy it, and do not pin it for NICs. That suits a region that is used once. */
+    QS_REGION_STAGED = 1 << 1
 } qs_region_flags;
 
 typedef struct qs_region_options {
@@ -70,7 +81,9 @@ typedef struct qs_region_options {
 /**
  * Registers the caller's memory, which must stay mapped until qs_deregister(). Operations find the
  * region by address. Regions may overlap; a worker has at most 65,536. Blocks while pages are
- * pinned. If a device refuses to pin them, that is logged and the memory works as unregistered.
+ * pinned. If a device refuses to pin them, that is logged and the memory is copied instead.
+ *
+ * @retval QS_NO_DEVICE  It is QS_MEMORY_CUDA, and the driver is missing or too old.
  */
 QS_API qs_status qs_register(qs_worker *worker, void *address, size_t size,
                              const qs_region_options *options, qs_region *region);
@@ -88,6 +101,20 @@ QS_API qs_status qs_deregister(qs_worker *worker, qs_region region);
  * unmapped at once. A public region stays readable until then.
  */
 QS_API qs_status qs_deregister_when_idle(qs_worker *worker, qs_region region);
+
+/**
+ * How an operation would take a range. A worker that has never registered a GPU's memory takes all
+ * as QS_MEMORY_HOST. For any other, a GPU's that is in no one region is QS_MEMORY_UNUSABLE.
+ */
+QS_API qs_memory_kind qs_memory_kind_of(qs_worker *worker, const void *address, size_t size);
+
+/**
+ * Starts copying up to 64 KiB of host memory into @p ranges, of any kind, for a service that has a
+ * caller's bytes at hand. It reads @p source within the call. The completion is QS_EVENT_COPY.
+ */
+QS_API qs_status qs_scatter(qs_worker *worker, const void *source, size_t size,
+                            const qs_range *ranges, size_t count, const qs_op_options *options,
+                            qs_op *op);
 
 QS_END_DECLS
 

@@ -59,7 +59,13 @@ enum qs_op_flags {
      * its place, with QS_EFFECT_NONE. If the completion has a `message`, pass that to qs_discard()
      * to be done with it, or to qs_put_back().
      */
-    QS_RETURNABLE = 1 << 14
+    QS_RETURNABLE = 1 << 14,
+    /**
+     * Any operation: it touches its GPU memory only after the work that `stream` has when it
+     * starts. So do the parts of a task. The wait counts towards the deadline, and blocks no
+     * thread.
+     */
+    QS_AFTER_STREAM = 1 << 15
 };
 
 /** Zero means the default in every field, and NULL in place of the struct means all defaults. */
@@ -78,6 +84,8 @@ typedef struct qs_op_options {
     qs_op task;           /**< Makes the operation a part of this task. */
     uint32_t space;       /**< Send, receive, probe, notification: the tag's space, 0 to 15. */
     uint32_t reserved;    /**< Zero. */
+    /** A CUstream or cudaStream_t, for QS_AFTER_STREAM. NULL is each GPU's default stream. */
+    void *stream;
 } qs_op_options;
 
 #define QS_OP_OPTIONS(...) ((qs_op_options){.struct_size = sizeof(qs_op_options), __VA_ARGS__})

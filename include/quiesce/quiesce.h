@@ -28,6 +28,7 @@
 #include <quiesce/memory.h>
 #include <quiesce/message.h>
 #include <quiesce/operation.h>
+#include <quiesce/pages.h>
 #include <quiesce/peer.h>
 #include <quiesce/rpc.h>
 #include <quiesce/runner.h>

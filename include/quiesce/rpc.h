@@ -2,7 +2,8 @@
  * @file
  * Remote calls: a small request and response, each with an optional attachment of any size.
  * Attachments over 4 KiB move as long messages do, with no copy on verbs if they are in the pool or
- * a region. Calls share a worker and its peers with any other traffic, in either direction.
+ * a region. Only they may be a GPU's memory. Calls share a worker and its peers with any other
+ * traffic, in either direction.
  *
  * A handler runs at most once for each call, and those of one peer's calls start in the order that
  * the calls were made. A call that has expired or been cancelled by then is skipped.
@@ -43,12 +44,12 @@ typedef struct qs_call_arguments {
 #define QS_CALL(...) ((qs_call_arguments){.struct_size = sizeof(qs_call_arguments), __VA_ARGS__})
 
 /**
- * Starts a call, which takes QS_NOW and QS_FAIL_FAST. The deadline travels with it, and a cancel
- * follows it. If the server has restarted, the call goes to the new one. In its completion,
- * QS_EVENT_CALL, `size` and `attachment_size` say how much came back. After a failure the contents
- * of both places are unspecified, and QS_EFFECT_NONE means that the handler has not run and never
- * will; otherwise it may have, or still may. Beside the statuses of any operation, the completion
- * may have:
+ * Starts a call, which takes QS_NOW, QS_FAIL_FAST and QS_AFTER_STREAM. The deadline travels with
+ * it, and a cancel follows it. If the server has restarted, the call goes to the new one. In its
+ * completion, QS_EVENT_CALL, `size` and `attachment_size` say how much came back. After a failure
+ * the contents of both places are unspecified, and QS_EFFECT_NONE means that the handler has not
+ * run and never will; otherwise it may have, or still may. Beside the statuses of any operation,
+ * the completion may have:
  *
  * - QS_FAILED: the handler called qs_reply_error(); `data` has the code and `detail` the text.
  * - QS_NO_METHOD, QS_TOO_BIG: the server refused the call.
@@ -174,10 +175,11 @@ QS_API qs_status qs_server_method(qs_server *server, const char *name, qs_handle
 QS_API qs_status qs_request_status(const qs_server *server, qs_request request);
 
 /**
- * Starts moving a lazy attachment into @p ranges, which must hold all of it. It takes no flags and
- * has no default timeout, but times out if the caller is silent for `transfer_timeout_ns`. It can
- * be started once for a request. Answer after its completion, a QS_EVENT_RECV. If the call ends
- * first it fails, and the method's `abandoned` may run before that completion.
+ * Starts moving a lazy attachment into @p ranges, which must hold all of it. It takes only
+ * QS_AFTER_STREAM, and has no default timeout, but times out if the caller is silent for
+ * `transfer_timeout_ns`. It can be started once for a request. Answer after its completion, a
+ * QS_EVENT_RECV. If the call ends first it fails, and the method's `abandoned` may run before that
+ * completion.
  */
 QS_API qs_status qs_request_receive(qs_server *server, qs_request request, const qs_range *ranges,
                                     size_t count, const qs_op_options *options, qs_op *op);
@@ -193,6 +195,8 @@ typedef struct qs_reply_arguments {
     /** If the call returns QS_OK, this runs once, when the attachment is quiet. May be NULL. */
     qs_callback done;
     void *user;
+    uint64_t flags; /**< QS_AFTER_STREAM or none. */
+    void *stream;   /**< As in qs_op_options. */
 } qs_reply_arguments;
 
 #define QS_REPLY(...) ((qs_reply_arguments){.struct_size = sizeof(qs_reply_arguments), __VA_ARGS__})

@@ -5,8 +5,9 @@ static qs_status start_grant(struct operation *operation, qs_worker *worker)
 {
     const unsigned *access = operation->room;
 
-    return qs_grant(worker, operation->peer, operation->views.ranges, operation->views.range_count,
-                    *access, &operation->options, &operation->handle);
+    return qs_grant_arrays(worker, operation->peer, operation->views.arrays,
+                           operation->views.array_count, *access, &operation->options,
+                           &operation->handle);
 }
 
 static void stop_grant(struct operation *operation, qs_worker *worker)
@@ -33,8 +34,10 @@ static PyObject *prepare_grant(PyObject *module, PyObject *arguments)
         *access = (reads ? QS_ACCESS_READ : 0U) | (writes ? QS_ACCESS_WRITE : 0U);
         operation->peer = peer;
         operation->stop = stop_grant;
+        operation->is_grant = true;
     }
-    return operation_prepared(operation, access && views_add(&operation->views, buffers, writes));
+    return operation_prepared(
+        operation, access && views_set_arrays(&operation->views, buffers, writes, false));
 }
 
 /* A grant that has ended refuses with the reason. */
@@ -114,27 +117,41 @@ static qs_status start_write(struct operation *operation, qs_worker *worker)
                      &operation->options, &operation->handle);
 }
 
-/* `offsets` is a tuple with one for each range, or the number at which they follow each other. */
+/* `offsets` is a tuple with one for each buffer, or the number at which they follow each other. */
 static bool lay_out(struct transfer *transfer, const struct views *views, PyObject *offsets)
 {
     bool is_each = PyTuple_Check(offsets);
+    const struct view *view = NULL;
+    Py_ssize_t count = 0;
     uint64_t offset = 0;
+    size_t next = 0;
 
-    if (is_each && (size_t)PyTuple_Size(offsets) != views->range_count) {
-        PyErr_Format(PyExc_ValueError, "there are %zd offsets for %zu buffers",
-                     PyTuple_Size(offsets), views->range_count);
-        return false;
-    }
     if (!is_each && !to_u64(offsets, &offset))
         return false;
-    for (size_t i = 0; i < views->range_count; i++) {
-        const qs_range *range = &views->ranges[i];
-
-        if (is_each && !to_u64(PyTuple_GetItem(offsets, (Py_ssize_t)i), &offset))
+    STAILQ_FOREACH(view, &views->all, link)
+    {
+        if (is_each && count < PyTuple_Size(offsets) &&
+            !to_u64(PyTuple_GetItem(offsets, count), &offset))
             return false;
-        transfer->pieces[i] = (qs_piece){&transfer->remote, offset, range->address, range->size};
-        offset += range->size;
+        for (size_t end = next + view->range_count; next < end;
+             offset += views->ranges[next++].size)
+            transfer->pieces[next] = (qs_piece){
+                &transfer->remote, offset, views->ranges[next].address, views->ranges[next].size};
+        count++;
     }
+    if (is_each && count != PyTuple_Size(offsets))
+        PyErr_Format(PyExc_ValueError, "there are %zd offsets for %zd buffers",
+                     PyTuple_Size(offsets), count);
+    return !PyErr_Occurred();
+}
+
+int to_remote(PyObject *imported, void *remote)
+{
+    if (!PyBytes_Check(imported) || PyBytes_Size(imported) != sizeof(qs_remote)) {
+        PyErr_SetString(PyExc_ValueError, "that is not an imported grant");
+        return false;
+    }
+    memcpy(remote, PyBytes_AsString(imported), sizeof(qs_remote));
     return true;
 }
 
@@ -145,17 +162,15 @@ static PyObject *prepare_transfer(PyObject *arguments, bool is_read)
     PyObject *buffers = NULL;
     PyObject *offsets = NULL;
     PyObject *notify = Py_None;
-    const char *remote = NULL;
-    Py_ssize_t remote_size = 0;
+    qs_remote remote;
     qs_peer peer = {0};
 
-    if (!PyArg_ParseTuple(arguments, "O!KKy#OOO&|O", engine_type, &engine, &options.timeout_ns,
-                          &peer.id, &remote, &remote_size, &buffers, &offsets, to_fail_fast,
-                          &options, &notify) ||
+    if (!PyArg_ParseTuple(arguments, "O!KKO&OOO&|O", engine_type, &engine, &options.timeout_ns,
+                          &peer.id, to_remote, &remote, &buffers, &offsets, to_fail_fast, &options,
+                          &notify) ||
         (notify != Py_None && !to_u64(notify, &options.notify_tag)))
         return NULL;
-    if (remote_size != sizeof(qs_remote))
-        return PyErr_Format(PyExc_ValueError, "that is not an imported grant");
+
     options.flags |= notify != Py_None ? QS_NOTIFY : 0;
     struct operation *operation =
         operation_new(engine, &options, is_read ? start_read : start_write);
@@ -165,7 +180,7 @@ static PyObject *prepare_transfer(PyObject *arguments, bool is_read)
     struct transfer *transfer = operation_make_room(
         operation, sizeof(*transfer) + operation->views.range_count * sizeof(qs_piece));
     if (transfer)
-        memcpy(&transfer->remote, remote, sizeof(qs_remote));
+        transfer->remote = remote;
     return operation_prepared(operation, transfer && lay_out(transfer, &operation->views, offsets));
 }
 

@@ -15,7 +15,8 @@ struct batch {
     int action;
     bool has_results; /* If so, each run of blocks with one holder has its own copy of the name. */
     qs_batch batch;
-    qs_block blocks[];
+    qs_pages pages;
+    qs_block blocks[]; /* The indexes of the pages follow. */
 };
 
 static void keep_holders(struct operation *operation, qs_worker *worker)
@@ -91,6 +92,18 @@ static bool read_keys(struct batch *batch, PyObject *keys)
     return true;
 }
 
+static bool read_pages(struct batch *batch, struct views *views, PyObject *arrays, PyObject *pages)
+{
+    uint32_t *indexes = (uint32_t *)(batch->blocks + batch->batch.count);
+
+    if (!views_set_arrays(views, arrays, batch->action == ACTION_FETCH, true))
+        return false;
+    batch->pages = QS_PAGES(.arrays = views->arrays, .array_count = views->array_count,
+                            .count = batch->batch.count, .indexes = indexes);
+    batch->batch.pages = &batch->pages;
+    return read_indexes(pages, views, indexes);
+}
+
 static bool read_memory(struct batch *batch, struct views *views, PyObject *buffers,
                         PyObject *pages)
 {
@@ -103,15 +116,14 @@ static bool read_memory(struct batch *batch, struct views *views, PyObject *buff
                      is_paged ? "pages" : "buffers", batch->batch.count);
         return false;
     }
-    if (is_paged && !views_add_rows(views, buffers, pages, is_written))
-        return false;
+    if (is_paged)
+        return read_pages(batch, views, buffers, pages);
     for (Py_ssize_t i = 0; i < given; i++) {
         size_t before = views->range_count;
 
-        if (!is_paged && !views_add(views, PyTuple_GetItem(buffers, i), is_written))
+        if (!views_add(views, PyTuple_GetItem(buffers, i), is_written))
             return false;
-        batch->blocks[i].range_count =
-            is_paged ? (size_t)PyTuple_Size(buffers) : views->range_count - before;
+        batch->blocks[i].range_count = views->range_count - before;
     }
     for (size_t i = 0, next = 0; views->ranges && i < batch->batch.count; i++) {
         batch->blocks[i].ranges = views->ranges + next;
@@ -139,10 +151,11 @@ static PyObject *prepare_batch(PyObject *module, PyObject *arguments)
         return PyErr_Format(PyExc_ValueError, "%d is no action", action);
     head.count = (size_t)PyTuple_Size(keys);
     struct operation *operation = service_operation_new(service, &options, start_batch);
-    size_t size = sizeof(struct batch) + head.count * sizeof(qs_block);
+    size_t size = sizeof(struct batch) + head.count * (sizeof(qs_block) + sizeof(uint32_t));
     struct batch *batch = operation ? operation_make_room(operation, size) : NULL;
     if (!batch)
         return operation_prepared(operation, false);
+    operation_start_clock(operation);
     head.blocks = batch->blocks;
     batch->batch = head;
     batch->action = action;

@@ -66,12 +66,6 @@ static PyObject *open_engine(PyObject *module, PyObject *arguments)
     qs_status status = qs_runner_open(
         &QS_RUNNER_OPTIONS(.worker = &options, .on_event = mailbox_post_event, .user = engine),
         &engine->runner);
-    qs_worker *worker = NULL;
-    if (status == QS_OK && qs_runner_enter(engine->runner, &worker) == QS_OK) {
-        engine->pool = QS_INIT(qs_pool_info);
-        qs_pool_query(worker, &engine->pool);
-        qs_runner_leave(engine->runner);
-    }
     PyEval_RestoreThread(thread);
     if (status == QS_OK)
         return (PyObject *)engine;

@@ -2,7 +2,7 @@
  * What a forked child has of its parent's pools. The library leaves a pool out of a child, but
  * views and arrays hold plain addresses, which must go on giving their bytes.
  *
- * So the child gets a private mapping of the pool's file at the same address. That costs no time
+ * So the child gets a private mapping of each chunk's file at the same address. That costs no time
  * and no memory, and the child's writes stay its own. It would show the parent's later writes, so
  * buffers are copied too, as long as that is cheap. The parent does not reuse the others while the
  * child lives.
@@ -23,31 +23,64 @@ struct child {
     int fd; /* A pipe whose other end only it and its children have, or -1 if none could be made. */
 };
 
+/* A chunk of a pool, for as long as Python has buffers in it. */
+struct chunk {
+    LIST_ENTRY(chunk) link;
+    const struct engine *engine;
+    qs_pool_info info;
+    size_t buffer_count;
+    char *mapping; /* During a fork: the child's, until it moves into place. May be MAP_FAILED. */
+};
+
 unsigned fork_count;
 
 /* These are under the bells' lock, which is held across a fork. */
 static TAILQ_HEAD(, buffer) buffers = TAILQ_HEAD_INITIALIZER(buffers);
 static LIST_HEAD(, child) children;
 static uint64_t fork_number;
-static struct engine *forking_engines; /* Those with buffers, during a fork. */
-static int childs_end = -1;            /* Of the pipe, the same. */
-static bool misses_a_child;            /* There was no memory to note it. */
+static LIST_HEAD(, chunk) chunks;
+static int childs_end = -1; /* Of the pipe, during a fork. */
+static bool misses_a_child; /* There was no memory to note it. */
 
-void fork_add_buffer(struct buffer *buffer)
+static struct chunk *find_chunk(const struct engine *engine, const qs_pool_info *info)
+{
+    struct chunk *chunk = LIST_FIRST(&chunks);
+
+    while (chunk && (chunk->engine != engine || chunk->info.address != info->address))
+        chunk = LIST_NEXT(chunk, link);
+    if (!chunk && (chunk = malloc(sizeof(*chunk)))) {
+        *chunk = (struct chunk){.engine = engine, .info = *info};
+        LIST_INSERT_HEAD(&chunks, chunk, link);
+    }
+    return chunk;
+}
+
+bool fork_add_buffer(struct buffer *buffer, const qs_pool_info *chunk)
 {
     bells_lock();
-    TAILQ_INSERT_TAIL(&buffers, buffer, link);
+    buffer->chunk = find_chunk(buffer->engine, chunk);
+    if (buffer->chunk) {
+        buffer->chunk->buffer_count++;
+        TAILQ_INSERT_TAIL(&buffers, buffer, link);
+    }
     bells_unlock();
+    return buffer->chunk != NULL;
 }
 
 void fork_remove_buffer(struct buffer *buffer)
 {
-    struct engine *engine = buffer->engine;
+    struct chunk *chunk = buffer->chunk;
 
+    if (!chunk)
+        return;
     bells_lock();
     TAILQ_REMOVE(&buffers, buffer, link);
-    if (engine_is_inherited(engine) && --engine->buffer_count == 0)
-        munmap(engine->span.start, engine->span.size);
+    if (--chunk->buffer_count == 0) {
+        if (engine_is_inherited(buffer->engine))
+            munmap(chunk->info.address, chunk->info.size);
+        LIST_REMOVE(chunk, link);
+        free(chunk);
+    }
     bells_unlock();
 }
 
@@ -94,45 +127,28 @@ static void watch_next_child(void)
     LIST_INSERT_HEAD(&children, child, link);
 }
 
-/* Makes the engine's span take in the buffer, which starts on a page. */
-static void extend_span(struct engine *engine, const struct buffer *buffer)
-{
-    struct span *span = &engine->span;
-    char *end = buffer->address + (buffer->size > 0 ? buffer->size : 1);
-
-    if (span->fork_number != fork_number) {
-        *span = (struct span){buffer->address, .fork_number = fork_number, .next = forking_engines};
-        forking_engines = engine;
-    }
-    if (end < span->start + span->size)
-        end = span->start + span->size;
-    if (buffer->address < span->start)
-        span->start = buffer->address;
-    span->size = (size_t)(end - span->start);
-}
-
 /*
  * The child inherits the pool's own mapping, which keeps the addresses for it, and which is all it
  * needs if the pool has no file. The private mapping is made here since the child has no
  * descriptor.
  */
-static void map_span(struct engine *engine)
+static void map_chunk(struct chunk *chunk)
 {
-    struct span *span = &engine->span;
-    size_t into_page = (uintptr_t)span->start % (size_t)getpagesize();
+    const qs_pool_info *info = &chunk->info;
 
-    span->start -= into_page;
-    span->size += into_page;
-    madvise(span->start, span->size, MADV_DOFORK);
-    span->mapping = mmap(NULL, span->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE,
-                         engine->pool.fd, span->start - (char *)engine->pool.address);
+    chunk->mapping = MAP_FAILED;
+    if (engine_is_inherited(chunk->engine))
+        return;
+    madvise(info->address, info->size, MADV_DOFORK);
+    chunk->mapping =
+        mmap(NULL, info->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, info->fd, 0);
 }
 
 /* A write makes the kernel copy a page of a private mapping. */
 static void copy_pages(const struct buffer *buffer)
 {
-    const struct span *span = &buffer->engine->span;
-    volatile char *bytes = span->mapping + (buffer->address - span->start);
+    const struct chunk *chunk = buffer->chunk;
+    volatile char *bytes = chunk->mapping + (buffer->address - (char *)chunk->info.address);
 
     for (size_t offset = 0; offset < buffer->size; offset += POOL_PAGE_BYTES)
         bytes[offset] = bytes[offset];
@@ -147,21 +163,15 @@ static void before_fork(void)
     bells_lock();
     forget_ended_children();
     fork_number++;
-    forking_engines = NULL;
-    TAILQ_FOREACH(buffer, &buffers, link)
-    {
-        if (!engine_is_inherited(buffer->engine))
-            extend_span(buffer->engine, buffer);
-    }
-    for (struct engine *engine = forking_engines; engine; engine = engine->span.next)
-        map_span(engine);
+    for (struct chunk *chunk = LIST_FIRST(&chunks); chunk; chunk = LIST_NEXT(chunk, link))
+        map_chunk(chunk);
     TAILQ_FOREACH(buffer, &buffers, link)
     {
         size_t size = (buffer->size + POOL_PAGE_BYTES - 1) / POOL_PAGE_BYTES * POOL_PAGE_BYTES;
 
-        if (engine_is_inherited(buffer->engine) || buffer->engine->pool.fd < 0)
+        if (engine_is_inherited(buffer->engine) || buffer->chunk->info.fd < 0)
             continue;
-        if (size <= copies_left && buffer->engine->span.mapping != MAP_FAILED) {
+        if (size <= copies_left && buffer->chunk->mapping != MAP_FAILED) {
             copies_left -= size;
             copy_pages(buffer);
         } else {
@@ -176,10 +186,11 @@ static void before_fork(void)
 
 static void after_fork_in_parent(void)
 {
-    for (const struct engine *engine = forking_engines; engine; engine = engine->span.next) {
-        madvise(engine->span.start, engine->span.size, MADV_DONTFORK);
-        if (engine->span.mapping != MAP_FAILED)
-            munmap(engine->span.mapping, engine->span.size);
+    for (const struct chunk *chunk = LIST_FIRST(&chunks); chunk; chunk = LIST_NEXT(chunk, link)) {
+        if (!engine_is_inherited(chunk->engine))
+            madvise(chunk->info.address, chunk->info.size, MADV_DONTFORK);
+        if (chunk->mapping != MAP_FAILED)
+            munmap(chunk->mapping, chunk->info.size);
     }
     if (childs_end >= 0)
         close(childs_end);
@@ -190,12 +201,10 @@ static void after_fork_in_parent(void)
 static void after_fork_in_child(void)
 {
     fork_count++;
-    for (const struct engine *engine = forking_engines; engine; engine = engine->span.next) {
-        const struct span *span = &engine->span;
-
-        if (span->mapping != MAP_FAILED)
-            mremap(span->mapping, span->size, span->size, MREMAP_MAYMOVE | MREMAP_FIXED,
-                   span->start);
+    for (const struct chunk *chunk = LIST_FIRST(&chunks); chunk; chunk = LIST_NEXT(chunk, link)) {
+        if (chunk->mapping != MAP_FAILED)
+            mremap(chunk->mapping, chunk->info.size, chunk->info.size,
+                   MREMAP_MAYMOVE | MREMAP_FIXED, chunk->info.address);
     }
     childs_end = -1; /* It stays open for life. */
     for (struct child *child = LIST_FIRST(&children), *next = NULL; child; child = next) {

@@ -96,11 +96,6 @@ static qs_status start_claimed(struct operation *operation, qs_worker *worker)
     return status;
 }
 
-static void leave_room(void *room)
-{
-    (void)room;
-}
-
 static PyObject *prepare_claimed(PyObject *module, PyObject *arguments)
 {
     qs_op_options options = QS_OP_OPTIONS(.flags = QS_RETURNABLE);
@@ -114,14 +109,12 @@ static PyObject *prepare_claimed(PyObject *module, PyObject *arguments)
     struct operation *operation = operation_new(probe->engine, &options, start_claimed);
     if (!operation)
         return NULL;
-    operation->room = probe;
-    operation->free_room = leave_room;
-    return operation_prepared(operation, operation_keep(operation, (PyObject *)probe) &&
+    return operation_prepared(operation, operation_borrow_room(operation, probe) &&
                                              views_add(&operation->views, buffers, true));
 }
 
 /* With no views it drops the message. One that has gone with its peer or worker needs nothing. */
-static qs_status release(struct operation *operation, const struct views *views)
+static qs_status release(struct operation *operation, struct views *views)
 {
     qs_message message = operation->event.message;
 
@@ -129,8 +122,12 @@ static qs_status release(struct operation *operation, const struct views *views)
         return QS_OK;
     operation->event.message.id = 0;
     struct turn turn = turn_begin(operation->engine);
-    if (turn.status == QS_OK && views)
-        turn.status = qs_put_back(turn.worker, message, views->ranges, views->range_count);
+    if (turn.status == QS_OK && views) {
+        turn.status = views_register(views, turn.worker, false);
+        if (turn.status == QS_OK)
+            turn.status = qs_put_back(turn.worker, message, views->ranges, views->range_count);
+        views_deregister(views, turn.worker);
+    }
     if (turn.worker && (!views || turn.status != QS_OK))
         qs_discard(turn.worker, message);
     return turn_end(&turn);

@@ -24,7 +24,7 @@
 extern PyTypeObject *engine_type, *operation_type, *service_type, *buffer_type, *bell_type;
 extern PyType_Spec engine_spec, operation_spec, service_spec, buffer_spec, bell_spec;
 extern PyMethodDef engine_functions[], pool_functions[], mailbox_functions[], peer_functions[],
-    message_functions[], access_functions[], call_functions[], server_functions[],
+    message_functions[], access_functions[], page_functions[], call_functions[], server_functions[],
     cache_functions[];
 
 #define PRIVATE_TYPE_FLAGS (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION)
@@ -71,23 +71,13 @@ void mailbox_wake(struct mailbox *mailbox, qs_worker *worker, qs_status status);
 qs_status mailbox_wait(struct mailbox *mailbox, qs_worker *worker, struct operation *operation);
 void mailbox_post_event(qs_runner *runner, const qs_event *event, void *user);
 
-/* The part of a pool that has buffers, at the latest fork. It belongs to fork.c. */
-struct span {
-    char *start;
-    size_t size;
-    char *mapping; /* The child's, until it moves to `start`. May be MAP_FAILED. */
-    uint64_t fork_number;
-    struct engine *next;
-};
-
 /* engine.c: a runner. Whatever uses it holds a reference to it. */
 
 struct engine {
     PyObject ob_base;
     qs_runner *runner;
     unsigned fork_count;
-    qs_pool_info pool;
-    struct span span;
+
     /* Threads that copy from a request's memory without the lock, and a sign for them to stop. */
     atomic_uint copier_count;
     atomic_bool stops_copiers;
@@ -168,6 +158,7 @@ struct buffer {
     struct engine *engine;
     char *address;
     size_t size;
+    struct chunk *chunk;
     struct forks shared; /* Their children see this very memory, and not a copy. */
     TAILQ_ENTRY(buffer) link;
 };
@@ -182,27 +173,83 @@ extern unsigned fork_count;
 
 /* Returns false if out of memory. */
 bool fork_watch(void);
-void fork_add_buffer(struct buffer *buffer);
+/* Returns false if out of memory. */
+bool fork_add_buffer(struct buffer *buffer, const qs_pool_info *chunk);
 void fork_remove_buffer(struct buffer *buffer);
 /* Whether a child of one of these forks may still be running. */
 bool fork_has_child_among(struct forks forks);
 
-/* views.c: exports of the caller's buffers, which keep them from being freed or resized. */
+/* tensor.c: an export of a buffer or a DLPack tensor, which keeps it from being freed. */
 
+#define TENSOR_MAX_AXES 64
+
+/* A Py_buffer may point into itself, so this never moves. */
+struct export
+{
+    Py_buffer buffer;
+    PyObject *capsule; /* In its place. */
+    qs_range span;     /* From the first byte to the last. */
+    bool is_on_gpu;
+};
+
+/* Where a tensor's bytes lie. */
+struct tensor {
+    char *address;
+    uint64_t item_bytes;
+    int axis_count;
+    qs_repeat axes[TENSOR_MAX_AXES]; /* Outermost first. A count of zero means none here. */
+    bool is_in_memory_order;         /* It is a buffer in Fortran's order, and counts as it lies. */
+};
+
+/* These raise when they return false. A failed export needs no release. */
+bool tensor_export(PyObject *object, bool is_written, struct export *export, struct tensor *tensor);
+void export_release(struct export *export);
+/* Joins the axes from `first` on wherever they are contiguous. Returns the size of a run. */
+uint64_t tensor_simplify(struct tensor *tensor, int first);
+/* Describes it as pages along its first axis. */
+bool tensor_to_array(struct tensor *tensor, size_t number, qs_array *array);
+
+/* views.c: the memory of one operation. */
+
+struct view {
+    STAILQ_ENTRY(view) link;
+    struct export export;
+    size_t range_count;
+    qs_region region; /* That was made for it, or zero. */
+};
+
+/* It has ranges or arrays. All zeros is an empty one. */
 struct views {
-    struct view_page *pages;
+    STAILQ_HEAD(, view) all;
+    bool has_gpu_memory;
     qs_range *ranges;
     size_t range_count;
     size_t range_capacity;
+    qs_array *arrays;
+    size_t array_count;
 };
 
-/* Adds a range for a buffer, or for each in a list or tuple. These raise when they return false. */
+/* Adds the runs of a buffer, or of each in a list or tuple. These raise when they return false. */
 bool views_add(struct views *views, PyObject *buffers, bool is_written);
 /* Adds the one range of a request or a response. */
 bool views_add_body(struct views *views, PyObject *body);
-/* For each of `rows`, adds that row of every buffer. */
-bool views_add_rows(struct views *views, PyObject *buffers, PyObject *rows, bool is_written);
+/* Gives it arrays: one buffer, or each in a list or tuple. */
+bool views_set_arrays(struct views *views, PyObject *buffers, bool is_written, bool is_paged);
+/*
+ * These two run entered. They register GPU memory, and end that. A grant lasts long enough to be
+ * worth pinning for NICs. Any other operation's is staged, unless the program has registered it.
+ */
+qs_status views_register(struct views *views, qs_worker *worker, bool is_for_grant);
+void views_deregister(struct views *views, qs_worker *worker);
 void views_release(struct views *views);
+
+/* pages.c */
+
+/* Reads a list of indexes, which must be below the page count of each of the views' arrays. */
+bool read_indexes(PyObject *list, const struct views *views, uint32_t *indexes);
+
+/* access.c: a converter for "O&" from the bytes of an imported grant to a qs_remote. */
+int to_remote(PyObject *imported, void *remote);
 
 /* bell.c: tells event loops of completions. */
 
@@ -254,6 +301,7 @@ struct operation {
     struct listeners listeners;
     LIST_ENTRY(operation) in_mailbox;
     LIST_ENTRY(operation) in_engine;
+    bool is_grant;
     bool is_closed_out; /* It was cancelled because its peer is closing. */
 };
 
@@ -263,9 +311,13 @@ struct operation *service_operation_new(struct service *service, const qs_op_opt
                                         start_function start);
 /* A converter for "O&" that adds QS_FAIL_FAST to a qs_op_options if the object is true. */
 int to_fail_fast(PyObject *choice, void *options);
+/* Has its timeout count from now, for one that takes long to prepare. */
+void operation_start_clock(struct operation *operation);
 /* These raise when they fail. The room is zeroed. */
 bool operation_keep(struct operation *operation, PyObject *object);
 void *operation_make_room(struct operation *operation, size_t size);
+/* Makes another operation its room, and keeps that. */
+bool operation_borrow_room(struct operation *operation, struct operation *other);
 /* Returns the operation if it was prepared whole, and otherwise drops it. It may be NULL. */
 PyObject *operation_prepared(struct operation *operation, bool is_whole);
 /* The callback of every operation, which is its `user`. */

@@ -43,6 +43,14 @@ int to_fail_fast(PyObject *choice, void *options)
     return is_chosen >= 0;
 }
 
+void operation_start_clock(struct operation *operation)
+{
+    uint64_t timeout_ns = operation->options.timeout_ns;
+
+    if (timeout_ns != 0 && timeout_ns != QS_FOREVER)
+        operation->options.deadline_ns = qs_now_ns() + timeout_ns;
+}
+
 bool operation_keep(struct operation *operation, PyObject *object)
 {
     if (!operation->kept)
@@ -54,6 +62,18 @@ void *operation_make_room(struct operation *operation, size_t size)
 {
     operation->room = calloc(1, size);
     return operation->room ? operation->room : PyErr_NoMemory();
+}
+
+static void leave_room(void *room)
+{
+    (void)room;
+}
+
+bool operation_borrow_room(struct operation *operation, struct operation *other)
+{
+    operation->room = other;
+    operation->free_room = leave_room;
+    return operation_keep(operation, (PyObject *)other);
 }
 
 PyObject *operation_prepared(struct operation *operation, bool is_whole)
@@ -86,6 +106,7 @@ void operation_complete(qs_worker *worker, const qs_event *event)
     struct operation *operation = event->user;
 
     record(operation, event);
+    views_deregister(&operation->views, worker);
     if (operation->on_completion)
         operation->on_completion(operation, worker);
     if (operation->is_closed_out && event->status == QS_CANCELLED) {
@@ -113,9 +134,14 @@ static struct turn start(struct operation *operation)
 
     if (turn.status == QS_OK) {
         LIST_INSERT_HEAD(&operation->engine->pending, operation, in_engine);
-        turn.status = operation->start(operation, turn.worker);
-        if (turn.status != QS_OK)
+        operation->options.flags |= operation->views.has_gpu_memory ? QS_AFTER_STREAM : 0;
+        turn.status = views_register(&operation->views, turn.worker, operation->is_grant);
+        if (turn.status == QS_OK)
+            turn.status = operation->start(operation, turn.worker);
+        if (turn.status != QS_OK) {
+            views_deregister(&operation->views, turn.worker);
             LIST_REMOVE(operation, in_engine);
+        }
     }
     if (turn.status != QS_OK) {
         record(operation, &(qs_event){.status = turn.status,
@@ -246,9 +272,9 @@ static PyObject *completion_method(PyObject *self, PyObject *unused)
     (void)unused;
     if (atomic_load(&operation->state) != OPERATION_DONE)
         return raise_refusal(refuse(QS_CLOSED, "the operation does not run in this process"));
-    return Py_BuildValue("iisKKKKK", event->status, event->effect, operation->detail,
+    return Py_BuildValue("iisKKKKKK", event->status, event->effect, operation->detail,
                          event->peer.id, event->tag, event->data, event->size,
-                         event->attachment_size);
+                         event->attachment_size, event->arrays);
 }
 
 static void operation_free(PyObject *self)

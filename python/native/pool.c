@@ -51,7 +51,8 @@ static void free_retired(struct engine *engine, qs_worker *worker)
     }
 }
 
-static qs_status take_memory(struct engine *engine, qs_worker *worker, size_t size, char **address)
+static qs_status take_memory(struct engine *engine, qs_worker *worker, size_t size, char **address,
+                             qs_pool_info *chunk)
 {
     void *taken = NULL;
 
@@ -62,7 +63,7 @@ static qs_status take_memory(struct engine *engine, qs_worker *worker, size_t si
                                 "has; end it, fork before allocating, or raise pool_bytes");
     *address = taken;
     engine->buffer_count += status == QS_OK;
-    return status;
+    return status == QS_OK ? qs_pool_query(worker, taken, chunk) : status;
 }
 
 static int buffer_export(PyObject *self, Py_buffer *view, int flags)
@@ -94,6 +95,7 @@ static void buffer_free(PyObject *self)
 static PyObject *allocate(PyObject *module, PyObject *arguments)
 {
     struct engine *engine = NULL;
+    qs_pool_info chunk = QS_INIT(qs_pool_info);
     uint64_t size = 0;
 
     (void)module;
@@ -104,36 +106,66 @@ static PyObject *allocate(PyObject *module, PyObject *arguments)
         return NULL;
     struct turn turn = turn_begin(engine);
     if (turn.status == QS_OK)
-        turn.status = take_memory(engine, turn.worker, size, &buffer->address);
+        turn.status = take_memory(engine, turn.worker, size, &buffer->address, &chunk);
     if (turn_end(&turn) != QS_OK) {
         object_free(buffer);
         return raise_refusal(turn.status);
     }
     buffer->engine = (struct engine *)Py_NewRef((PyObject *)engine);
     buffer->size = size;
-    fork_add_buffer(buffer);
-    return (PyObject *)buffer;
+    if (fork_add_buffer(buffer, &chunk))
+        return (PyObject *)buffer;
+    Py_DECREF(buffer);
+    return PyErr_NoMemory();
 }
 
-/* The caller keeps the memory exported until it is deregistered. */
+static void release_holder(PyObject *holder)
+{
+    struct export *export = PyCapsule_GetPointer(holder, NULL);
+
+    export_release(export);
+    free(export);
+}
+
+/* Gives an object that keeps the memory exported, for register_region(). */
+static PyObject *hold_memory(PyObject *module, PyObject *memory)
+{
+    struct export *export = malloc(sizeof(*export));
+    struct tensor tensor;
+
+    (void)module;
+    if (!export)
+        return PyErr_NoMemory();
+    bool is_exported = tensor_export(memory, false, export, &tensor);
+    PyObject *holder = is_exported ? PyCapsule_New(export, NULL, release_holder) : NULL;
+    if (is_exported && !holder)
+        export_release(export);
+    if (!holder)
+        free(export);
+    return holder;
+}
+
+/* The caller keeps the holder until the memory is deregistered. */
 static PyObject *register_region(PyObject *module, PyObject *arguments)
 {
     struct engine *engine = NULL;
-    PyObject *memory = NULL;
+    PyObject *holder = NULL;
     qs_region region = {0};
-    Py_buffer view;
 
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "O!O", engine_type, &engine, &memory) ||
-        PyObject_GetBuffer(memory, &view, PyBUF_ANY_CONTIGUOUS) != 0)
+    if (!PyArg_ParseTuple(arguments, "O!O", engine_type, &engine, &holder))
+        return NULL;
+    const struct export *export = PyCapsule_GetPointer(holder, NULL);
+    if (!export)
         return NULL;
     struct turn turn = turn_begin(engine);
     if (turn.status == QS_OK)
-        turn.status = qs_register(turn.worker, view.buf, (size_t)view.len, NULL, &region);
-    PyObject *result = turn_end(&turn) == QS_OK ? PyLong_FromUnsignedLongLong(region.id)
-                                                : raise_refusal(turn.status);
-    PyBuffer_Release(&view);
-    return result;
+        turn.status = qs_register(
+            turn.worker, export->span.address, export->span.size,
+            &QS_REGION_OPTIONS(.kind = export->is_on_gpu ? QS_MEMORY_CUDA : QS_MEMORY_HOST),
+            &region);
+    return turn_end(&turn) == QS_OK ? PyLong_FromUnsignedLongLong(region.id)
+                                    : raise_refusal(turn.status);
 }
 
 static PyObject *deregister_region(PyObject *module, PyObject *arguments)
@@ -151,6 +183,7 @@ static PyObject *deregister_region(PyObject *module, PyObject *arguments)
 }
 
 PyMethodDef pool_functions[] = {{"allocate", allocate, METH_VARARGS},
+                                {"hold", hold_memory, METH_O},
                                 {"register", register_region, METH_VARARGS},
                                 {"deregister", deregister_region, METH_VARARGS},
                                 {0}};

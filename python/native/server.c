@@ -257,11 +257,12 @@ static qs_status start_reply(struct operation *operation, qs_worker *worker)
 {
     const qs_range *ranges = operation->views.ranges;
     size_t attachment_count = operation->views.range_count - 1;
-    qs_status status = qs_reply(
-        operation->service->handle, (qs_request){operation->subject},
-        &QS_REPLY(.response = ranges->address, .response_size = ranges->size,
-                  .attachment = ranges + 1, .attachment_count = attachment_count,
-                  .done = attachment_count > 0 ? operation_complete : NULL, .user = operation));
+    qs_status status =
+        qs_reply(operation->service->handle, (qs_request){operation->subject},
+                 &QS_REPLY(.response = ranges->address, .response_size = ranges->size,
+                           .attachment = ranges + 1, .attachment_count = attachment_count,
+                           .done = attachment_count > 0 ? operation_complete : NULL,
+                           .user = operation, .flags = operation->options.flags));
 
     if (status == QS_OK && attachment_count == 0)
         operation_complete(worker, &(qs_event){.user = operation});
@@ -313,7 +314,11 @@ static PyObject *copy_of(PyObject *module, PyObject *buffers)
     size_t size = 0;
 
     (void)module;
-    if (views_add(&views, buffers, false)) {
+    if (views_add(&views, buffers, false) && views.has_gpu_memory)
+        PyErr_SetString(
+            PyExc_ValueError,
+            "a reply does not copy a GPU's memory; pass copy=False, and leave it unchanged");
+    if (!PyErr_Occurred()) {
         for (size_t i = 0; i < views.range_count; i++)
             size += views.ranges[i].size;
         copy = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)size);

@@ -1,140 +1,189 @@
-/* Turning Python's buffers into ranges. */
+/* Turning Python's buffers and tensors into ranges or arrays. */
 #include "native.h"
 
-#define FIRST_PAGE_VIEWS 2
 /* In one operation. A batch of the most blocks can have 256 for each. */
 #define MAX_RANGES (1 << 24)
 
-/* A view may point into itself, so it never moves. */
-struct view_page {
-    struct view_page *next;
-    size_t count;
-    size_t capacity;
-    Py_buffer views[];
-};
-
-static Py_buffer *export_view(struct views *views, PyObject *buffer, int flags)
+static struct view *add_view(struct views *views, PyObject *buffer, bool is_written,
+                             struct tensor *tensor)
 {
-    struct view_page *page = views->pages;
+    struct view *view = calloc(1, sizeof(*view));
 
-    if (!page || page->count == page->capacity) {
-        size_t capacity = page ? 2 * page->capacity : FIRST_PAGE_VIEWS;
-
-        page = malloc(sizeof(*page) + capacity * sizeof(Py_buffer));
-        if (!page)
-            return (Py_buffer *)PyErr_NoMemory();
-        *page = (struct view_page){views->pages, 0, capacity};
-        views->pages = page;
-    }
-    if (PyObject_GetBuffer(buffer, &page->views[page->count], flags) != 0)
+    if (!view)
+        return (struct view *)PyErr_NoMemory();
+    if (!tensor_export(buffer, is_written, &view->export, tensor)) {
+        free(view);
         return NULL;
-    return &page->views[page->count++];
+    }
+    if (STAILQ_EMPTY(&views->all))
+        STAILQ_INIT(&views->all);
+    STAILQ_INSERT_TAIL(&views->all, view, link);
+    views->has_gpu_memory |= view->export.is_on_gpu;
+    return view;
 }
 
-static bool add_range(struct views *views, void *address, size_t size)
+static bool make_room(struct views *views, size_t count)
 {
-    if (views->range_count == MAX_RANGES) {
-        PyErr_Format(PyExc_ValueError, "an operation takes at most %d buffers or rows", MAX_RANGES);
+    if (count > MAX_RANGES - views->range_count) {
+        PyErr_Format(PyExc_ValueError, "an operation takes at most %d contiguous runs", MAX_RANGES);
         return false;
     }
-    if (views->range_count == views->range_capacity) {
-        size_t capacity = views->range_capacity ? 2 * views->range_capacity : FIRST_PAGE_VIEWS;
-        qs_range *grown = realloc(views->ranges, capacity * sizeof(*grown));
-
-        if (!grown)
-            return PyErr_NoMemory() != NULL;
-        views->ranges = grown;
-        views->range_capacity = capacity;
-    }
-    views->ranges[views->range_count++] = (qs_range){address, size};
+    if (views->range_count + count <= views->range_capacity)
+        return true;
+    size_t capacity = 2 * views->range_count + count + 1;
+    qs_range *grown = realloc(views->ranges, capacity * sizeof(*grown));
+    if (!grown)
+        return PyErr_NoMemory() != NULL;
+    views->ranges = grown;
+    views->range_capacity = capacity;
     return true;
 }
 
-static bool add_one(struct views *views, PyObject *buffer, bool is_written)
+/* The axes are those that tensor_simplify() has left. */
+static char *run_start(const struct tensor *tensor, uint64_t run)
 {
-    const Py_buffer *view =
-        export_view(views, buffer, PyBUF_ANY_CONTIGUOUS | (is_written ? PyBUF_WRITABLE : 0));
+    char *start = tensor->address;
 
-    return view && add_range(views, view->buf, (size_t)view->len);
+    for (int i = tensor->axis_count; i-- > 0; run /= tensor->axes[i].count)
+        start += run % tensor->axes[i].count * tensor->axes[i].stride;
+    return start;
 }
 
-static bool is_several(PyObject *buffers)
+static struct view *add_one(struct views *views, PyObject *buffer, bool is_written)
 {
-    return PyList_Check(buffers) || PyTuple_Check(buffers);
+    struct tensor tensor;
+    struct view *view = add_view(views, buffer, is_written, &tensor);
+    uint64_t run_bytes = view ? view->export.span.size : 0;
+    uint64_t runs = 1;
+
+    if (!view)
+        return NULL;
+    if (run_bytes == 0 || tensor.is_in_memory_order)
+        tensor.axis_count = 0;
+    else
+        run_bytes = tensor_simplify(&tensor, 0);
+    for (int i = 0; i < tensor.axis_count; i++)
+        runs *= tensor.axes[i].count;
+    if (runs > QS_MAX_RANGES) {
+        PyErr_Format(
+            PyExc_ValueError,
+            "the memory has %llu contiguous runs, over the limit of %d; give a contiguous copy",
+            (unsigned long long)runs, QS_MAX_RANGES);
+        return NULL;
+    }
+    if (!make_room(views, runs))
+        return NULL;
+    for (; view->range_count < runs; view->range_count++)
+        views->ranges[views->range_count++] =
+            (qs_range){run_start(&tensor, view->range_count), run_bytes};
+    return view;
+}
+
+static PyObject *as_tuple(PyObject *buffers)
+{
+    return PyList_Check(buffers) || PyTuple_Check(buffers) ? PySequence_Tuple(buffers)
+                                                           : PyTuple_Pack(1, buffers);
 }
 
 bool views_add(struct views *views, PyObject *buffers, bool is_written)
 {
-    if (!is_several(buffers))
-        return add_one(views, buffers, is_written);
-    PyObject *all = PySequence_Tuple(buffers);
+    PyObject *all = as_tuple(buffers);
     bool is_whole = all != NULL;
+
     for (Py_ssize_t i = 0; is_whole && i < PyTuple_Size(all); i++)
-        is_whole = add_one(views, PyTuple_GetItem(all, i), is_written);
+        is_whole = add_one(views, PyTuple_GetItem(all, i), is_written) != NULL;
     Py_XDECREF(all);
     return is_whole;
 }
 
 bool views_add_body(struct views *views, PyObject *body)
 {
-    if (PyObject_CheckBuffer(body))
-        return add_one(views, body, false);
-    PyErr_Format(PyExc_TypeError, "a request or a response is one bytes-like object, not %R",
-                 (PyObject *)Py_TYPE(body));
-    return false;
+    if (!PyObject_CheckBuffer(body)) {
+        PyErr_Format(PyExc_TypeError, "a request or a response is one bytes-like object, not %R",
+                     (PyObject *)Py_TYPE(body));
+        return false;
+    }
+    const struct view *view = add_one(views, body, false);
+    if (view && view->range_count > 1)
+        PyErr_SetString(PyExc_ValueError, "a request or a response is contiguous; give a copy");
+    return view && view->range_count == 1;
 }
 
-static bool add_row(struct views *views, Py_buffer *const *tables, size_t count, PyObject *number)
+/* One in Fortran's order is a single page, so that no paged transfer can mistake its bytes. */
+static bool add_array(struct views *views, PyObject *buffer, bool is_written, bool is_paged)
 {
-    Py_ssize_t row = PyNumber_AsSsize_t(number, PyExc_IndexError);
+    struct tensor tensor;
+    const struct view *view = add_view(views, buffer, is_written, &tensor);
+    qs_array *array = &views->arrays[views->array_count];
 
-    if (row == -1 && PyErr_Occurred())
+    if (!view)
         return false;
-    for (size_t i = 0; i < count; i++) {
-        Py_ssize_t rows = tables[i]->ndim > 0 ? tables[i]->shape[0] : 0;
-
-        if (row < 0 || row >= rows) {
-            PyErr_Format(PyExc_IndexError, "buffer %zu has %zd pages, and so no page %zd", i, rows,
-                         row);
-            return false;
-        }
-        Py_ssize_t size = tables[i]->len / rows;
-        if (!add_range(views, (char *)tables[i]->buf + row * size, (size_t)size))
-            return false;
-    }
+    if (tensor.is_in_memory_order && !is_paged)
+        *array = (qs_array){tensor.address, 1, view->export.span.size};
+    else if (!tensor_to_array(&tensor, views->array_count, array))
+        return false;
+    if (is_paged && tensor.axis_count == 0)
+        array->page_count = 0;
+    views->array_count++;
     return true;
 }
 
-bool views_add_rows(struct views *views, PyObject *buffers, PyObject *rows, bool is_written)
+bool views_set_arrays(struct views *views, PyObject *buffers, bool is_written, bool is_paged)
 {
-    int flags = PyBUF_C_CONTIGUOUS | (is_written ? PyBUF_WRITABLE : 0);
-    size_t count = (size_t)PyTuple_Size(buffers);
-    Py_buffer **tables = calloc(count + 1, sizeof(Py_buffer *));
-    bool is_whole = tables || PyErr_NoMemory();
+    PyObject *all = as_tuple(buffers);
 
-    for (size_t i = 0; tables && is_whole && i < count; i++) {
-        tables[i] = export_view(views, PyTuple_GetItem(buffers, (Py_ssize_t)i), flags);
-        is_whole = tables[i] != NULL;
-    }
-    for (Py_ssize_t i = 0; tables && is_whole && i < PyTuple_Size(rows); i++)
-        is_whole = add_row(views, tables, count, PyTuple_GetItem(rows, i));
-    free(tables);
+    views->arrays = all ? calloc((size_t)PyTuple_Size(all) + 1, sizeof(qs_array)) : NULL;
+    if (all && !views->arrays)
+        PyErr_NoMemory();
+    bool is_whole = views->arrays != NULL;
+    for (Py_ssize_t i = 0; is_whole && i < PyTuple_Size(all); i++)
+        is_whole = add_array(views, PyTuple_GetItem(all, i), is_written, is_paged);
+    Py_XDECREF(all);
     return is_whole;
+}
+
+/* Any other operation may look its memory up later, when the region that it found has gone. */
+qs_status views_register(struct views *views, qs_worker *worker, bool is_for_grant)
+{
+    const qs_region_options options =
+        QS_REGION_OPTIONS(.kind = QS_MEMORY_CUDA, .flags = is_for_grant ? 0 : QS_REGION_STAGED);
+    qs_status status = QS_OK;
+
+    for (struct view *view = STAILQ_FIRST(&views->all);
+         views->has_gpu_memory && view && status == QS_OK; view = STAILQ_NEXT(view, link)) {
+        const qs_range span = view->export.span;
+
+        if (view->export.is_on_gpu && span.size > 0 &&
+            !(is_for_grant && qs_memory_kind_of(worker, span.address, span.size) == QS_MEMORY_CUDA))
+            status = qs_register(worker, span.address, span.size, &options, &view->region);
+    }
+    return status;
+}
+
+void views_deregister(struct views *views, qs_worker *worker)
+{
+    for (struct view *view = STAILQ_FIRST(&views->all); views->has_gpu_memory && view;
+         view = STAILQ_NEXT(view, link)) {
+        if (view->region.id != 0)
+            qs_deregister_when_idle(worker, view->region);
+        view->region.id = 0;
+    }
 }
 
 /* A release can run any Python code, and so let in another thread that releases too. */
 void views_release(struct views *views)
 {
-    struct view_page *page = views->pages;
+    struct view *view = STAILQ_FIRST(&views->all);
 
     free(views->ranges);
+    free(views->arrays);
     *views = (struct views){0};
-    while (page) {
-        struct view_page *next = page->next;
 
-        for (size_t i = 0; i < page->count; i++)
-            PyBuffer_Release(&page->views[i]);
-        free(page);
-        page = next;
+    while (view) {
+        struct view *next = STAILQ_NEXT(view, link);
+
+        export_release(&view->export);
+        free(view);
+        view = next;
     }
 }

@@ -21,6 +21,7 @@ from ._errors import (
     UnconfirmedError,
 )
 from ._memory import Grant, Region, Remote
+from ._pages import PagedTransfer
 from ._peer import Event, EventKind, Peer, PeerInfo, Response
 from ._server import Reply, Request, Server
 from ._worker import Envelope, Message, Worker, WorkerStats
@@ -45,6 +46,7 @@ __all__ = [
     "InvalidError",
     "Lease",
     "Message",
+    "PagedTransfer",
     "Peer",
     "PeerError",
     "PeerInfo",

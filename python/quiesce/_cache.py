@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import TypeAlias, overload
 
 from . import _native
-from ._context import Buffers, Closing, Context, nanoseconds, read_counters
+from ._context import Buffers, Closing, Context, index_tuple, nanoseconds, read_counters
 from ._errors import Error, Status
 from ._steps import Completion, Steps, both_forms, outcome, perform
 
@@ -112,7 +112,7 @@ class _Batch:
             self.namespace,
             self.keys,
             tuple(buffers),
-            None if pages is None else tuple(pages),
+            None if pages is None else index_tuple(pages),
             nanoseconds(lifetime),
             self.lease,
         )

@@ -21,7 +21,7 @@ class Closer:
     """Has what a close needs, and no reference that would keep the worker from being collected."""
 
     def __init__(self, owner: object, engine: _native.Engine) -> None:
-        self.regions: dict[object, memoryview] = {}
+        self.regions: dict[object, object] = {}
         self._engine = engine
         self._was_interrupted = False
         weakref.finalize(owner, self.close_unwatched)

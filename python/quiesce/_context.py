@@ -2,13 +2,14 @@
 
 import dataclasses
 import time
+from collections.abc import Iterable
 from typing import Any, TypeAlias, TypeVar
 
 from . import _native
 from ._closer import Closer
 
 Buffer: TypeAlias = Any
-"""Anything contiguous with the buffer protocol, for which Python 3.11 has no type."""
+"""Anything with the buffer protocol, or a DLPack tensor on the CPU or on CUDA."""
 Buffers: TypeAlias = Any
 """A buffer, or a list or tuple of them that counts as one run of bytes."""
 
@@ -26,6 +27,11 @@ def nanoseconds(seconds: float | None) -> int:
     if not seconds >= 0:
         raise ValueError(f"a time is a number of seconds that is not negative, not {seconds!r}")
     return FOREVER if seconds >= 2**63 / 1e9 else max(1, round(seconds * 1e9))
+
+
+def index_tuple(pages: Iterable[int]) -> tuple[int, ...]:
+    """An array or a tensor of indexes gives them all at once far sooner than one by one."""
+    return tuple(pages.tolist() if hasattr(pages, "tolist") else pages)
 
 
 def read_counters(record: type[Record], struct: bytes) -> Record:

@@ -88,6 +88,8 @@ class Error(Exception):
     effect: Effect = Effect.UNKNOWN
     blocks: Blocks | None = None
     """After a batch of the cache, what became of each block."""
+    arrived: int = 0
+    """After a paged transfer, how many of the first arrays are whole."""
 
     def __reduce__(self) -> tuple[object, ...]:
         """The blocks belong to this process, and stay behind."""

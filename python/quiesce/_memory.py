@@ -15,9 +15,9 @@ class Region(Closing):
     def __init__(self, context: Context, memory: Buffer) -> None:
         self._context = context
         self._key = object()
-        context.regions[self._key] = view = memoryview(memory)
+        context.regions[self._key] = holder = _native.hold(memory)
         try:
-            self._id = _native.register(context.engine, view)
+            self._id = _native.register(context.engine, holder)
         except Exception:
             context.regions.pop(self._key, None)
             raise

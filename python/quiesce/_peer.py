@@ -6,9 +6,10 @@ from typing import Self
 
 from . import _native
 from ._closer import reporting_failure
-from ._context import Buffer, Buffers, Context, nanoseconds
+from ._context import Buffer, Buffers, Context, index_tuple, nanoseconds
 from ._errors import ClosedError, Effect, OpenEnum, Status
 from ._memory import Remote
+from ._pages import PagedTransfer
 from ._steps import Steps, both_forms, perform, run_async, run_blocking
 
 
@@ -138,6 +139,79 @@ class Peer:
             )
         )
 
+    def _paged(
+        self,
+        remote: Remote,
+        arrays: Buffers,
+        pages: Iterable[int],
+        remote_pages: Iterable[int],
+        timeout: float | None,
+        *how: bool | int | None,
+    ) -> _native.Operation:
+        """`how` is whether it writes, whether it fails fast, and the tag of its notification."""
+        here, there = index_tuple(pages), index_tuple(remote_pages)
+        return _native.paged(
+            self._engine,
+            nanoseconds(timeout),
+            self._id,
+            _imported(remote),
+            arrays,
+            here,
+            there,
+            *how,
+        )
+
+    def _read_pages(
+        self,
+        remote: Remote,
+        arrays: Buffers,
+        pages: Iterable[int],
+        remote_pages: Iterable[int],
+        *,
+        fail_fast: bool = False,
+        timeout: float | None = None,
+    ) -> Steps[None]:
+        """Reads the owner's page `remote_pages[i]` of each array into `array[pages[i]]`.
+
+        A page is one step along the first axis. The owner granted as many arrays, with pages of
+        the same sizes. After a failure, the error's `arrived` counts the arrays that are whole.
+        """
+        yield from perform(
+            self._paged(remote, arrays, pages, remote_pages, timeout, False, fail_fast, None)
+        )
+
+    def _write_pages(
+        self,
+        remote: Remote,
+        arrays: Buffers,
+        pages: Iterable[int],
+        remote_pages: Iterable[int],
+        *,
+        notify: int | None = None,
+        fail_fast: bool = False,
+        timeout: float | None = None,
+    ) -> Steps[None]:
+        """As read_pages(), outward. It then sends an empty message with the tag `notify`."""
+        yield from perform(
+            self._paged(remote, arrays, pages, remote_pages, timeout, True, fail_fast, notify)
+        )
+
+    def start_read_pages(
+        self,
+        remote: Remote,
+        arrays: Buffers,
+        pages: Iterable[int],
+        remote_pages: Iterable[int],
+        *,
+        fail_fast: bool = False,
+        timeout: float | None = None,
+    ) -> PagedTransfer:
+        """As read_pages(), with no wait, so that the first arrays can be used before the last."""
+        return PagedTransfer(
+            self._paged(remote, arrays, pages, remote_pages, timeout, False, fail_fast, None),
+            len(arrays) if isinstance(arrays, list | tuple) else 1,
+        )
+
     def _call(
         self,
         method: str,
@@ -179,6 +253,8 @@ class Peer:
     send, send_async = both_forms(_send)
     read, read_async = both_forms(_read)
     write, write_async = both_forms(_write)
+    read_pages, read_pages_async = both_forms(_read_pages)
+    write_pages, write_pages_async = both_forms(_write_pages)
     call, call_async = both_forms(_call)
     flush, flush_async = both_forms(_flush)
     close, close_async = both_forms(_close)
@@ -203,7 +279,7 @@ class EventKind(OpenEnum):
     """A peer connected unasked, or one that was down is back."""
     PEER_DOWN = 33
     STUCK = 34
-    """A driver has not let go of a lane in time. Operations that it holds stay pending."""
+    """A driver has not let go of a lane or a copy in time. Its operations stay pending."""
 
 
 @dataclasses.dataclass(frozen=True)

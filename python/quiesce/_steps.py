@@ -27,6 +27,7 @@ class Completion(NamedTuple):
     data: int
     size: int
     attachment_size: int
+    arrays: int
 
 
 def outcome(operation: _native.Operation) -> Completion:
@@ -34,7 +35,9 @@ def outcome(operation: _native.Operation) -> Completion:
     completion = Completion._make(operation.completion())
     if completion.status:
         code = completion.data if completion.status == Status.FAILED.value else 0
-        raise make_error(completion.detail, completion.status, completion.effect, code)
+        error = make_error(completion.detail, completion.status, completion.effect, code)
+        error.arrived = completion.arrays
+        raise error
     return completion
 
 

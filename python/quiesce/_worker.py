@@ -147,7 +147,7 @@ class Worker:
         return memoryview(_native.allocate(self._engine, size))
 
     def register(self, memory: Buffer) -> Region:
-        """Pins the caller's memory once, in place of once for each RDMA transfer."""
+        """Pins memory once, and not for each RDMA transfer. A GPU's then moves with no copy."""
         return Region(self._context, memory)
 
     def grant(

@@ -97,6 +97,34 @@ int os_shared_create(size_t size, enum os_sharing sharing, void **address)
     return sim_pages_to_fd(pages);
 }
 
+void *os_reserve(size_t size)
+{
+    sim_preempt();
+    struct sim_pages *pages =
+        sim_call_fails("fault: mapping pages fails") ? NULL : sim_pages_take(size, false);
+    return pages ? map(pages) : NULL;
+}
+
+/* The mapping of the reserved addresses stands for that of the file. */
+int os_place(void *address, size_t size, int *fd)
+{
+    sim_preempt();
+    struct sim_pages *reserved = mapping_around(address, size)->pages;
+    if (sim_call_fails(fd ? "fault: creating shared memory fails" : "fault: mapping pages fails"))
+        return -ENOMEM;
+    if (fd)
+        *fd = sim_pages_to_fd(sim_pages_within(reserved, address, size));
+    return 0;
+}
+
+/* A peer that goes on using its mapping of them finds zeros, or the next chunk's bytes. */
+void os_displace(void *address, size_t size)
+{
+    sim_preempt();
+    mapping_around(address, size);
+    sim_pages_clear(address, size);
+}
+
 int os_shared_map(int fd, size_t size, enum os_sharing sharing, void **address)
 {
     (void)sharing;
@@ -119,10 +147,13 @@ void os_unmap(void *address, size_t size)
     if (!address)
         return;
     sim_preempt();
-    struct mapping *mapping = mapping_around(address, size);
-    if (size != mapping->pages->size)
-        sim_fail("%zu bytes of a mapping of %zu are unmapped", size, mapping->pages->size);
-    unmap(mapping);
+    LIST_FOR_EACH (mapping, &sim_caller()->mappings, struct mapping, link) {
+        if (mapping->pages->address == address && mapping->pages->size == size) {
+            unmap(mapping);
+            return;
+        }
+    }
+    sim_fail("%zu bytes are unmapped that are not one whole mapping", size);
 }
 
 void os_release_pages(void *address, size_t size)
@@ -153,9 +184,11 @@ static size_t copy_in_pieces(pid_t process, char *to, const char *from, size_t s
     return done;
 }
 
-ssize_t os_read_process(pid_t process, const struct iovec *local, const struct iovec *remote,
-                        size_t count)
+ssize_t os_read_process(pid_t process, const struct iovec *local, size_t local_count,
+                        const struct iovec *remote, size_t remote_count)
 {
+    const struct iovec *const local_end = local + local_count;
+    const struct iovec *const remote_end = remote + remote_count;
     size_t copied = 0;
 
     sim_preempt();
@@ -167,9 +200,16 @@ ssize_t os_read_process(pid_t process, const struct iovec *local, const struct i
         sim_note("fault: reading a process is denied");
         return -EPERM;
     }
-    for (size_t i = 0; i < count; i++)
-        copied += copy_in_pieces(process, local[i].iov_base, remote[i].iov_base,
-                                 min_u64(local[i].iov_len, remote[i].iov_len));
+    for (size_t to = 0, from = 0; local < local_end && remote < remote_end;) {
+        size_t run = min_u64(local->iov_len - to, remote->iov_len - from);
+
+        copied += copy_in_pieces(process, (char *)local->iov_base + to,
+                                 (const char *)remote->iov_base + from, run);
+        to = to + run < local->iov_len ? to + run : 0;
+        from = from + run < remote->iov_len ? from + run : 0;
+        local += to == 0;
+        remote += from == 0;
+    }
     sim_count("reached: a read of another process");
     sim_trace("reads %zu bytes of process id %d", copied, (int)process);
     return (ssize_t)copied;

@@ -90,10 +90,36 @@ static void forget_oldest(void)
     unmap(pages);
 }
 
+struct sim_pages *sim_pages_within(struct sim_pages *whole, char *address, size_t size)
+{
+    struct sim_pages *pages = sim_alloc(sizeof(*pages));
+
+    *pages = (struct sim_pages){
+        .address = address, .size = size, .references = 1, .shared = true, .whole = whole};
+    whole->references++;
+    return pages;
+}
+
+void sim_pages_clear(char *address, size_t size)
+{
+    if (size <= MAX_KEPT_RUN_BYTES)
+        memset(address, 0, size);
+    else
+        madvise(address, size, MADV_DONTNEED);
+}
+
 void sim_pages_drop(struct sim_pages *pages)
 {
+    struct sim_pages *whole = pages->whole;
+
     if (--pages->references > 0)
         return;
+    if (whole) {
+        sim_free(pages);
+        pages = whole;
+        if (--pages->references > 0)
+            return;
+    }
     if (pages->room > MAX_KEPT_RUN_BYTES) {
         unmap(pages);
         return;

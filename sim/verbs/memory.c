@@ -131,11 +131,9 @@ static void note_registration(const struct nic_key *key)
     sim_spend(registration_ns(key->size));
 }
 
-struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
-                                unsigned access)
+static struct ibv_mr *add_region(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+                                 unsigned access)
 {
-    if (!enter_domain(pd, "ibv_reg_mr") || NIC_STEP_FAILS("ibv_reg_mr"))
-        return NULL;
     if (length == 0 || (iova - (uintptr_t)addr) % PAGE_BYTES != 0 ||
         (access & IBV_ACCESS_REMOTE_WRITE && !(access & IBV_ACCESS_LOCAL_WRITE))) {
         errno = EINVAL;
@@ -148,7 +146,8 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, ui
     }
     struct nic_key *key = new_key(NIC_OF(pd, nic_domain), "memory region");
     key->region = key;
-    key->start = addr;
+    key->gpu = is_gpu_address(addr) ? sim_gpu_of(sim_current()) : NULL;
+    key->start = gpu_backing(addr);
     key->address = iova;
     key->size = length;
     key->access = access;
@@ -156,6 +155,40 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, ui
     note_registration(key);
     sim_trace("key %x: registered, %zu bytes, access %x", key->value, length, access);
     return &key->region_verbs;
+}
+
+static bool takes_gpu_memory(const struct ibv_pd *domain, enum gpu_nic_path path)
+{
+    return sim_gpu_of(sim_current())->traits.nic_path == path &&
+           !nic_is_soft(NIC_OF(domain->context, nic_context)->device);
+}
+
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+                                unsigned access)
+{
+    if (!enter_domain(pd, "ibv_reg_mr") || NIC_STEP_FAILS("ibv_reg_mr"))
+        return NULL;
+    if (is_gpu_address(addr) && !takes_gpu_memory(pd, GPU_PEER_MEMORY)) {
+        errno = EFAULT;
+        return NULL;
+    }
+    if (is_gpu_address(addr))
+        sim_count("reached: GPU memory is registered as peer memory");
+    return add_region(pd, addr, length, iova, access);
+}
+
+struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova,
+                                 int fd, int access)
+{
+    if (!enter_domain(pd, "ibv_reg_dmabuf_mr") || NIC_STEP_FAILS("ibv_reg_dmabuf_mr"))
+        return NULL;
+    void *address = sim_gpu_dma_buf(fd, offset, length);
+    if (!address || (access & IBV_ACCESS_MW_BIND) || !takes_gpu_memory(pd, GPU_DMA_BUF)) {
+        errno = address ? EOPNOTSUPP : EINVAL;
+        return NULL;
+    }
+    sim_count("reached: GPU memory is registered by its dma-buf");
+    return add_region(pd, address, length, iova, (unsigned)access);
 }
 
 struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)

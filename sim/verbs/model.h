@@ -5,6 +5,7 @@
 #ifndef SIM_VERBS_MODEL_H
 #define SIM_VERBS_MODEL_H
 
+#include "cuda/gpu.h"
 #include "verbs/nic.h"
 
 #include <errno.h>
@@ -91,6 +92,7 @@ struct nic_key {
     struct nic_domain *domain;
     struct nic_key *region;            /* Itself for a region; NULL for an unbound window. */
     struct nic_queue_pair *queue_pair; /* That a window is bound through. */
+    struct gpu_model *gpu;             /* Set for a region of a GPU's memory. */
     uint8_t *start;
     uint64_t address; /* What work requests call the start. */
     uint64_t size;

@@ -36,13 +36,31 @@ static uint64_t occupy_port(struct nic_device *device, uint32_t size)
     return device->port_free_ns;
 }
 
+/* A NIC's read does not pass its own earlier writes. */
+static void copy_on_gpu(struct gpu_model *gpu, uint8_t *memory, uint8_t *bytes, uint32_t size,
+                        bool inward)
+{
+    sim_count(inward ? "reached: a NIC writes to a GPU" : "reached: a NIC reads from a GPU");
+    if (inward) {
+        gpu_take_nic_write(gpu, memory, bytes, size);
+        return;
+    }
+    gpu_advance(gpu);
+    gpu_drain(gpu, &gpu->nic_writes);
+    copy_bytes(bytes, memory, size);
+}
+
 static void copy_pieces(const struct nic_access *memory, uint32_t offset, uint8_t *bytes,
                         uint32_t size, bool inward)
 {
     for (const struct nic_piece *piece = memory->pieces; size > 0; piece++) {
         uint32_t skip = (uint32_t)min_u64(offset, piece->size);
         uint32_t run = (uint32_t)min_u64(size, piece->size - skip);
-        copy_bytes(inward ? piece->bytes + skip : bytes, inward ? bytes : piece->bytes + skip, run);
+        if (piece->region && piece->region->gpu)
+            copy_on_gpu(piece->region->gpu, piece->bytes + skip, bytes, run, inward);
+        else
+            copy_bytes(inward ? piece->bytes + skip : bytes, inward ? bytes : piece->bytes + skip,
+                       run);
         offset -= skip;
         bytes += run;
         size -= run;
@@ -101,7 +119,7 @@ void nic_inbox_settle(struct nic_inbox *inbox)
         inbox->queue_pair->landed_sequence = packet->sequence + 1;
     if (!inbox->placing || inbox->target.count == 0)
         return;
-    if (packet->message.opcode == IBV_WR_RDMA_WRITE &&
+    if (packet->message.opcode == IBV_WR_RDMA_WRITE && !inbox->target.pieces->region->gpu &&
         nic_placement_delay_ns(inbox->queue_pair->device) > 0)
         place_later(inbox->queue_pair, inbox->target.pieces->bytes + nic_packet_offset(packet),
                     packet);

@@ -81,6 +81,11 @@ void app_start(struct app *app)
     app->unseen_operations = 0;
     choose_options(app);
     name_address(app);
+    if (run.has_gpus && !sim_one_in(4))
+        sim_gpu_install(app->process,
+                        (struct gpu_traits){(enum gpu_nic_path)sim_random_below(GPU_NIC_PATHS),
+                                            sim_one_in(2), !sim_one_in(8),
+                                            random_scale(QS_US, 300 * QS_US)});
     sim_enter(app->process);
     sim_process_set_failure_odds(app->process, app->life > 1 && sim_one_in(4) ? 8 : 0);
     qs_status status = qs_worker_open(&app->options, &app->worker);

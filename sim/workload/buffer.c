@@ -10,32 +10,85 @@ static uint8_t pattern_byte(unsigned pattern, uint64_t offset)
                      PATTERN_BITS);
 }
 
-void buffer_open(struct app *app, struct buffer *buffer, size_t size, size_t count)
+static void take_memory(struct app *app, struct buffer *buffer, bool may_be_on_gpu)
 {
+    bool is_public = sim_one_in(3);
+    qs_region_options options = QS_REGION_OPTIONS(.flags = is_public ? QS_REGION_PUBLIC : 0);
     void *base = NULL;
 
-    *buffer = (struct buffer){.kind = (enum memory_kind)sim_random_below(3),
-                              .span = size + (count + 1) * GAP_BYTES,
-                              .size = size,
-                              .count = count};
-    bool is_public = sim_one_in(3);
+    buffer->kind = may_be_on_gpu && !run.timing && sim_gpu_of(app->process) && !sim_one_in(4)
+                       ? MEMORY_GPU
+                       : (enum memory_kind)sim_random_below(MEMORY_GPU);
     if (buffer->kind == MEMORY_POOL &&
         (is_public ? qs_alloc_public : qs_alloc)(app->worker, buffer->span, &base) != QS_OK)
         buffer->kind = MEMORY_HEAP;
     buffer->base = base ? base : sim_alloc(buffer->span);
-    if (buffer->kind == MEMORY_REGISTERED &&
-        qs_register(app->worker, buffer->base, buffer->span,
-                    &QS_REGION_OPTIONS(.flags = is_public ? QS_REGION_PUBLIC : 0),
-                    &buffer->region) != QS_OK)
+    if (buffer->kind == MEMORY_GPU) {
+        options.kind = QS_MEMORY_CUDA;
+        options.flags |= sim_one_in(4) ? QS_REGION_STAGED : 0;
+    }
+    if (buffer->kind >= MEMORY_REGISTERED &&
+        qs_register(app->worker,
+                    buffer->kind == MEMORY_GPU ? gpu_address(buffer->base) : buffer->base,
+                    buffer->span, &options, &buffer->region) != QS_OK)
         buffer->kind = MEMORY_HEAP;
     memset(buffer->base, CANARY, buffer->span);
+    if (buffer->kind == MEMORY_GPU) {
+        sim_count("reached: a buffer is on a GPU");
+        buffer->base = gpu_address(buffer->base);
+    }
+}
+
+static void open_ranges(struct app *app, struct buffer *buffer, size_t size, size_t count,
+                        bool may_be_on_gpu, bool is_even)
+{
+    *buffer = (struct buffer){.span = size + (count + 1) * GAP_BYTES, .size = size, .count = count};
+    take_memory(app, buffer, may_be_on_gpu);
+
     uint8_t *at = buffer->base;
     for (size_t i = 0; i < count; i++) {
-        size_t part = i + 1 == count ? size : random_between(0, 2 * size / (count - i));
+        size_t part = i + 1 == count || is_even ? size / (count - i)
+                                                : random_between(0, 2 * size / (count - i));
+
         buffer->ranges[i] = (qs_range){at + GAP_BYTES, part};
         at += GAP_BYTES + part;
         size -= part;
     }
+}
+
+void buffer_open(struct app *app, struct buffer *buffer, size_t size, size_t count)
+{
+    open_ranges(app, buffer, size, count, true, false);
+}
+
+void buffer_open_on_host(struct app *app, struct buffer *buffer, size_t size, size_t count)
+{
+    open_ranges(app, buffer, size, count, false, false);
+}
+
+void buffer_open_even(struct app *app, struct buffer *buffer, size_t size, size_t count)
+{
+    open_ranges(app, buffer, size, count, true, true);
+}
+
+void buffer_fill_late(struct buffer *buffer)
+{
+    struct gpu_model *gpu = sim_gpu_of(sim_current());
+    uint8_t *span = sim_gpu_view(buffer->base);
+
+    sim_count("reached: an operation waits for a stream");
+    buffer->late_bytes = memcpy(sim_alloc(buffer->span), span, buffer->span);
+    memset(span, CANARY, buffer->span);
+    gpu_queue(&gpu->default_stream,
+              (struct gpu_work){.to = span, .from = buffer->late_bytes, .size = buffer->span},
+              random_scale(QS_US, QS_MS));
+}
+
+/* As a program does before it reuses what its own stream writes. */
+static void await_late_bytes(struct app *app, struct buffer *buffer)
+{
+    if (buffer->late_bytes)
+        gpu_drain(sim_gpu_of(app->process), &sim_gpu_of(app->process)->default_stream);
 }
 
 struct buffer buffer_around(const void *bytes, size_t size)
@@ -48,8 +101,10 @@ void buffer_fill(const struct buffer *buffer, unsigned pattern)
     uint64_t offset = 0;
 
     for (const qs_range *range = buffer->ranges; range < buffer->ranges + buffer->count; range++) {
+        uint8_t *bytes = sim_gpu_view(range->address);
+
         for (size_t i = 0; i < range->size; i++)
-            ((uint8_t *)range->address)[i] = pattern_byte(pattern, offset++);
+            bytes[i] = pattern_byte(pattern, offset++);
     }
 }
 
@@ -61,7 +116,7 @@ bool buffer_holds(const struct buffer *buffer, size_t start, size_t size, unsign
     for (const qs_range *range = buffer->ranges; size > 0; range++) {
         size_t skip = min_u64(start, range->size);
         size_t count = min_u64(size, range->size - skip);
-        const uint8_t *bytes = (const uint8_t *)range->address + skip;
+        const uint8_t *bytes = (const uint8_t *)sim_gpu_view(range->address) + skip;
 
         for (size_t i = 0; i < count; i++)
             differences |= bytes[i] ^ pattern_byte(pattern, offset + i);
@@ -85,7 +140,7 @@ static size_t next_stretch(const struct buffer *buffer, size_t *start, size_t *s
     for (; skip >= range->size; range++)
         skip -= range->size;
     size_t count = min_u64(*size, range->size - skip);
-    *bytes = (uint8_t *)range->address + skip;
+    *bytes = (uint8_t *)sim_gpu_view(range->address) + skip;
     *start += count;
     *size -= count;
     return count;
@@ -129,7 +184,9 @@ static void check_canary(const struct buffer *buffer)
 {
     const struct call *call = buffer->user;
 
-    if (buffer->base[0] != CANARY || memcmp(buffer->base, buffer->base + 1, buffer->span - 1) != 0)
+    const uint8_t *span = sim_gpu_view(buffer->base);
+
+    if (span[0] != CANARY || memcmp(span, span + 1, buffer->span - 1) != 0)
         broken(PROMISE_QUIET, "the memory of %s %u was written after its completion, or outside it",
                kind_name(call->kind), call_number(call));
 }
@@ -137,8 +194,9 @@ static void check_canary(const struct buffer *buffer)
 void buffer_discard(struct buffer *buffer)
 {
     if (buffer->kind != MEMORY_POOL)
-        sim_free(buffer->base);
-    buffer->base = NULL;
+        sim_free(gpu_backing(buffer->base));
+    sim_free(buffer->late_bytes);
+    buffer->base = buffer->late_bytes = NULL;
 }
 
 void buffer_close(struct app *app, struct buffer *buffer)
@@ -147,9 +205,10 @@ void buffer_close(struct app *app, struct buffer *buffer)
 
     if (!buffer->base)
         return;
+    await_late_bytes(app, buffer);
     if (buffer->kind == MEMORY_POOL)
         status = qs_free(app->worker, buffer->base);
-    else if (buffer->kind == MEMORY_REGISTERED)
+    else if (buffer->kind >= MEMORY_REGISTERED)
         status = qs_deregister(app->worker, buffer->region);
     if (status != QS_OK)
         broken(PROMISE_STALE, "memory that no operation uses could not be freed: %s",
@@ -177,6 +236,7 @@ void buffer_quarantine(struct app *app, struct buffer *buffer, const struct call
         return;
     struct buffer **place = &app->quarantine[app->quarantined++ % QUARANTINE_BUFFERS];
     buffer->user = user;
+    await_late_bytes(app, buffer);
     buffer_reuse(buffer);
     release(app, place);
     *place = buffer;

@@ -30,13 +30,22 @@ static uint64_t deadline_from_now(const struct call *call, uint64_t timeout_ns)
     return add_saturating(sim_now_ns(), timeout_ns ? timeout_ns : usual_ns);
 }
 
+static bool only_reads_its_buffer(const struct call *call)
+{
+    return call->kind == QS_EVENT_SEND || call->kind == QS_EVENT_WRITE ||
+           call->kind == QS_EVENT_CALL ||
+           (call->kind == QS_EVENT_GRANT && call->access == QS_ACCESS_READ);
+}
+
 qs_op_options call_options(struct call *call, uint64_t timeout_ns)
 {
+    if (call->buffer.kind == MEMORY_GPU && only_reads_its_buffer(call) && sim_one_in(3))
+        buffer_fill_late(&call->buffer);
     call->started_ns = sim_now_ns();
     call->earliest_deadline_ns = deadline_from_now(call, timeout_ns);
-    return QS_OP_OPTIONS(.flags = call->flags, .timeout_ns = timeout_ns, .user = call,
-                         .tag_ignore = call->tag_ignore, .data = call_number(call),
-                         .notify_tag = call->tag);
+    return QS_OP_OPTIONS(.flags = call->flags | (call->buffer.late_bytes ? QS_AFTER_STREAM : 0),
+                         .timeout_ns = timeout_ns, .user = call, .tag_ignore = call->tag_ignore,
+                         .data = call_number(call), .notify_tag = call->tag);
 }
 
 static bool may_be_refused(const struct call *call, qs_status status)

@@ -161,7 +161,7 @@ static void check_completion(struct app *app, const qs_event *event)
                call_number(call));
     check_nothing_leaked(call);
     if (call->grant)
-        check_access(call);
+        check_access(call, event);
     if (call->kind == QS_EVENT_SEND || (call->flags & QS_NOTIFY))
         check_sent(call);
     else if ((call->kind == QS_EVENT_RECV || call->kind == QS_EVENT_PROBE) &&

@@ -74,7 +74,9 @@ static void set_frozen(struct app *app, bool frozen)
 {
     sim_process_freeze(app->process, frozen);
     app->frozen = frozen;
-    app->excused_until_ns = max_u64(app->excused_until_ns, sim_now_ns());
+    /* If a stuck driver healed during the freeze, the library may only now start to wait for it. */
+    app->excused_until_ns = max_u64(app->excused_until_ns,
+                                    sim_now_ns() + (app->driver_has_failed ? LANE_TIMEOUT_NS : 0));
 }
 
 static void set_failing(struct app *app, bool failing)

@@ -8,6 +8,7 @@
 #ifndef SIM_WORKLOAD_MODEL_H
 #define SIM_WORKLOAD_MODEL_H
 
+#include "cuda/gpu.h"
 #include "verbs/inspect.h"
 
 #include <quiesce/quiesce.h>
@@ -52,7 +53,8 @@ enum promise {
 enum memory_kind {
     MEMORY_HEAP,
     MEMORY_POOL,
-    MEMORY_REGISTERED
+    MEMORY_REGISTERED,
+    MEMORY_GPU
 };
 
 /* Ranges within one allocation, with guarded gaps between them. */
@@ -64,6 +66,7 @@ struct buffer {
     size_t count;
     qs_range ranges[MAX_BUFFER_RANGES];
     qs_region region;
+    uint8_t *late_bytes;     /* What the GPU's default stream is yet to put in the span, or NULL. */
     const struct call *user; /* Once it is in quarantine. */
 };
 
@@ -131,6 +134,7 @@ struct call {
     unsigned access; /* Grant. */
     uint8_t ticket[QS_GRANT_BYTES];
     struct cell cells[GRANT_CELLS];
+    size_t array_count; /* Grant, read, write: if not zero, its ranges are the pages of so many. */
     const struct call *first_write; /* Writes are kept in order within one worker. */
 
     struct call *grant; /* Read or write: one offset in the grant for each range. */
@@ -222,6 +226,7 @@ struct run {
     unsigned slow_link;
     uint64_t longest_delay_ns;
     bool has_devices;
+    bool has_gpus;
     uint64_t grace_ns;
     bool impatient; /* The peer timeout is short enough for a fault to outlast. */
     bool finishing;
@@ -302,6 +307,12 @@ struct connection *connection_find(const struct app *app, qs_peer peer);
 
 /* buffer.c */
 void buffer_open(struct app *app, struct buffer *buffer, size_t size, size_t count);
+/* The same, never on a GPU. */
+void buffer_open_on_host(struct app *app, struct buffer *buffer, size_t size, size_t count);
+/* The same, with ranges of one size at even steps. The count divides the size. */
+void buffer_open_even(struct app *app, struct buffer *buffer, size_t size, size_t count);
+/* Takes a GPU buffer's bytes away, and has the default stream put them back soon. */
+void buffer_fill_late(struct buffer *buffer);
 /* Describes memory that belongs to someone else. */
 struct buffer buffer_around(const void *bytes, size_t size);
 void buffer_fill(const struct buffer *buffer, unsigned pattern);
@@ -362,12 +373,23 @@ void act_grant(struct app *app);
 void act_renew(struct call *grant);
 void act_access(struct app *app, qs_event_kind kind);
 void act_write_again(const struct call *failed);
-void check_access(struct call *call);
+void check_access(struct call *call, const qs_event *event);
 void check_cells(const struct call *grant);
 /* The owners look at the cells that they watch. */
 void watch_cells(void);
 /* The owner of memory that is being copied takes some back, and reuses it. */
 void act_while_copied(struct sim_process *owner);
+
+/* paged.c */
+
+/* By chance, each opens the call's buffer as arrays of pages. It returns whether it did. */
+bool paged_open_grant(struct call *grant);
+bool paged_open_access(struct call *call, size_t write_size);
+/* Each stands in for the plain call. The second sets the offsets of a read. */
+qs_status paged_grant(struct call *grant, qs_peer holder, const qs_op_options *options);
+qs_status paged_access(struct call *call, const qs_remote *remote, const qs_op_options *options);
+/* Stores the numbers below the count, in any order. */
+void shuffle(uint32_t *numbers, size_t count);
 
 /* check.c */
 _Noreturn void broken(enum promise promise, const char *format, ...) PRINTF_LIKE(2);

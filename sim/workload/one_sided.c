@@ -29,13 +29,16 @@ void act_grant(struct app *app)
         call->access = QS_ACCESS_READ;
     else if (sim_one_in(2))
         call->access |= QS_ACCESS_WRITE;
-    buffer_open(app, &call->buffer, size, random_range_count());
+    if (!paged_open_grant(call))
+        buffer_open(app, &call->buffer, size, random_range_count());
     buffer_fill(&call->buffer, call_number(call));
     qs_op_options options = call_options(call, lifetime_ns);
-    if (call_started(call,
-                     qs_grant(app->worker, holder ? holder->peer : QS_ANY_PEER, call->buffer.ranges,
-                              call->buffer.count, call->access, &options, &call->op),
-                     lifetime_ns))
+    qs_peer peer = holder ? holder->peer : QS_ANY_PEER;
+    qs_status status = call->array_count > 0
+                           ? paged_grant(call, peer, &options)
+                           : qs_grant(app->worker, peer, call->buffer.ranges, call->buffer.count,
+                                      call->access, &options, &call->op);
+    if (call_started(call, status, lifetime_ns))
         export_ticket(call);
 }
 
@@ -129,17 +132,20 @@ static void start_watching(struct call *grant, unsigned index)
     run.next_watch_ns = 0;
 }
 
+/* They are in any order, so that a write too has pieces that do not touch. */
 static void plan_pieces(struct call *call, const qs_remote *remote, qs_piece *pieces)
 {
     const struct buffer *buffer = &call->buffer;
+    uint32_t places[MAX_BUFFER_RANGES];
     uint64_t next = call->cell * cell_size(call->grant);
 
+    shuffle(places, buffer->count);
     for (size_t i = 0; i < buffer->count; i++) {
         size_t size = buffer->ranges[i].size;
 
         call->offsets[i] =
             call->kind == QS_EVENT_READ ? random_between(0, remote->size - size) : next;
-        pieces[i] = (qs_piece){remote, call->offsets[i], buffer->ranges[i].address, size};
+        pieces[places[i]] = (qs_piece){remote, call->offsets[i], buffer->ranges[i].address, size};
         next += size;
     }
 }
@@ -160,20 +166,24 @@ static void start_access(struct connection *owner, qs_event_kind kind, struct ca
     call->grant = grant;
     call->cell = cell;
     call->grant_was_done = grant->done;
-    buffer_open(app, &call->buffer, size, random_range_count());
+    if (!paged_open_access(call, cell_size(grant)))
+        buffer_open(app, &call->buffer, size, random_range_count());
     if (writing) {
         buffer_fill(&call->buffer, call_number(call));
         call->flags = sim_one_in(5) ? QS_NOTIFY | QS_WITH_DATA : 0;
         check_cells(grant);
         start_watching(grant, cell);
     } else {
-        buffer_set(&call->buffer, 0, size, UNTOUCHED);
+        buffer_set(&call->buffer, 0, call->buffer.size, UNTOUCHED);
     }
     qs_grant_import(grant->ticket, sizeof(grant->ticket), &remote);
     plan_pieces(call, &remote, pieces);
     qs_op_options options = call_options(call, timeout_ns);
-    qs_status status = (writing ? qs_writev : qs_readv)(app->worker, owner->peer, pieces,
-                                                        call->buffer.count, &options, &call->op);
+    qs_status status =
+        call->array_count > 0
+            ? paged_access(call, &remote, &options)
+            : (writing ? qs_writev : qs_readv)(app->worker, owner->peer, pieces, call->buffer.count,
+                                               &options, &call->op);
     if (call_started(call, status, timeout_ns) && writing) {
         grant->first_write = grant->first_write ? grant->first_write : call;
         grant->cells[cell].writer = call;
@@ -222,11 +232,11 @@ void act_while_copied(struct sim_process *owner)
     }
 }
 
-static void check_read(const struct call *call)
+static void check_read(const struct call *call, size_t range_count)
 {
     size_t start = 0;
 
-    for (size_t i = 0; i < call->buffer.count; start += call->buffer.ranges[i++].size) {
+    for (size_t i = 0; i < range_count; start += call->buffer.ranges[i++].size) {
         if (!buffer_holds(&call->buffer, start, call->buffer.ranges[i].size,
                           call_number(call->grant), call->offsets[i]))
             broken(PROMISE_TRUE, "read %u succeeded with bytes that are not grant %u's",
@@ -234,16 +244,23 @@ static void check_read(const struct call *call)
     }
 }
 
-void check_access(struct call *call)
+void check_access(struct call *call, const qs_event *event)
 {
     struct cell *cell = &call->grant->cells[call->cell];
 
     if (call->status == QS_OK && call->grant_was_done && call_is_alive(call->grant))
         broken(PROMISE_STALE, "%s %u succeeded with grant %u, which had ended",
                kind_name(call->kind), call_number(call), call_number(call->grant));
+    if (call->status == QS_OK ? event->arrays != call->array_count
+                              : event->arrays > call->array_count)
+        broken(PROMISE_TRUE, "%s %u miscounts its arrays", kind_name(call->kind),
+               call_number(call));
+    if (call->status != QS_OK && event->arrays > 0)
+        sim_count("reached: a transfer failed with some of its arrays whole");
     if (call->kind == QS_EVENT_READ) {
-        if (call->status == QS_OK)
-            check_read(call);
+        check_read(call, call->status == QS_OK
+                             ? call->buffer.count
+                             : event->arrays * call->buffer.count / max_u64(call->array_count, 1));
         return;
     }
     if (watch_cell(call->grant, call->cell) && call->status == QS_OK &&

@@ -22,7 +22,7 @@ static void open_buffers(struct rpc *rpc)
         buffer_fill(&call->buffer, rpc_pattern(rpc, PART_ATTACHMENT));
     }
     if (!sim_one_in(4))
-        buffer_open(call->app, &rpc->response, random_size(), 1);
+        buffer_open_on_host(call->app, &rpc->response, random_size(), 1);
     if (sim_one_in(2))
         buffer_open(call->app, &rpc->reply_room, random_attachment_size(), random_range_count());
 }

@@ -79,6 +79,7 @@ static void set_up(void)
     run.rpc = !run.one_sided && sim_one_in(2);
     run.crowded = sim_one_in(4);
     run.named = !run.crowded && sim_one_in(3);
+    run.has_gpus = sim_one_in(3);
     run.allowed_faults = choose_faults();
     run.next_check_ns = QS_FOREVER;
     sim_nics_open(128U << sim_random_below(5));

@@ -54,6 +54,14 @@ struct sim_file *sim_file_of(int fd, const struct sim_file_kind *kind)
     return file;
 }
 
+struct sim_file *sim_file_if_open(int fd, const struct sim_file_kind *kind)
+{
+    struct sim_file *file =
+        fd >= FIRST_FD && (size_t)(fd - FIRST_FD) < used ? files[fd - FIRST_FD] : NULL;
+
+    return file && file->kind == kind && file->owner == sim_caller() ? file : NULL;
+}
+
 void sim_file_set_readiness(struct sim_file *file, unsigned readiness)
 {
     file->readiness = readiness;

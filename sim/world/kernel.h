@@ -55,6 +55,7 @@ struct sim_process {
     struct list files;
     struct list blocks;
     struct list mappings;
+    struct sim_gpu *gpu; /* May be NULL. */
 };
 
 void sim_processes_open(void);
@@ -111,6 +112,8 @@ int sim_file_install(struct sim_file *file, const struct sim_file_kind *kind);
  * It is a failure unless the current process has it open, and it is of the kind, if one is given.
  */
 struct sim_file *sim_file_of(int fd, const struct sim_file_kind *kind);
+/* The same, but it gives NULL where that fails. */
+struct sim_file *sim_file_if_open(int fd, const struct sim_file_kind *kind);
 void sim_file_set_readiness(struct sim_file *file, unsigned readiness);
 /* A NULL watcher ends the watch. */
 void sim_file_watch(struct sim_file *file, struct sim_watcher *watcher, unsigned interest,
@@ -121,6 +124,9 @@ void sim_file_close(struct sim_file *file);
 
 void sim_network_open(void);
 bool sim_is_loopback(const union ip_address *address);
+
+/* In sim/cuda. Returns how many of the driver's objects the process still had. */
+unsigned sim_gpu_release(struct sim_process *process);
 
 /* In sim/os. */
 

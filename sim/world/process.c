@@ -142,6 +142,7 @@ void sim_process_kill(struct sim_process *process)
         resource->release(resource);
     LIST_DRAIN (file, &process->files, struct sim_file, in_owner)
         sim_file_close(file);
+    sim_gpu_release(process);
     sim_mappings_release(process);
     sim_heap_release(process);
     sim_stop_time(time_stood);
@@ -162,6 +163,8 @@ void sim_process_exit(struct sim_process *process)
         sim_fail("process %u leaked: a mapping", process->number);
     if (!list_empty(&process->blocks))
         sim_fail("process %u leaked: %zu bytes of heap", process->number, process->heap_bytes);
+    if (sim_gpu_release(process) > 0)
+        sim_fail("process %u leaked: an object of the CUDA driver's", process->number);
     sim_trace("process %u exits", process->number);
     bury(process);
 }

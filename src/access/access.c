@@ -31,7 +31,8 @@ void access_peer_opened(struct peer *peer)
     own->held_writer = (struct map_entry){0};
     own->strays_seen = 0;
     own->has_guards_to_read = false;
-    LISTS_INIT(&own->moving, &own->parked, &own->strays);
+    LISTS_INIT(&own->moving, &own->parked, &own->unstaged, &own->strays);
+    own->staged_bytes = 0;
 }
 
 size_t access_lane_size(void)
@@ -45,7 +46,8 @@ void access_lane_opened(struct lane *lane)
     uint64_t seed = secrets_random(lane->worker);
 
     LISTS_INIT(&traffic->slices, &traffic->export_list, &traffic->import_list, &traffic->out.jobs,
-               &traffic->fence_askers, &traffic->unproven, &traffic->proving);
+               &traffic->fence_askers, &traffic->unproven, &traffic->proving,
+               &traffic->layouts.list, &traffic->served.unstaged, &traffic->served.copying);
     map_init(&traffic->exports, seed);
     map_init(&traffic->imports, seed);
 }
@@ -53,7 +55,10 @@ void access_lane_opened(struct lane *lane)
 void access_lane_quiet(struct lane *lane)
 {
     receipt_send(lane);
-    bulk_drop_all(lane);
+    bulk_out_drop(lane);
+    bulk_in_drop(lane);
+    served_drop_all(lane);
+    layouts_drop_all(lane);
     slices_take_back(lane);
     exports_drop_all(lane);
     imports_drop_all(lane);
@@ -68,14 +73,15 @@ void access_lane_writable(struct lane *lane)
 
 bool access_lane_is_busy(const struct lane *lane)
 {
-    return traffic_of(lane)->slice_count > 0 || traffic_of(lane)->imports_asked > 0;
+    return traffic_of(lane)->slice_count > 0 || traffic_of(lane)->imports_asked > 0 ||
+           traffic_of(lane)->layouts.asked > 0;
 }
 
 bool access_lane_is_spare(const struct lane *lane)
 {
     const struct lane_traffic *traffic = traffic_of(lane);
 
-    return !access_lane_is_busy(lane) && traffic->export_count == 0 &&
+    return !access_lane_is_busy(lane) && traffic->export_count == 0 && traffic->served.count == 0 &&
            list_empty(&traffic->out.jobs);
 }
 
@@ -89,7 +95,18 @@ void access_take_frame(struct lane *lane, const struct frame *frame, const uint8
         take_fenced(lane_peer(lane), frame);
         break;
     case FRAME_ASK_KEYS:
-        take_ask_keys(lane, &frame->token);
+        if (!served_defer_keys(lane, &frame->token))
+            take_ask_keys(lane, &frame->token);
+        break;
+    case FRAME_ASK_LAYOUT:
+        take_ask_layout(lane, &frame->token);
+        break;
+    case FRAME_LAYOUT:
+        if (take_layout(lane, frame, payload))
+            transfers_unpark(lane_peer(lane));
+        break;
+    case FRAME_PIECES:
+        take_pieces(lane, frame, payload);
         break;
     case FRAME_KEYS:
         take_keys(lane, frame, payload);
@@ -101,7 +118,7 @@ void access_take_frame(struct lane *lane, const struct frame *frame, const uint8
         take_revoked(lane, frame->handle);
         break;
     case FRAME_READ:
-        take_read(lane, frame);
+        take_read(lane, frame, payload);
         break;
     case FRAME_READ_REPLY:
         take_read_reply(lane, frame);

@@ -22,7 +22,7 @@ struct transfer {
     uint16_t access_errors;
     uint16_t keyed_lane;  /* As in an OFFER: see exports_plan(). */
     struct list retries;  /* Slices whose lane died. */
-    struct target target; /* For all the segments, unless each has its own among the extras. */
+    struct target target; /* For all the segments, unless the extras say where each goes. */
 };
 
 /* What this folder adds to a peer. */
@@ -30,6 +30,8 @@ struct access_peer {
     struct peer peer;
     struct list moving;      /* Transfers with slices to issue. */
     struct list parked;      /* The same, waiting for keys or for old writes to be fenced. */
+    struct list unstaged;    /* The same, waiting for room among the stages. */
+    uint64_t staged_bytes;   /* In the stages of its slices. */
     struct list strays;      /* Of this association's lanes. */
     bool has_guards_to_read; /* Perhaps. */
     struct map_entry held_writer;
@@ -56,6 +58,9 @@ void access_lane_opened(struct lane *lane);
 void access_lane_quiet(struct lane *lane);
 void access_lane_writable(struct lane *lane);
 bool access_lane_is_busy(const struct lane *lane);
+/* Whether a GPU still copies for a lane that has stopped. Copies that have not begun are dropped.
+ */
+bool access_lane_is_held(struct lane *lane);
 /* Whether it carries nothing, and nobody has keys through it. */
 bool access_lane_is_spare(const struct lane *lane);
 /* Takes a frame about keys, transfers or fences. Of a bulk frame, only the head has come. */
@@ -94,13 +99,18 @@ void transfer_ending(struct op *op);
 void slice_take_posted(struct channel *channel, uint64_t token, qs_status status);
 void slice_take_guard(struct channel *channel, uint64_t token, qs_status status);
 
-/* bulk.c */
+/* paged.c: a paged transfer has no holds left, so what has not arrived never will. */
+void paged_finish(struct op *op);
+
+/* bulk_out.c */
 /* The link's handler: writes the log and bulk frames in turn. */
 bool bulk_write_more(struct lane *lane);
+
+/* bulk_in.c */
 /* Some of a bulk frame's payload. */
 void bulk_take_payload(struct lane *lane, const uint8_t *bytes, size_t size);
 /* Channel handlers. */
-size_t bulk_sink(struct channel *channel, struct iovec *parts, size_t capacity, size_t *size);
+size_t bulk_sink(struct channel *channel, struct iovec *items, size_t capacity, size_t *size);
 void bulk_take_sunk(struct channel *channel, size_t size);
 
 /* strays.c */

@@ -35,10 +35,20 @@ static struct exported_key *find(const struct lane *lane, uint64_t handle)
     return MAP_FIND(&traffic_of(lane)->exports, handle, 0, struct exported_key, entry);
 }
 
+static unsigned keys_flags(const struct exposure *exposure)
+{
+    return exposure->segments->shape ? FRAME_SHAPED : 0;
+}
+
+static uint32_t keys_size(const struct exposure *exposure)
+{
+    return exposure->count * wire_key_bytes(keys_flags(exposure));
+}
+
 static void set_state(struct exported_key *exported, enum export_state state)
 {
     if (exported->state == EXPORT_EXPOSING)
-        traffic_of(exported->hold.lane)->keys_owed -= exported->exposure.count;
+        traffic_of(exported->hold.lane)->keys_owed -= keys_size(&exported->exposure);
     exported->state = state;
 }
 
@@ -62,19 +72,35 @@ static void send_no_keys(struct lane *lane, const struct token *token, qs_status
     lane_send(lane, &(struct frame){.type = FRAME_KEYS, .status = status, .keys.token = *token});
 }
 
+static void encode_key(const struct lane *lane, const struct exposure *exposure, uint32_t number,
+                       uint8_t *entry)
+{
+    const struct segment *segment = &exposure->segments[number];
+    struct remote_key key = lane->transport->key(exposure, number);
+
+    wire_store(entry, key.address);
+    wire_store(entry + 8, segment->size);
+    wire_store(entry + 16, key.key);
+    if (segment->shape)
+        shape_encode(segment->shape, entry + WIRE_KEY_BYTES);
+}
+
 static void publish(struct exported_key *exported)
 {
     struct lane *lane = exported->hold.lane;
     const struct exposure *exposure = &exported->exposure;
+    unsigned flags = keys_flags(exposure);
+    uint32_t entry_bytes = wire_key_bytes(flags);
 
     set_state(exported, EXPORT_PUBLISHED);
     if (lane->transport->direct_writes && (exposure->access & QS_ACCESS_WRITE))
         traffic_of(lane)->owes_receipt = true;
-    for (uint32_t first = 0; first < exposure->count; first += WIRE_KEYS_PER_FRAME) {
-        uint32_t count = (uint32_t)min_u64(exposure->count - first, WIRE_KEYS_PER_FRAME);
+    for (uint32_t first = 0, count = 0; first < exposure->count; first += count) {
+        count = (uint32_t)min_u64(exposure->count - first, WIRE_MAX_KEYS_BYTES / entry_bytes);
         struct frame frame = {
             .type = FRAME_KEYS,
-            .payload_size = count * WIRE_KEY_BYTES,
+            .flags = (uint8_t)flags,
+            .payload_size = count * entry_bytes,
             .keys = {exported->token,
                      exposure->access,
                      exposure->count,
@@ -82,12 +108,8 @@ static void publish(struct exported_key *exported)
                      {exposure->guard.address, exposure->guard.key, exposure->guard.value}}};
         uint8_t *entry = lane_send(lane, &frame);
 
-        for (uint32_t i = 0; entry && i < count; i++, entry += WIRE_KEY_BYTES) {
-            struct remote_key key = lane->transport->key(exposure, first + i);
-            wire_store(entry, key.address);
-            wire_store(entry + 8, exposure->segments[first + i].size);
-            wire_store(entry + 16, key.key);
-        }
+        for (uint32_t i = 0; entry && i < count; i++, entry += entry_bytes)
+            encode_key(lane, exposure, first + i, entry);
     }
 }
 
@@ -203,7 +225,8 @@ static void export_keys(struct lane *lane, struct op *op, const struct token *to
     bool prefers_stream =
         is_offer && op->space >= QS_USER_SPACES && op_bytes(op)->size <= MAX_COPIED_OFFER_BYTES;
     *exported = (struct exported_key){
-        .exposure = {op_bytes(op)->segments, op_bytes(op)->count, grant_access(op), prefers_stream},
+        .exposure = {op_bytes(op)->segments, op_bytes(op)->count, grant_access(op),
+                     prefers_stream && !(op->flags & OP_ON_GPU), op->flags & OP_ON_GPU},
         .token = *token,
         .offered_bytes = is_offer ? op_bytes(op)->size : 0};
     traffic_of(lane)->offered_bytes += exported->offered_bytes;
@@ -211,7 +234,7 @@ static void export_keys(struct lane *lane, struct op *op, const struct token *to
     map_add(&traffic_of(lane)->exports, &exported->entry, token->handle, 0);
     list_append(&traffic_of(lane)->export_list, &exported->link);
     traffic_of(lane)->export_count++;
-    traffic_of(lane)->keys_owed += op_bytes(op)->count;
+    traffic_of(lane)->keys_owed += keys_size(&exported->exposure);
     enum expose_result result = lane->transport->expose(lane->channel, &exported->exposure);
     if (result != EXPOSE_PENDING)
         export_take_exposed(lane->channel, &exported->exposure, result == EXPOSE_DONE);
@@ -253,7 +276,7 @@ void exports_push(struct op *op, const struct token *token, unsigned keyed_lane)
     struct peer *peer = op_peer(op);
     bool is_offer = op->completion.kind == QS_EVENT_SEND;
 
-    if (op_bytes(op)->count != 1)
+    if (op_bytes(op)->count != 1 || op_awaits_stream(op))
         return;
     LIST_FOR_EACH (lane, &peer->lanes.all, struct lane, link) {
         if (lane->state != LANE_READY || !lane->transport->expose || !peer->primary ||
@@ -279,9 +302,9 @@ void take_ask_keys(struct lane *lane, const struct token *token)
     struct exported_key *exported = find(lane, token->handle);
 
     if (status != QS_OK || !lane->transport->expose ||
-        (op_bytes(op)->count > 1 && spool_unsent(&lane->output.control) +
-                                            (uint64_t)traffic_of(lane)->keys_owed * WIRE_KEY_BYTES >
-                                        LONG_KEYS_BACKLOG_BYTES))
+        (op_bytes(op)->count > 1 &&
+         spool_unsent(&lane->output.control) + traffic_of(lane)->keys_owed >
+             LONG_KEYS_BACKLOG_BYTES))
         send_no_keys(lane, token, status);
     else if (!exported)
         export_keys(lane, op, token);

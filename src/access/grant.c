@@ -53,21 +53,18 @@ qs_status grant_find(const struct peer *peer, const struct token *token, struct 
     return worker->now_ns < op->deadline_ns ? QS_OK : QS_EXPIRED;
 }
 
-qs_status grant_check(const struct peer *peer, const struct target *target, uint64_t size,
-                      unsigned access, struct op **op)
-{
-    qs_status status = grant_find(peer, &target->token, op);
+/* The memory of a new grant. It is arrays unless there are none. */
+struct granted {
+    const qs_range *ranges;
+    const qs_array *arrays;
+    size_t count;
+    uint32_t access;
+};
 
-    if (status != QS_OK)
-        return status;
-    if (!(grant_access(*op) & access))
-        return QS_DENIED;
-    return span_fits(target->offset, size, op_bytes(*op)->size) ? QS_OK : QS_OUT_OF_RANGE;
-}
-
-qs_status qs_grant(qs_worker *worker, qs_peer peer, const qs_range *ranges, size_t count,
-                   uint32_t access, const qs_op_options *options, qs_op *grant)
+static qs_status start(qs_worker *worker, qs_peer peer, struct granted granted,
+                       const qs_op_options *options, qs_op *grant)
 {
+    uint32_t access = granted.access;
     qs_op_options room;
     struct peer *holder = NULL;
     struct op *op = NULL;
@@ -80,7 +77,11 @@ qs_status qs_grant(qs_worker *worker, qs_peer peer, const qs_range *ranges, size
         status = op_new_on_peer(worker, QS_EVENT_GRANT, peer, options, &holder, &op);
     if (status != QS_OK)
         return status;
-    status = op_set_ranges(op, ranges, count);
+    status = granted.arrays
+                 ? op_set_arrays(op, granted.arrays, granted.count, access & QS_ACCESS_WRITE)
+                 : op_set_ranges(op, granted.ranges, granted.count);
+    if (status == QS_OK)
+        status = op_follow_stream(op, options);
     if (status != QS_OK)
         return op_abandon(op, status);
     op_commit(op, holder, grant);
@@ -96,6 +97,18 @@ qs_status qs_grant(qs_worker *worker, qs_peer peer, const qs_range *ranges, size
         exports_push(op, &token, 0);
     }
     return QS_OK;
+}
+
+qs_status qs_grant(qs_worker *worker, qs_peer peer, const qs_range *ranges, size_t count,
+                   uint32_t access, const qs_op_options *options, qs_op *grant)
+{
+    return start(worker, peer, (struct granted){ranges, NULL, count, access}, options, grant);
+}
+
+qs_status qs_grant_arrays(qs_worker *worker, qs_peer peer, const qs_array *arrays, size_t count,
+                          uint32_t access, const qs_op_options *options, qs_op *grant)
+{
+    return start(worker, peer, (struct granted){NULL, arrays, count, access}, options, grant);
 }
 
 static qs_status find_own(qs_worker *worker, qs_op handle, struct op **op)

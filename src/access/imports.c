@@ -36,6 +36,9 @@ static void free_ranges(struct lane *lane, struct imported_key *imported)
     if (imported->count > 1)
         recycler_give(&lane->worker->recycler, imported->ranges,
                       imported->count * sizeof(imported->ranges[0]));
+    recycler_give(&lane->worker->recycler, imported->shapes,
+                  imported->count * sizeof(imported->shapes[0]));
+    imported->shapes = NULL;
     traffic_of(lane)->import_keys -= imported->count;
     imported->count = imported->filled = 0;
     imported->size = 0;
@@ -149,18 +152,27 @@ static void start_filling(struct lane *lane, struct imported_key *imported,
                   : &imported->only_range;
     imported->count = imported->ranges ? count : 0;
     traffic_of(lane)->import_keys += imported->count;
+    if (imported->count > 0 && (frame->flags & FRAME_SHAPED) &&
+        !(imported->shapes =
+              recycler_take(&lane->worker->recycler, count * sizeof(imported->shapes[0]))))
+        free_ranges(lane, imported);
     set_state(lane, imported, imported->count > 0 ? IMPORT_FILLING : IMPORT_STREAMED);
     trim(lane, imported);
 }
 
-static bool fill(struct imported_key *imported, const uint8_t *entry, uint32_t count)
+static bool fill(struct imported_key *imported, const struct frame *frame, const uint8_t *entry)
 {
-    for (; count > 0; count--, entry += WIRE_KEY_BYTES) {
+    if (!imported->shapes != !(frame->flags & FRAME_SHAPED))
+        return false;
+    for (const uint8_t *end = entry + frame->payload_size; entry < end;
+         entry += wire_key_bytes(frame->flags)) {
         struct remote_range range = {imported->size, wire_load(entry + 8), wire_load(entry),
                                      wire_load(entry + 16)};
 
         if (imported->filled == imported->count || range.size == 0 ||
-            range.size > QS_MAX_SIZE - imported->size)
+            range.size > QS_MAX_SIZE - imported->size ||
+            (imported->shapes &&
+             !shape_decode(entry + WIRE_KEY_BYTES, &imported->shapes[imported->filled])))
             return false;
         imported->ranges[imported->filled++] = range;
         imported->size += range.size;
@@ -181,7 +193,8 @@ void take_keys(struct lane *lane, const struct frame *frame, const uint8_t *payl
 {
     struct imported_key *imported = import_find(lane, &frame->keys.token);
 
-    if (frame->keys.count > QS_MAX_RANGES || frame->payload_size % WIRE_KEY_BYTES != 0) {
+    if (frame->keys.count > QS_MAX_RANGES ||
+        frame->payload_size % wire_key_bytes(frame->flags) != 0) {
         lane_violation(lane, "malformed keys");
         return;
     }
@@ -197,7 +210,7 @@ void take_keys(struct lane *lane, const struct frame *frame, const uint8_t *payl
         start_filling(lane, imported, frame);
     if (imported->state != IMPORT_FILLING || frame->keys.first != imported->filled)
         return;
-    if (!fill(imported, payload, frame->payload_size / WIRE_KEY_BYTES))
+    if (!fill(imported, frame, payload))
         lane_violation(lane, "malformed keys");
     else if (imported->filled == imported->count)
         set_state(lane, imported, IMPORT_DIRECT);

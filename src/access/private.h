@@ -8,6 +8,8 @@
 #define MAX_IMPORTS (CHANNEL_MAX_EXPOSURES - 1024)
 
 #define EXPIRED_GRANTS_KEPT 256
+/* What each contiguous part of a copy counts as against a poll's budget, beside its bytes. */
+#define PART_COST_BYTES 256
 
 /* One range of a peer's granted memory, as a lane reaches it. */
 struct remote_range {
@@ -43,15 +45,52 @@ struct imported_key {
     struct guard guard;
     struct remote_range *ranges;
     struct remote_range only_range;
+    struct shape *shapes; /* One for each range, or NULL if all are plain bytes. */
 };
 
-/* A bulk frame that waits its turn: a reply to a READ, or a slice of a write. */
+/* The places in one grant that a run of a transfer's bytes go to or come from, in order. */
+struct piece_list {
+    struct token token;
+    uint32_t capacity;
+    uint32_t count;
+    uint64_t size;
+    struct piece items[WIRE_MAX_PIECES];
+};
+
+/* A bulk frame that waits its turn. It is part of a slice that writes, or else of a served READ. */
 struct bulk_job {
     struct link link;
     bool is_write;
+};
+
+/* A READ or a WRITE of the peer's, or a question for keys, until this side has answered it. */
+struct served {
+    struct bulk_job job;
+    struct lane *lane;
     uint64_t slice;
-    struct target target;
+    struct token token;
+    qs_status status;
     uint32_t size;
+    uint64_t number;     /* A WRITE's on its lane. */
+    struct stage *stage; /* Set if the grant is a GPU's memory. */
+    struct copy copy;
+    uint32_t piece_count;
+    struct piece pieces[];
+};
+
+struct lane_served {
+    uint32_t count;
+    uint64_t read_bytes, write_bytes; /* In stages. */
+    struct list unstaged;             /* READs of a GPU's memory that wait for room there. */
+    struct list copying;
+};
+
+/* What a slice of a GPU's memory has besides. It outlives the slice while its copy runs. */
+struct staging {
+    struct copy copy;
+    uint64_t offset;       /* Of the copy, in the operation's memory. */
+    struct stage *stage;   /* NULL if a NIC reaches the memory itself. */
+    uint64_t stage_offset; /* Of the stage's first byte, in the same. */
 };
 
 /* Part of a transfer that is on one lane, or that waits for another because its lane died. */
@@ -62,38 +101,77 @@ struct slice {
     struct lane *lane;
     struct imported_key *imported; /* Set if it is direct. */
     struct link unproven;          /* Its bytes have come, and count only if its guard lasts. */
+    struct staging *staging;       /* NULL unless its operation has memory on a GPU. */
     uint64_t offset;               /* In its operation's memory. */
     uint32_t size;
     bool is_write;
     bool started;
     bool is_orphan;  /* A write that has started, and whose operation has ended. */
+    bool is_wiping;  /* A GPU clears its bytes, and they are read again only after that. */
     bool was_direct; /* For one that waits for its dead lane's receipt. */
     uint64_t number; /* A write's on its lane: of its WRITE frame, or of its first packet. */
     struct bulk_job job;
 };
 
+/* Where the rest of a bulk frame's payload is, or goes. */
+struct payload {
+    struct hold hold;      /* If it is in an operation's memory, */
+    struct cursor at;      /* and where. */
+    uint8_t *bytes;        /* Otherwise. With neither, what comes in is dropped. */
+    struct served *served; /* The peer's frame that this is, or answers. */
+};
+
 /* The bulk frame that is going out. */
 struct bulk_out {
     struct list jobs;
-    bool is_next;     /* Its turn comes before the log's. */
-    uint32_t replies; /* Among the jobs. */
-    struct hold hold;
-    uint64_t offset; /* In the operation, or in the copy. */
+    bool is_next; /* Its turn comes before the log's. */
     uint32_t left;
     uint32_t head_size;
     uint32_t head_left;
-    uint8_t head[FRAME_HEADER_BYTES + 5 * 8];
-    uint8_t *copy; /* The rest of the payload, once its memory has been handed back. */
+    uint8_t *head; /* The next field, unless a PIECES frame comes first. */
+    uint8_t short_head[FRAME_HEADER_BYTES + 5 * 8];
+    struct payload payload;
+    struct stage *stage; /* A write's. */
+    uint8_t *copy;       /* The rest of the payload, once its memory has been handed back. */
 };
 
-/* The one coming in. With no hold, the payload is dropped. */
+/* The one coming in: a WRITE, if it is served, and else a reply. */
 struct bulk_in {
-    uint32_t size;
-    bool is_write;
+    struct payload payload;
     qs_status status;
     uint64_t slice;
-    uint64_t offset;
-    struct hold hold;
+};
+
+/* How the arrays of one of the peer's grants are laid out in its bytes. It is only a cache. */
+struct layout {
+    struct link link;
+    struct token token;
+    qs_status status; /* QS_AGAIN until the owner has answered. */
+    uint64_t count;
+    uint8_t *entries; /* As they came. NULL if there are none, or too many for a paged transfer. */
+};
+
+struct lane_layouts {
+    struct list list; /* Longest unused first. */
+    uint16_t count;
+    uint16_t asked;
+};
+
+/* What a paged transfer knows of one array. */
+struct paged_array {
+    uint64_t start; /* In the grant's bytes; with offsets, after each of those. */
+    uint64_t left;
+    struct list waiters; /* For this array and all before it. */
+};
+
+/* A paged transfer's extras. The list of the owner's pages follows them. */
+struct paged {
+    uint32_t array_count;
+    uint32_t page_count;
+    bool has_offsets;      /* The list is of those, and not of indexes. */
+    bool is_placed;        /* The arrays have their starts. */
+    uint64_t pages_needed; /* Of each of the owner's arrays. */
+    struct paged_array arrays[];
 };
 
 /* What this folder adds to a lane. */
@@ -110,7 +188,7 @@ struct lane_traffic {
     struct map exports;      /* This side's memory that the peer has keys to, by operation. */
     struct list export_list;
     uint32_t export_count;
-    uint32_t keys_owed;      /* Of exports that are still being exposed. */
+    uint32_t keys_owed;      /* In bytes, of exports that are still being exposed. */
     struct map imports;      /* The peer's memory that this side has keys to, by token. */
     struct list import_list; /* The next to be swept or trimmed first. */
     uint32_t import_count;
@@ -118,6 +196,8 @@ struct lane_traffic {
     uint32_t imports_asked;
     struct bulk_out out;
     struct bulk_in in;
+    struct lane_served served;
+    struct lane_layouts layouts;
     struct strays *strays;   /* NULL until this side first writes over the lane. */
     uint64_t writes_started; /* WRITE frames. */
     struct receipt receipt;  /* For the peer's writes. */
@@ -151,6 +231,43 @@ static inline struct access_peer *access_of(const struct peer *peer)
     return CONTAINER_OF(peer, struct access_peer, peer);
 }
 
+static inline struct paged *paged_of(const struct op *op)
+{
+    return op_bytes(op)->extras;
+}
+
+static inline void *paged_list(struct paged *paged)
+{
+    return paged->arrays + paged->array_count;
+}
+
+/* Where the slice's bytes are in its stage, or NULL if it has none. */
+static inline uint8_t *slice_staged(const struct slice *slice)
+{
+    const struct staging *staging = slice->staging;
+
+    return UNLIKELY(staging) && staging->stage
+               ? staging->stage->bytes + (slice->offset - staging->stage_offset)
+               : NULL;
+}
+
+static inline void payload_advance(struct payload *payload, size_t size)
+{
+    if (payload->bytes)
+        payload->bytes += size;
+    else if (payload->hold.op)
+        cursor_advance(&payload->at, size);
+}
+
+/* Adds the next bytes, or as many as have room. */
+static inline void payload_list(const struct payload *payload, size_t size, struct parts *parts)
+{
+    if (payload->bytes && size > 0)
+        parts_add(parts, (char *)payload->bytes, size);
+    else if (payload->hold.op)
+        op_list_parts_at(payload->hold.op, payload->at, size, parts);
+}
+
 static inline uint32_t lane_slice_bytes(const struct lane *lane)
 {
     uint32_t chosen = lane->worker->options.slice_bytes;
@@ -176,9 +293,6 @@ static inline uint64_t lane_load(const struct lane *lane, uint64_t bytes,
 }
 
 /* grant.c */
-/* grant_find(), and checks that the grant allows the access. */
-qs_status grant_check(const struct peer *peer, const struct target *target, uint64_t size,
-                      unsigned access, struct op **op);
 unsigned grant_access(const struct op *op);
 /* What a holder hears of a grant or an offer that is ending. */
 qs_status grant_refusal(const struct op *op);
@@ -203,8 +317,10 @@ void take_keys(struct lane *lane, const struct frame *frame, const uint8_t *payl
 void take_revoke(struct lane *lane, const struct frame *frame);
 
 /* slice.c */
-/* This many more bytes of the transfer are in place. It ends when all are. */
-void transfer_advance(struct op *op, uint64_t size);
+/* This run of the transfer's bytes is in place. It ends when all are. */
+void transfer_advance(struct op *op, uint64_t offset, uint64_t size);
+/* Has the transfer's turn come next. */
+void transfer_hurry(struct op *op);
 /* NULL if out of memory. It is on no lane yet. */
 struct slice *slice_new(struct op *op, uint64_t offset, uint32_t size);
 void slice_free(qs_worker *worker, struct slice *slice);
@@ -213,11 +329,79 @@ void slice_launch(struct slice *slice, struct op *op, struct lane *lane,
 /* The streamed slice that a peer's reply names, or NULL if it has no right to name it. */
 struct slice *slice_find(const struct lane *lane, uint64_t token, bool is_write);
 void slice_end(struct slice *slice, qs_status status);
+/* The peer has done its part of a slice that is on no lane. Frees it. */
+void slice_succeed(struct slice *slice, struct op *op);
 /* Reads the guards of the slices that wait for that. */
 void slices_prove(struct lane *lane);
 void slices_take_back(struct lane *lane);
+/* Has a slice that has no lane and no hold be issued, before the transfer's fresh bytes. */
+void slice_queue(struct slice *slice, struct op *op);
 /* This much of a slice had landed before its lane died. The rest goes to another. */
 void slice_resume(struct slice *slice, uint32_t landed);
+
+/* staging.c */
+
+/* Gives the slice what it needs for a GPU, with a share in the stage of `from`, which may be NULL.
+ */
+bool staging_open(qs_worker *worker, struct slice *slice, const struct staging *from);
+void staging_close(qs_worker *worker, struct staging *staging);
+/* False if no memory can be pinned. */
+bool staging_add_stage(struct slice *slice, struct op *op);
+/*
+ * Takes the slice's staging, and starts a copy of its bytes. When that is over, a COPY_IN counts
+ * them as in place, a COPY_NONE has the transfer go on, and the others have them issued.
+ */
+void staging_copy(struct slice *slice, struct op *op, enum copy_kind kind);
+
+/* pieces.c */
+
+/* Lists at most `capacity` pieces for the first bytes of the run, of which there are some. */
+void pieces_list(const struct op *op, struct piece run, uint32_t capacity, struct piece_list *list);
+/* The grant that this byte of the transfer is in. */
+const struct token *pieces_token_at(const struct op *op, uint64_t offset);
+void pieces_encode(const struct piece_list *list, uint8_t *bytes);
+
+/* request.c: makes a request of the slice's first bytes, and posts it. It lowers the slice's size.
+ */
+enum post_result request_post(struct op *op, struct slice *slice, struct lane *lane,
+                              const struct imported_key *imported, qs_status *reason);
+
+/* paged.c */
+
+/* Gives a read or a write its pages, which it checks. Its target is set. */
+qs_status paged_prepare(struct op *op, const qs_pages *given, uint64_t grant_size);
+/* Returns false if the transfer must wait for its owner's layout. It may end the transfer. */
+bool paged_place(struct op *op);
+/* It may end the transfer. */
+void paged_advance(struct op *op, uint64_t offset, uint64_t size);
+
+/* layouts.c */
+
+/* NULL until the owner has answered, which unparks the transfers. */
+const struct layout *layout_find(struct lane *lane, const struct token *token);
+/* Returns true if it was an answer that transfers wait for. */
+bool take_layout(struct lane *lane, const struct frame *frame, const uint8_t *payload);
+void take_ask_layout(struct lane *lane, const struct token *token);
+void layouts_drop_all(struct lane *lane);
+
+/* served.c */
+
+/* For a frame with this list of pieces, or with none. NULL if the lane has stopped over it. */
+struct served *served_new(struct lane *lane, const uint8_t *list, uint32_t list_size);
+/* Takes the rest from a READ or a WRITE. Returns false if the lane has stopped over it. */
+bool served_describe(struct served *served, const struct frame *frame, uint64_t size);
+/* The grant, if it allows the access now. Otherwise NULL, and the status says why. */
+struct op *served_grant(struct served *served, unsigned access);
+struct cursor served_cursor(const struct served *served);
+void served_free(struct served *served);
+void take_read(struct lane *lane, const struct frame *frame, const uint8_t *payload);
+/* Gives a WRITE to a GPU's memory its stage. Returns false if the lane has stopped over it. */
+bool served_stage_write(struct served *served);
+/* A WRITE has arrived whole. It is answered once it is in place. */
+void served_finish_write(struct served *served);
+/* Returns true if the keys must wait for the grant's stream. They are asked for again then. */
+bool served_defer_keys(struct lane *lane, const struct token *token);
+void served_drop_all(struct lane *lane);
 
 /* strays.c */
 void strays_open(struct stray_index *index, uint64_t seed);
@@ -237,17 +421,22 @@ void strays_leave_lane(struct lane *lane);
 void take_fenced(struct peer *peer, const struct frame *frame);
 
 /* receipt.c */
-/* A WRITE frame has arrived whole, and has landed or been refused. */
-void receipt_count(struct lane *lane, qs_status status);
+/* The WRITE frame with this number has landed, or has been refused. */
+void receipt_note(struct lane *lane, uint64_t number, qs_status status);
 /* The lane is quiet. */
 void receipt_send(struct lane *lane);
 void take_fence(struct peer *peer, struct lane_name name);
 
-/* bulk.c */
-void take_read(struct lane *lane, const struct frame *frame);
+/* bulk_out.c */
+
+void bulk_out_drop(struct lane *lane);
+
+/* bulk_in.c */
+
 void take_read_reply(struct lane *lane, const struct frame *frame);
+void take_pieces(struct lane *lane, const struct frame *frame, const uint8_t *payload);
 void take_write(struct lane *lane, const struct frame *frame);
 void take_write_reply(struct lane *lane, const struct frame *frame);
-void bulk_drop_all(struct lane *lane);
+void bulk_in_drop(struct lane *lane);
 
 #endif

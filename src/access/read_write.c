@@ -46,9 +46,18 @@ static qs_status check_piece(const qs_piece *piece, unsigned access, uint64_t *n
     return *now_ns < remote->expires_ns ? QS_OK : fail_with(QS_EXPIRED);
 }
 
+static unsigned access_for(const struct op *op)
+{
+    return op->completion.kind == QS_EVENT_READ ? QS_ACCESS_READ : QS_ACCESS_WRITE;
+}
+
+static struct target target_in(const qs_remote *remote, uint64_t offset)
+{
+    return (struct target){{remote->token[0], {remote->token[1], remote->token[2]}}, offset};
+}
+
 static qs_status add_pieces(struct op *op, const qs_piece *pieces, size_t count)
 {
-    unsigned access = op->completion.kind == QS_EVENT_READ ? QS_ACCESS_READ : QS_ACCESS_WRITE;
     uint64_t now_ns = 0;
 
     if (count > QS_MAX_RANGES)
@@ -56,24 +65,45 @@ static qs_status add_pieces(struct op *op, const qs_piece *pieces, size_t count)
                     count, QS_MAX_RANGES);
     if (!pieces && count > 0)
         return fail_null("the list");
-    qs_status status = op_reserve_segments(op, count, count > 1 ? sizeof(struct target) : 0);
+    qs_status status =
+        op_reserve_segments(op, count, count > 1 ? count * sizeof(struct target) : 0);
     for (const qs_piece *piece = pieces; status == QS_OK && count > 0; piece++, count--) {
-        status = check_piece(piece, access, &now_ns);
+        status = check_piece(piece, access_for(op), &now_ns);
         if (status == QS_OK && piece->size > QS_MAX_SIZE - op_bytes(op)->size)
             status = FAIL(QS_TOO_BIG, "the size is over the limit of 2^46 bytes; check it");
         if (status != QS_OK || piece->size == 0)
             continue;
-        const uint64_t *token = piece->remote->token;
+
         struct target *targets = op_bytes(op)->extras;
         *(targets ? &targets[op_bytes(op)->count] : &transfer_of(op)->target) =
-            (struct target){{token[0], {token[1], token[2]}}, piece->offset};
+            target_in(piece->remote, piece->offset);
         status = op_add_segment(op, piece->local, piece->size);
     }
     return status;
 }
 
-static qs_status start(qs_worker *worker, qs_event_kind kind, qs_peer owner, const qs_piece *pieces,
-                       size_t count, const qs_op_options *options, qs_op *handle)
+static qs_status add_pages(struct op *op, const qs_remote *remote, const qs_pages *pages)
+{
+    uint64_t now_ns = 0;
+    qs_status status = check_piece(&(qs_piece){remote}, access_for(op), &now_ns);
+
+    if (status != QS_OK)
+        return status;
+    transfer_of(op)->target = target_in(remote, 0);
+    return paged_prepare(op, pages, remote->size);
+}
+
+/* What a call is to move: a batch of pieces, or pages of one grant. */
+struct cargo {
+    const qs_piece *pieces;
+    size_t count;
+    bool is_paged;
+    const qs_remote *remote;
+    const qs_pages *pages;
+};
+
+static qs_status start(qs_worker *worker, qs_event_kind kind, qs_peer owner,
+                       const struct cargo *cargo, const qs_op_options *options, qs_op *handle)
 {
     qs_op_options room;
     struct peer *peer = NULL;
@@ -91,7 +121,10 @@ static qs_status start(qs_worker *worker, qs_event_kind kind, qs_peer owner, con
         status = op_new_on_peer(worker, kind, owner, options, &peer, &op);
     if (status != QS_OK)
         return status;
-    status = add_pieces(op, pieces, count);
+    status = cargo->is_paged ? add_pages(op, cargo->remote, cargo->pages)
+                             : add_pieces(op, cargo->pieces, cargo->count);
+    if (status == QS_OK)
+        status = op_follow_stream(op, options);
     if (status != QS_OK)
         return op_abandon(op, status);
     op->size = op_bytes(op)->size;
@@ -110,13 +143,13 @@ static qs_status start(qs_worker *worker, qs_event_kind kind, qs_peer owner, con
 qs_status qs_readv(qs_worker *worker, qs_peer peer, const qs_piece *pieces, size_t count,
                    const qs_op_options *options, qs_op *op)
 {
-    return start(worker, QS_EVENT_READ, peer, pieces, count, options, op);
+    return start(worker, QS_EVENT_READ, peer, &(struct cargo){pieces, count}, options, op);
 }
 
 qs_status qs_writev(qs_worker *worker, qs_peer peer, const qs_piece *pieces, size_t count,
                     const qs_op_options *options, qs_op *op)
 {
-    return start(worker, QS_EVENT_WRITE, peer, pieces, count, options, op);
+    return start(worker, QS_EVENT_WRITE, peer, &(struct cargo){pieces, count}, options, op);
 }
 
 qs_status qs_read(qs_worker *worker, qs_peer peer, const qs_remote *remote, uint64_t offset,
@@ -130,4 +163,18 @@ qs_status qs_write(qs_worker *worker, qs_peer peer, const qs_remote *remote, uin
 {
     return qs_writev(worker, peer, &(qs_piece){remote, offset, (void *)source, size}, 1, options,
                      op);
+}
+
+qs_status qs_read_pages(qs_worker *worker, qs_peer peer, const qs_remote *remote,
+                        const qs_pages *pages, const qs_op_options *options, qs_op *op)
+{
+    return start(worker, QS_EVENT_READ, peer, &(struct cargo){.is_paged = true, remote, pages},
+                 options, op);
+}
+
+qs_status qs_write_pages(qs_worker *worker, qs_peer peer, const qs_remote *remote,
+                         const qs_pages *pages, const qs_op_options *options, qs_op *op)
+{
+    return start(worker, QS_EVENT_WRITE, peer, &(struct cargo){.is_paged = true, remote, pages},
+                 options, op);
 }

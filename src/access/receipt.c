@@ -13,11 +13,10 @@ struct fence_asker {
     uint64_t association;
 };
 
-void receipt_count(struct lane *lane, qs_status status)
+void receipt_note(struct lane *lane, uint64_t number, qs_status status)
 {
-    struct receipt *receipt = &traffic_of(lane)->receipt;
-    uint64_t *word = &receipt->refused[receipt->writes % WIRE_MAX_SLICES / 64];
-    uint64_t bit = UINT64_C(1) << receipt->writes++ % 64;
+    uint64_t *word = &traffic_of(lane)->receipt.refused[number % WIRE_MAX_SLICES / 64];
+    uint64_t bit = UINT64_C(1) << number % 64;
 
     *word = status == QS_OK ? *word & ~bit : *word | bit;
 }
@@ -36,11 +35,11 @@ static void send_fenced_alone(struct peer *peer, struct lane_name name)
 /* It goes unasked, so that nothing of the lane need be remembered until the writer asks. */
 static void send_to_writer(struct lane *lane)
 {
-    const struct bulk_in *in = &traffic_of(lane)->in;
+    const struct served *write = traffic_of(lane)->in.payload.served;
     struct receipt receipt = traffic_of(lane)->receipt;
 
-    if (in->is_write && lane->input.payload_left > 0 && in->status == QS_OK)
-        receipt.part_bytes = in->size - lane->input.payload_left;
+    if (write && lane->input.payload_left > 0 && write->status == QS_OK && !write->stage)
+        receipt.part_bytes = write->size - lane->input.payload_left;
     receipt.packets = lane->transport->count_packets
                           ? lane->transport->count_packets(lane->channel).carried_out
                           : PACKETS_UNKNOWN;

@@ -3,8 +3,13 @@
 
 #define MAX_ACCESS_ERRORS 3
 
-void transfer_advance(struct op *op, uint64_t size)
+void transfer_advance(struct op *op, uint64_t offset, uint64_t size)
 {
+    if (UNLIKELY(op->flags & OP_PAGED) && size > 0) {
+        paged_advance(op, offset, size);
+        if (op->state != OP_RUNNING)
+            return;
+    }
     transfer_of(op)->finished += size;
     if (transfer_of(op)->finished < transfer_of(op)->total)
         return;
@@ -12,6 +17,12 @@ void transfer_advance(struct op *op, uint64_t size)
         op->worker->accesses->handlers->notify(op);
     else
         op_end(op, op->size <= op_bytes(op)->size ? QS_OK : QS_TRUNCATED);
+}
+
+void transfer_hurry(struct op *op)
+{
+    list_remove_if_linked(&op->completion.link);
+    list_prepend(&access_of(op_peer(op))->moving, &op->completion.link);
 }
 
 void transfers_unpark(struct peer *peer)
@@ -35,6 +46,8 @@ struct slice *slice_new(struct op *op, uint64_t offset, uint32_t size)
 void slice_free(qs_worker *worker, struct slice *slice)
 {
     list_remove_if_linked(&slice->link);
+    if (UNLIKELY(slice->staging))
+        staging_close(worker, slice->staging);
     table_remove(&worker->accesses->slices, &slice->slot);
 }
 
@@ -109,22 +122,34 @@ struct slice *slice_find(const struct lane *lane, uint64_t token, bool is_write)
                : NULL;
 }
 
+void slice_succeed(struct slice *slice, struct op *op)
+{
+    const struct piece run = {slice->offset, slice->size};
+    bool must_land = !slice->is_write && slice_staged(slice);
+
+    if (UNLIKELY(must_land))
+        staging_copy(slice, op, COPY_IN);
+    slice_free(op->worker, slice);
+    if (LIKELY(!must_land))
+        transfer_advance(op, run.offset, run.size);
+}
+
 void slice_end(struct slice *slice, qs_status status)
 {
     /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it cannot see one leave a list. */
     qs_worker *worker = slice->lane->worker;
     struct op *op = slice->hold.op;
-    uint32_t size = slice->size;
+    bool goes_on = op && op->state == OP_RUNNING;
 
     leave_lane(slice);
     if (op)
         hold_drop(&slice->hold);
-    slice_free(worker, slice);
-    if (!op || op->state != OP_RUNNING)
+    if (goes_on && status == QS_OK) {
+        slice_succeed(slice, op);
         return;
-    if (status == QS_OK)
-        transfer_advance(op, size);
-    else
+    }
+    slice_free(worker, slice);
+    if (goes_on)
         op_end(op, status);
 }
 
@@ -134,9 +159,17 @@ static bool is_guarded(const struct slice *slice)
 }
 
 /* What it has read may be bytes that the owner stored after the grant ended. */
-static void wipe(const struct slice *slice)
+static void wipe(struct slice *slice)
 {
-    op_wipe(slice->hold.op, slice->offset, slice->size);
+    struct op *op = slice->hold.op;
+
+    if (LIKELY(!slice->staging)) {
+        op_wipe(op, slice->offset, slice->size);
+    } else if (!slice_staged(slice)) {
+        op_flush_nic_writes(op);
+        staging_copy(slice, op, COPY_WIPE);
+        slice->is_wiping = true;
+    }
 }
 
 void slice_take_posted(struct channel *channel, uint64_t token, qs_status status)
@@ -215,37 +248,54 @@ void transfer_ending(struct op *op)
 {
     LIST_DRAIN (slice, &transfer_of(op)->retries, struct slice, link)
         slice_free(op->worker, slice);
+    if (op->flags & OP_ON_GPU) /* Others may wait for the room that its stages had. */
+        peer_serve_soon(op_peer(op));
+}
+
+/* Those that have stages go first, since one that has none may have to wait for their room. */
+void slice_queue(struct slice *slice, struct op *op)
+{
+    struct list *retries = &transfer_of(op)->retries;
+    struct link *place = &retries->ends;
+
+    list_remove_if_linked(&slice->link);
+    while (slice_staged(slice) && place->previous != &retries->ends &&
+           !slice_staged(CONTAINER_OF(place->previous, struct slice, link)))
+        place = place->previous;
+    link_before(place, &slice->link);
+    if (!is_linked(&op->completion.link) || slice->staging)
+        transfer_hurry(op);
 }
 
 void slice_resume(struct slice *slice, uint32_t landed)
 {
     struct op *op = slice->hold.op;
+    uint64_t offset = slice->offset;
 
     hold_drop(&slice->hold);
     slice->offset += landed;
     slice->size -= landed;
-    if (slice->size == 0) {
+    if (slice->size == 0 || slice->is_wiping) {
         slice_free(op->worker, slice);
     } else {
-        list_move_to_end(&transfer_of(op)->retries, &slice->link);
-        if (!is_linked(&op->completion.link))
-            list_prepend(&access_of(op_peer(op))->moving, &op->completion.link);
+        slice_queue(slice, op);
     }
     if (landed > 0)
-        transfer_advance(op, landed);
+        transfer_advance(op, offset, landed);
 }
 
 void slices_take_back(struct lane *lane)
 {
     LIST_DRAIN (slice, &traffic_of(lane)->slices, struct slice, link) {
+        if (is_guarded(slice))
+            wipe(slice);
+
         struct op *op = slice->hold.op;
         bool goes_on = op && op->state == OP_RUNNING;
         bool may_have_landed = slice->is_write && slice->started;
 
         if (may_have_landed)
             strays_note_unanswered(lane);
-        if (is_guarded(slice))
-            wipe(slice);
         slice->was_direct = slice->imported != NULL;
         leave_lane(slice);
         slice->hold.lane = NULL;

@@ -9,14 +9,15 @@
 /* A long transfer goes to the back of the queue after this much, so that short ones get through. */
 #define TURN_BYTES (8 * MIB)
 #define MAX_PASSED 64
-/* Of a batch, in one slice. */
-#define MAX_JOINED_PIECES 8
+/* Of one peer's slices. It is twice the longest window, so that copies stay ahead of the lanes. */
+#define MAX_STAGED_BYTES (16 * MIB)
 
 enum verdict {
     ISSUED,
     NO_ROOM, /* Nothing of this peer's can be issued for now. */
     PARKED,  /* This operation cannot, but another may. */
-    PASSED   /* Its lane is full, and another operation may have keys on one that is not. */
+    PASSED,  /* Its lane is full, and another operation may have keys on one that is not. */
+    NO_STAGE /* It needs one, and the peer's slices have too many. */
 };
 
 /* The next slice, before it has a lane. */
@@ -24,7 +25,8 @@ struct cut {
     uint64_t offset;
     uint64_t size;
     const struct segment *segment;
-    struct target target;
+    const struct token *token;
+    const struct staging *staging; /* Of the slice that it is to repeat, or NULL. */
     struct lane *lane;
     struct imported_key *imported;
 };
@@ -38,28 +40,11 @@ void transfer_start(struct op *op, uint64_t total, unsigned keyed_lane)
     transfer_of(op)->keyed_lane = (uint16_t)keyed_lane;
     list_init(&transfer_of(op)->retries);
     if (total == 0) {
-        transfer_advance(op, 0);
+        transfer_advance(op, 0, 0);
         return;
     }
     list_append(&access_of(op_peer(op))->moving, &op->completion.link);
     peer_serve_soon(op_peer(op));
-}
-
-/* Where the run of a batch's pieces that lie end to end in one grant ends, in the operation's
- * bytes. */
-static uint64_t end_of_run(const struct op *op, const struct segment *first)
-{
-    const struct scatter_list *bytes = op_bytes(op);
-    const struct target *target = (const struct target *)bytes->extras + (first - bytes->segments);
-    const struct segment *last = first;
-
-    while (last + 1 < bytes->segments + bytes->count && last - first + 1 < MAX_JOINED_PIECES &&
-           target[1].offset == target->offset + last->size &&
-           memcmp(&target[1].token, &target->token, sizeof(target->token)) == 0) {
-        last++;
-        target++;
-    }
-    return last->offset + last->size;
 }
 
 static struct cut next_cut(const struct op *op)
@@ -70,16 +55,8 @@ static struct cut next_cut(const struct op *op)
                           retry ? retry->size : transfer_of(op)->total - transfer_of(op)->issued};
 
     cut.segment = op_segment_at(op, cut.offset);
-    const struct target *targets = op_bytes(op)->extras;
-    if (targets) {
-        uint64_t skip = cut.offset - cut.segment->offset;
-        cut.target = targets[cut.segment - op_bytes(op)->segments];
-        cut.target.offset += skip;
-        cut.size = min_u64(cut.size, end_of_run(op, cut.segment) - cut.offset);
-    } else {
-        cut.target = transfer_of(op)->target;
-        cut.target.offset += cut.offset;
-    }
+    cut.token = pieces_token_at(op, cut.offset);
+    cut.staging = retry ? retry->staging : NULL;
     return cut;
 }
 
@@ -175,8 +152,7 @@ static enum verdict choose_lane(struct op *op, struct cut *cut)
     LIST_FOR_EACH (lane, &op_peer(op)->lanes.all, struct lane, link) {
         if (lane->state != LANE_READY || lane->transport->rank < primary->transport->rank)
             continue;
-        struct imported_key *imported =
-            needs_keys(lane, op) ? import_find(lane, &cut->target.token) : NULL;
+        struct imported_key *imported = needs_keys(lane, op) ? import_find(lane, cut->token) : NULL;
         if (!imported && needs_keys(lane, op)) {
             choice.has_unused_room |= lane_rank(lane) == lane_rank(primary) && has_room(lane);
             if (!choice.keyless ||
@@ -192,7 +168,7 @@ static enum verdict choose_lane(struct op *op, struct cut *cut)
         }
     }
     if (choice.keyless && is_worth_asking(op, &choice, cut))
-        choice.asked |= import_ask(choice.keyless, &cut->target.token);
+        choice.asked |= import_ask(choice.keyless, cut->token);
     if (cut->lane)
         return ISSUED;
     if (choice.merit == 0)
@@ -208,120 +184,216 @@ static void mark_started(struct op *op)
 
 static void issue_streamed(struct op *op, const struct cut *cut, struct slice *slice)
 {
+    struct piece_list list;
+
+    pieces_list(op, (struct piece){slice->offset, slice->size}, WIRE_MAX_PIECES, &list);
+    slice->size = (uint32_t)list.size;
     slice_launch(slice, op, cut->lane, NULL);
     take_cut(op, slice->size);
     if (slice->is_write) {
-        slice->job = (struct bulk_job){.is_write = true,
-                                       .slice = slice->slot.handle,
-                                       .target = cut->target,
-                                       .size = slice->size};
+        slice->job.is_write = true;
         list_append(&traffic_of(cut->lane)->out.jobs, &slice->job.link);
         lane_flush_soon(cut->lane);
         return;
     }
     mark_started(op);
-    lane_send(cut->lane, &(struct frame){.type = FRAME_READ,
-                                         .access = {slice->slot.handle, cut->target.token,
-                                                    cut->target.offset, slice->size}});
+    uint8_t *payload =
+        lane_send(cut->lane,
+                  &(struct frame){
+                      .type = FRAME_READ,
+                      .payload_size = list.count > 1 ? list.count * WIRE_PIECE_BYTES : 0,
+                      .access = {slice->slot.handle, list.token, list.items->offset, slice->size}});
+    if (payload && list.count > 1)
+        pieces_encode(&list, payload);
 }
 
-/* The keys, not the holder's copy of the grant, say what is allowed: some devices do not check. */
-static qs_status make_request(const struct cut *cut, struct slice *slice, struct request *request)
-{
-    uint64_t skip = cut->offset - cut->segment->offset;
-
-    if (!(cut->imported->access & (slice->is_write ? QS_ACCESS_WRITE : QS_ACCESS_READ)))
-        return QS_DENIED;
-    if (!span_fits(cut->target.offset, cut->size, cut->imported->size))
-        return QS_OUT_OF_RANGE;
-    const struct remote_range *range = import_range_at(cut->imported, cut->target.offset);
-    uint64_t remote_skip = cut->target.offset - range->offset;
-    slice->size = (uint32_t)min_u64(slice->size, range->size - remote_skip);
-    if (!cut->lane->transport->has_nic)
-        slice->size = (uint32_t)min_u64(slice->size, cut->segment->size - skip);
-    *request = (struct request){.token = slice->slot.handle,
-                                .local = cut->segment->address + skip,
-                                .segment = cut->segment,
-                                .remote = range->address + remote_skip,
-                                .key = range->key,
-                                .size = slice->size,
-                                .write = slice->is_write};
-    return QS_OK;
-}
-
-static void issue_direct(struct op *op, const struct cut *cut, struct slice *slice)
+/* Returns false, and leaves the slice as it was, if it must go through the stream. */
+static bool issue_direct(struct op *op, const struct cut *cut, struct slice *slice)
 {
     struct lane *lane = cut->lane;
-    struct request request = {0};
-    qs_status reason = make_request(cut, slice, &request);
+    qs_status reason = QS_OK;
+    enum post_result result = request_post(op, slice, lane, cut->imported, &reason);
 
-    if (slice->is_write)
-        slice->number = lane->transport->next_packet(lane->channel);
-    enum post_result result =
-        reason == QS_OK ? lane->transport->post(lane->channel, &request, &reason) : POST_REFUSED;
-    uint32_t size = request.size;
-
-    if (result == POST_UNAVAILABLE) {
-        issue_streamed(op, cut, slice);
-        return;
-    }
+    if (result == POST_UNAVAILABLE)
+        return false;
     if (result != POST_FULL && reason != QS_DENIED && reason != QS_OUT_OF_RANGE)
         mark_started(op);
     if (result == POST_PENDING) {
-        slice->size = size;
         slice_launch(slice, op, lane, cut->imported);
-        take_cut(op, size);
-        return;
+        take_cut(op, slice->size);
+        return true;
+    }
+    if (result == POST_DONE) {
+        lane_note_direct(lane, false, slice->size, false);
+        take_cut(op, slice->size);
+        slice_succeed(slice, op);
+        return true;
     }
     slice_free(op->worker, slice);
-    if (result == POST_DONE) {
-        lane_note_direct(lane, false, size, false);
-        budget_spend(op->worker, CHORE_SERVE, size);
-        take_cut(op, size);
-        transfer_advance(op, size);
-    } else if (result == POST_FULL) {
+    if (result == POST_FULL)
         traffic_of(lane)->full = true;
-    } else if (reason == QS_AGAIN) {
+    else if (reason == QS_AGAIN)
         import_drop(lane, cut->imported);
-    } else {
+    else
         op_end(op, reason);
+    return true;
+}
+
+static bool has_keys(const struct cut *cut)
+{
+    return cut->imported && cut->imported->state == IMPORT_DIRECT;
+}
+
+static void issue_from_host(struct op *op, const struct cut *cut, struct slice *slice)
+{
+    if (!has_keys(cut) || !issue_direct(op, cut, slice))
+        issue_streamed(op, cut, slice);
+}
+
+/* Returns false, and leaves the slice as it was, if the lane's NIC cannot reach its memory. */
+static bool issue_from_gpu(struct op *op, const struct cut *cut, struct slice *slice)
+{
+    struct region *region = segment_region(cut->segment);
+    const struct transport *transport = cut->lane->transport;
+
+    if (!has_keys(cut) || !region || !region->gpu || !transport->reaches ||
+        !transport->reaches(cut->lane->channel, region))
+        return false;
+    if (!slice->is_write)
+        op_note_nic_writes(op);
+    return issue_direct(op, cut, slice);
+}
+
+/* A read's stage is no larger than what one frame or request may bring. */
+static void issue_staged(struct op *op, const struct cut *cut, struct slice *slice)
+{
+    if (!slice->is_write) {
+        struct piece_list list;
+
+        pieces_list(op, (struct piece){slice->offset, slice->size},
+                    has_keys(cut) && cut->lane->transport->has_nic ? 1 : WIRE_MAX_PIECES, &list);
+        slice->size = (uint32_t)list.size;
     }
+    if (!staging_add_stage(slice, op)) {
+        slice_free(op->worker, slice);
+        op_end(op, QS_NO_RESOURCES);
+    } else if (slice->is_write) {
+        staging_copy(slice, op, COPY_OUT);
+        take_cut(op, slice->size);
+        slice_free(op->worker, slice);
+    } else {
+        issue_from_host(op, cut, slice);
+    }
+}
+
+/* NULL, with the operation ended, if out of memory. */
+static struct slice *make_slice(struct op *op, const struct cut *cut, uint64_t size)
+{
+    struct slice *slice = slice_new(op, cut->offset, (uint32_t)size);
+
+    if (slice && UNLIKELY(op->flags & OP_ON_GPU) &&
+        !staging_open(op->worker, slice, cut->staging)) {
+        slice_free(op->worker, slice);
+        slice = NULL;
+    }
+    if (!slice)
+        op_end(op, QS_NO_RESOURCES);
+    return slice;
+}
+
+/* The transfer leaves its queue until its stream has got there. */
+static void await_stream(struct op *op)
+{
+    struct slice *slice = make_slice(op, &(struct cut){0}, 0);
+
+    if (!slice)
+        return;
+    list_remove(&op->completion.link);
+    staging_copy(slice, op, COPY_NONE);
+    slice_free(op->worker, slice);
+}
+
+static void issue_cut(struct op *op, const struct cut *cut)
+{
+    if (op->completion.kind == QS_EVENT_WRITE && !strays_prepare(cut->lane)) {
+        op_end(op, QS_NO_RESOURCES);
+        return;
+    }
+    struct slice *slice = make_slice(op, cut, min_u64(cut->size, lane_slice_bytes(cut->lane)));
+    if (!slice)
+        return;
+    if (LIKELY(!slice->staging) || slice_staged(slice))
+        issue_from_host(op, cut, slice);
+    else if (!issue_from_gpu(op, cut, slice))
+        issue_staged(op, cut, slice);
+}
+
+static bool has_stage_room(const struct peer *peer)
+{
+    return access_of(peer)->staged_bytes < MAX_STAGED_BYTES;
+}
+
+/*
+ * A write to a GPU can be answered after later ones. A receipt has a bit for only the last
+ * WIRE_MAX_SLICES writes, so no more than that may follow one that is unanswered.
+ */
+static bool receipt_has_room(const struct lane *lane)
+{
+    const struct lane_traffic *traffic = traffic_of(lane);
+
+    if (traffic->writes_started == 0)
+        return true;
+    LIST_FOR_EACH (slice, &traffic->slices, struct slice, link) {
+        if (slice->is_write && !slice->imported)
+            return !slice->started ||
+                   traffic->writes_started - slice->number + MAX_SLICES_ON_LANE <= WIRE_MAX_SLICES;
+    }
+    return true;
 }
 
 static enum verdict issue_one(struct op *op)
 {
-    bool is_write = op->completion.kind == QS_EVENT_WRITE;
-
-    if (is_write && strays_hold_back(op_peer(op)))
-        return PARKED;
-    struct cut cut = next_cut(op);
-    enum verdict verdict = choose_lane(op, &cut);
-    if (verdict != ISSUED)
-        return verdict;
-    if (cut.imported && cut.imported->state == IMPORT_REFUSED) {
-        op_end(op, cut.imported->refusal);
+    if (UNLIKELY(op->flags & OP_PAGED) && !paged_of(op)->is_placed)
+        return paged_place(op) ? ISSUED : PARKED;
+    if (op_awaits_stream(op)) {
+        await_stream(op);
         return ISSUED;
     }
-    uint32_t size = (uint32_t)min_u64(cut.size, lane_slice_bytes(cut.lane));
-    struct slice *slice =
-        !is_write || strays_prepare(cut.lane) ? slice_new(op, cut.offset, size) : NULL;
-    if (!slice)
-        op_end(op, QS_NO_RESOURCES);
-    else if (cut.imported && cut.imported->state == IMPORT_DIRECT)
-        issue_direct(op, &cut, slice);
-    else
-        issue_streamed(op, &cut, slice);
-    return ISSUED;
+    if (op->completion.kind == QS_EVENT_WRITE && strays_hold_back(op_peer(op)))
+        return PARKED;
+
+    struct cut cut = next_cut(op);
+    if (UNLIKELY(op->flags & OP_ON_GPU) && !(cut.staging && cut.staging->stage) &&
+        !has_stage_room(op_peer(op)))
+        return NO_STAGE;
+    enum verdict verdict = choose_lane(op, &cut);
+    if (verdict == ISSUED && cut.imported && cut.imported->state == IMPORT_REFUSED)
+        op_end(op, cut.imported->refusal);
+    else if (verdict == ISSUED && op->completion.kind == QS_EVENT_WRITE &&
+             !receipt_has_room(cut.lane))
+        return NO_ROOM;
+    else if (verdict == ISSUED)
+        issue_cut(op, &cut);
+    return verdict;
+}
+
+static struct op *next_in_turn(struct peer *peer)
+{
+    struct op *unstaged = LIST_FIRST(&access_of(peer)->unstaged, struct op, completion.link);
+
+    if (UNLIKELY(unstaged) && has_stage_room(peer))
+        transfer_hurry(unstaged);
+    return LIST_FIRST(&access_of(peer)->moving, struct op, completion.link);
 }
 
 static void issue_in_turn(struct peer *peer)
 {
-    struct list *moving = &access_of(peer)->moving;
+    struct access_peer *own = access_of(peer);
     struct list passed;
     unsigned passed_count = 0;
 
     list_init(&passed);
-    LIST_DRAIN (op, moving, struct op, completion.link) {
+    for (struct op *op = NULL; (op = next_in_turn(peer));) {
         if (budget_is_spent(peer->worker, CHORE_SERVE)) {
             peer_serve_soon(peer);
             break;
@@ -329,11 +401,13 @@ static void issue_in_turn(struct peer *peer)
         enum verdict verdict = issue_one(op);
         if (verdict == NO_ROOM || (verdict == PASSED && ++passed_count > MAX_PASSED))
             break;
-        if (verdict != ISSUED)
-            list_move_to_end(verdict == PARKED ? &access_of(peer)->parked : &passed,
+        if (verdict == PASSED)
+            list_move_to_end(&passed, &op->completion.link);
+        else if (verdict != ISSUED)
+            list_move_to_end(verdict == PARKED ? &own->parked : &own->unstaged,
                              &op->completion.link);
     }
-    list_prepend_all(moving, &passed);
+    list_prepend_all(&own->moving, &passed);
 }
 
 static void read_guards(struct peer *peer)
@@ -349,7 +423,8 @@ static void read_guards(struct peer *peer)
 
 void transfers_issue(struct peer *peer)
 {
-    if (list_empty(&access_of(peer)->moving) && !access_of(peer)->has_guards_to_read)
+    if (list_empty(&access_of(peer)->moving) && list_empty(&access_of(peer)->unstaged) &&
+        !access_of(peer)->has_guards_to_read)
         return;
     if (access_of(peer)->has_guards_to_read)
         read_guards(peer);

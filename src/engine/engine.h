@@ -157,6 +157,7 @@ struct qs_worker {
 
     /* The other folders' parts. Each is private to its folder. */
     struct memory *memory;
+    struct gpus *gpus; /* Part of memory/. NULL until GPU memory is first registered. */
     struct transport_context *transports;
     struct links *links;
     struct peers *peers;

@@ -53,6 +53,8 @@ void op_describe(const struct op *op, qs_event *event)
     }
     if (UNLIKELY(op->flags & QS_CLAIM) && (op->status == QS_OK || op->status == QS_TRUNCATED))
         event->message.id = op->extra.claimed;
+    if (UNLIKELY(op->flags & OP_PAGED))
+        event->arrays = op->extra.arrays;
     if (LIKELY(kind < QS_EVENT_CONNECT))
         return;
     if (kind == QS_EVENT_TASK) {
@@ -78,7 +80,8 @@ static bool is_plain_success(const struct completion *completion)
 {
     const struct op *op = CONTAINER_OF(completion, struct op, completion);
 
-    return completion->kind < QS_EVENT_CONNECT && (op->status | (int)(op->flags & QS_CLAIM)) == 0;
+    return completion->kind < QS_EVENT_CONNECT &&
+           (op->status | (int)(op->flags & (QS_CLAIM | OP_PAGED))) == 0;
 }
 
 /* A run of these leaves the queue as one, since each unlinking would wait for the one before. */

@@ -91,6 +91,11 @@ void hold_drop(struct hold *hold)
     release(op);
 }
 
+void hold_keep(struct hold *hold)
+{
+    (void)hold;
+}
+
 static void grace_is_over(struct timer *timer)
 {
     struct op *op = CONTAINER_OF(timer, struct op, timing.timer);

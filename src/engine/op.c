@@ -133,7 +133,7 @@ static void stop_part(struct hold *hold)
                        ? hold->op->status == QS_OK || hold->op->status == QS_CLOSED
                        : hold->op->status == QS_OK && part->state != OP_RUNNING;
 
-    if (!goes_on || hold->op->fence.forcing)
+    if (!(part->flags & OP_SURE_TO_LAND) && (!goes_on || hold->op->fence.forcing))
         op_cancel(part);
 }
 

@@ -11,6 +11,10 @@
 #define OP_MANY (UINT32_C(1) << 29)
 /* or such a part. */
 #define OP_ONE_OF_MANY (UINT32_C(1) << 28)
+/* It counts arrays: it is a paged transfer, or waits for one. */
+#define OP_PAGED (UINT32_C(1) << 27)
+/* Its message has arrived, and waits for nothing but one short copy to a GPU. */
+#define OP_SURE_TO_LAND (UINT32_C(1) << 25)
 
 enum op_state {
     OP_RUNNING,
@@ -30,6 +34,7 @@ enum op_stage {
     STAGE_POSTED,      /* A receive or a probe with no message yet. */
     STAGE_MOVING,      /* A transfer in slices. */
     STAGE_GRANTED,
+    STAGE_LANDING, /* Its bytes are here, and on their way to a GPU. It needs no peer any more. */
     STAGES
 };
 
@@ -66,6 +71,7 @@ struct op_family {
 union op_extra {
     uint64_t claimed; /* With QS_CLAIM. */
     uint64_t offset;  /* With OP_ONE_OF_MANY. */
+    uint64_t arrays;  /* With OP_PAGED. */
     struct {
         uint32_t unconfirmed, dropped;
     } closed;
@@ -124,7 +130,7 @@ static inline bool op_is_about_peer(const struct op *op)
 
 /* op.c */
 /* The flags that every call takes. */
-#define COMMON_FLAGS ((uint32_t)QS_FAIL_FAST)
+#define COMMON_FLAGS ((uint32_t)(QS_FAIL_FAST | QS_AFTER_STREAM))
 extern const qs_op_options op_defaults;
 /* Points *options at a full struct, using `room` if it must, and checks the flags. */
 qs_status op_read_options_slowly(const qs_op_options **options, qs_op_options *room,
@@ -244,5 +250,7 @@ void op_mark_succeeded(struct op *op);
 void op_end_with_text(struct op *op, qs_status status, struct error_text *detail);
 void hold_take(struct hold *hold, struct op *op, struct lane *lane, void (*stop)(struct hold *));
 void hold_drop(struct hold *hold);
+/* The `stop` of a hold that cannot be hurried. */
+void hold_keep(struct hold *hold);
 
 #endif

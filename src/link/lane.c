@@ -294,9 +294,11 @@ static void release(struct chore *chore)
     struct lane *lane = CONTAINER_OF(chore, struct lane, chore);
     qs_worker *worker = lane->worker;
 
+    source_cool(worker, &lane->source);
+    if (worker->links->handlers->is_held(lane))
+        return;
     worker->links->handlers->quiet(lane);
     list_remove_if_linked(&chore->link); /* The handler may have asked for a flush. */
-    source_cool(worker, &lane->source);
     list_remove_if_linked(&lane->link);
     if (map_holds(&lane->greeting.by_name))
         map_remove(&worker->links->lanes_by_name, &lane->greeting.by_name);
@@ -316,6 +318,12 @@ void lane_take_quiet(struct channel *channel)
     list_remove_if_linked(&lane->chore.link);
     lane->chore.run = release;
     chore_schedule(lane->worker, CHORE_CLEAN_UP, &lane->chore);
+}
+
+void lane_let_go(struct lane *lane)
+{
+    if (lane->state == LANE_QUIET)
+        chore_schedule(lane->worker, CHORE_CLEAN_UP, &lane->chore);
 }
 
 void lane_take_signal(struct channel *channel)

@@ -149,6 +149,8 @@ struct link_handlers {
     /* These two come only for a lane of a set. A stuck one is taking too long to stop. */
     void (*stopping)(struct lane *lane);
     void (*stuck)(struct lane *lane);
+    /* Whether bytes that came over a stopped lane are still on their way to memory. */
+    bool (*is_held)(struct lane *lane);
     /* It is quiet, and is freed next. */
     void (*quiet)(struct lane *lane);
     bool (*is_established)(const struct lane_set *set);
@@ -159,6 +161,8 @@ struct link_handlers {
 /* lane.c */
 qs_status links_open(qs_worker *worker, const struct link_handlers *handlers);
 void links_close(qs_worker *worker);
+/* The `is_held` handler may have a new answer. */
+void lane_let_go(struct lane *lane);
 /* Channel handlers. */
 bool lane_take_accepted(struct channel *channel);
 void lane_take_connected(struct channel *channel);

@@ -3,10 +3,14 @@
 
 #include <stdlib.h>
 
+/* Empty chunks are kept up to this size or to that of the live buffers, so that few are remade. */
+#define KEPT_IDLE_BYTES (64 * MIB)
+
 struct chunk {
     struct region region;
     struct link link;
     struct run border; /* No buffer crosses it. */
+    uint64_t buffer_count;
 };
 
 struct buffer {
@@ -24,15 +28,8 @@ qs_status pool_open(qs_worker *worker)
 {
     struct pool *pool = &worker->memory->pool;
     uint64_t size = worker->options.pool_bytes;
-    void *address = NULL;
-    int fd = worker->options.flags & QS_NO_POOL_MAPPING
-                 ? -1
-                 : os_shared_create(size, OS_PEERS_READ, &address);
+    pool->area = (struct pool_area){os_reserve(size), size};
 
-    /* A pool that cannot be shared still works: peers read it as they do the heap. */
-    pool->area =
-        (struct pool_area){fd < 0 ? os_map_private(size) : address, size, fd < 0 ? -1 : fd};
-    pool->untouched = pool->area.address;
     pool->pages = os_map_private(page_map_size(pool));
     LISTS_INIT(&pool->chunks, &pool->buffers);
     arena_init(&pool->arena);
@@ -63,29 +60,54 @@ static void map_pages(struct pool *pool, const struct extent *extent, struct ext
         page[i] = value;
 }
 
+static struct chunk *chunk_of(const struct extent *extent)
+{
+    return CONTAINER_OF(extent->region, struct chunk, region);
+}
+
+static void free_chunk(struct chunk *chunk)
+{
+    os_displace(chunk->region.address, chunk->region.size);
+    os_close(chunk->region.fd);
+    free(chunk);
+}
+
+/* It has no buffer. */
 static void remove_chunk(struct memory *memory, struct chunk *chunk)
 {
-    memory->handlers->region_closing(&chunk->region);
+    if (!chunk->region.is_public)
+        arena_remove(&memory->pool.arena, &chunk->border);
+    memory->pool.idle_bytes -= chunk->region.size;
+    memory->handlers->region_closing(memory->worker, &chunk->region);
     list_remove(&chunk->link);
-    free(chunk);
+    free_chunk(chunk);
 }
 
 static void free_buffer(struct memory *memory, struct buffer *buffer)
 {
+    struct chunk *chunk = chunk_of(&buffer->extent);
+
     memory->pool.used_bytes -= buffer->extent.size;
+    if (--chunk->buffer_count == 0)
+        memory->pool.idle_bytes += chunk->region.size;
     if (buffer->run)
         arena_give(&memory->pool.arena, buffer->run);
     else
-        remove_chunk(memory, CONTAINER_OF(buffer->extent.region, struct chunk, region));
+        remove_chunk(memory, chunk);
     list_remove(&buffer->link);
     free(buffer);
 }
 
-static void remove_empty_chunks(struct memory *memory)
+/* Chunks grow with their addresses, so the first ones that fit in the size are kept. */
+static void keep_idle_chunks_up_to(struct memory *memory, uint64_t size)
 {
+    if (memory->pool.idle_bytes <= size)
+        return;
     LIST_FOR_EACH (chunk, &memory->pool.chunks, struct chunk, link) {
-        if (!chunk->region.is_public && arena_remove(&memory->pool.arena, &chunk->border))
+        if (chunk->buffer_count == 0 && chunk->region.size > size)
             remove_chunk(memory, chunk);
+        else if (chunk->buffer_count == 0)
+            size -= chunk->region.size;
     }
 }
 
@@ -93,14 +115,13 @@ void pool_empty(qs_worker *worker)
 {
     LIST_FOR_EACH (buffer, &worker->memory->pool.buffers, struct buffer, link)
         free_buffer(worker->memory, buffer);
-    remove_empty_chunks(worker->memory);
+    keep_idle_chunks_up_to(worker->memory, 0);
 }
 
 void pool_close(struct pool *pool)
 {
     os_unmap(pool->pages, page_map_size(pool));
     os_unmap(pool->area.address, pool->area.size);
-    os_close(pool->area.fd);
 }
 
 /* The first run of addresses that no chunk has and that fits the size, or else the last. */
@@ -119,6 +140,24 @@ static struct region find_gap(struct pool *pool, uint64_t size, struct link **be
     return (struct region){start, pool->area.size - (uint64_t)(start - pool->area.address)};
 }
 
+/* A chunk that cannot be shared still works: peers read it as they do the heap. */
+static struct chunk *new_chunk(const qs_worker *worker, char *address, uint64_t size,
+                               bool is_public)
+{
+    struct chunk *chunk = calloc(1, sizeof(*chunk));
+
+    if (!chunk)
+        return NULL;
+    chunk->region =
+        (struct region){address, size, .is_pool = true, .is_public = is_public, .fd = -1};
+    if ((!(worker->options.flags & QS_NO_POOL_MAPPING) &&
+         os_place(address, size, &chunk->region.fd) == 0) ||
+        os_place(address, size, NULL) == 0)
+        return chunk;
+    free(chunk);
+    return NULL;
+}
+
 /* Growing by half each time keeps chunks, and so keys, few. Buffers of one size fill them exactly.
  */
 static qs_status grow(qs_worker *worker, uint64_t size, bool is_public, struct chunk **added)
@@ -127,25 +166,22 @@ static qs_status grow(qs_worker *worker, uint64_t size, bool is_public, struct c
     struct link *before = NULL;
 
     if (find_gap(pool, size, &before).size < size)
-        remove_empty_chunks(worker->memory);
+        keep_idle_chunks_up_to(worker->memory, 0);
     struct region gap = find_gap(pool, size, &before);
     uint64_t step =
         is_public ? size : max_u64(worker->options.pool_step_bytes, pool->arena.size / 2);
     if (gap.size < size)
         return QS_AGAIN;
     gap.size = min_u64(gap.size, (step + size - 1) / size * size);
-    struct chunk *chunk = *added = calloc(1, sizeof(*chunk));
-    if (!chunk ||
-        (!is_public && arena_add(&pool->arena, gap.address, gap.size, &chunk->border) != QS_OK)) {
-        free(chunk);
+    struct chunk *chunk = *added = new_chunk(worker, gap.address, gap.size, is_public);
+    if (!chunk)
+        return QS_NO_RESOURCES;
+    if (!is_public && arena_add(&pool->arena, gap.address, gap.size, &chunk->border) != QS_OK) {
+        free_chunk(chunk);
         return QS_NO_RESOURCES;
     }
-    chunk->region = (struct region){gap.address, gap.size, .is_pool = true, .is_public = is_public};
-    /* Peers may read it from now on, so nothing of earlier buffers may be left. */
-    if (is_public && gap.address < pool->untouched)
-        memset(gap.address, 0, min_u64(gap.size, (uint64_t)(pool->untouched - gap.address)));
-    if (gap.address + gap.size > pool->untouched)
-        pool->untouched = gap.address + gap.size;
+    pool->idle_bytes += gap.size;
+
     region_open(&chunk->region, worker);
     link_before(before, &chunk->link);
     return QS_OK;
@@ -197,6 +233,8 @@ static qs_status allocate(qs_worker *worker, size_t size, bool is_public, void *
     map_pages(pool, &taken->extent, &taken->extent);
     list_append(&pool->buffers, &taken->link);
     pool->used_bytes += size;
+    if (chunk_of(&taken->extent)->buffer_count++ == 0)
+        pool->idle_bytes -= taken->extent.region->size;
     return QS_OK;
 }
 
@@ -210,31 +248,46 @@ qs_status qs_alloc_public(qs_worker *worker, size_t size, void **buffer)
     return allocate(worker, size, true, buffer);
 }
 
+static qs_status find_buffer(const qs_worker *worker, const void *buffer, struct extent **extent)
+{
+    const struct pool *pool = &worker->memory->pool;
+    uint64_t offset = (uintptr_t)buffer - (uintptr_t)pool->area.address;
+
+    *extent = offset < pool->area.size ? pool->pages[offset / OS_PAGE_BYTES] : NULL;
+    if (*extent && (*extent)->address == buffer)
+        return QS_OK;
+    return FAIL(QS_INVALID, "that is not a live buffer of this worker's pool; free each result "
+                            "of qs_alloc() once");
+}
+
 qs_status qs_free(qs_worker *worker, void *buffer)
 {
+    struct extent *extent = NULL;
+
     if (!worker)
         return fail_null("the worker");
     if (!buffer)
         return QS_OK;
-    struct pool *pool = &worker->memory->pool;
-    uint64_t offset = (uintptr_t)buffer - (uintptr_t)pool->area.address;
-    struct extent *extent = offset < pool->area.size ? pool->pages[offset / OS_PAGE_BYTES] : NULL;
-    if (!extent || extent->address != buffer)
-        return FAIL(QS_INVALID, "that is not a live buffer of this worker's pool; free each result "
-                                "of qs_alloc() once");
+    if (find_buffer(worker, buffer, &extent) != QS_OK)
+        return QS_INVALID;
     if (extent->uses > 0)
         return fail_with(QS_BUSY);
-    map_pages(pool, extent, NULL);
-    free_buffer(worker->memory, CONTAINER_OF(extent, struct buffer, extent));
+    struct memory *memory = worker->memory;
+    map_pages(&memory->pool, extent, NULL);
+    free_buffer(memory, CONTAINER_OF(extent, struct buffer, extent));
+    keep_idle_chunks_up_to(memory, max_u64(KEPT_IDLE_BYTES, memory->pool.used_bytes));
     return QS_OK;
 }
 
-qs_status qs_pool_query(const qs_worker *worker, qs_pool_info *info)
+qs_status qs_pool_query(const qs_worker *worker, const void *buffer, qs_pool_info *info)
 {
+    struct extent *extent = NULL;
+
     if (!worker)
         return fail_null("the worker");
-    const struct pool_area *area = pool_area(worker);
-    qs_pool_info full = {.fd = area->fd, .address = area->address, .size = area->size};
-
+    if (find_buffer(worker, buffer, &extent) != QS_OK)
+        return QS_INVALID;
+    const struct region *chunk = extent->region;
+    qs_pool_info full = {.fd = chunk->fd, .address = chunk->address, .size = chunk->size};
     return sized_write(info, &full, sizeof(full), "qs_pool_info");
 }

@@ -1,7 +1,7 @@
 /*
  * The pool is one reserved run of addresses, carved into chunks as it grows. A chunk is what
- * devices register, and a buffer is whole pages of one chunk. No record is kept inside the pool
- * itself, where a peer could write.
+ * devices register, what peers map and what the pool gives back. A buffer is whole pages of one
+ * chunk. No record is kept inside the pool itself, where a peer could write.
  */
 #ifndef MEMORY_PRIVATE_H
 #define MEMORY_PRIVATE_H
@@ -17,7 +17,7 @@ struct pool {
     struct list buffers;
     struct arena arena;
     uint64_t used_bytes;
-    char *untouched; /* No chunk has ever reached past this. */
+    uint64_t idle_bytes; /* In chunks that have no buffer. */
 };
 
 /* The caller's regions, sorted by address. */

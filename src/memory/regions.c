@@ -1,10 +1,11 @@
 /* The caller's regions, and finding what an address is part of. */
 #include "base/ranges.h"
-#include "memory/private.h"
+#include "memory/gpu_private.h"
 
 #include <stdlib.h>
 
 #define MAX_REGIONS 65536
+#define REGION_FLAGS ((uint64_t)(QS_REGION_PUBLIC | QS_REGION_STAGED))
 /* Operations do not say when they stop using a region, since that would cost each of them. */
 #define SWEEP_EVERY_NS (100 * QS_MS)
 
@@ -41,15 +42,20 @@ static bool extent_holds(const struct extent *extent, const void *address, size_
     return span_fits((uintptr_t)address - (uintptr_t)extent->address, size, extent->size);
 }
 
+/* A staged region is the last choice. */
 static NOINLINE struct extent *find_region(const struct region_index *index, void *address,
                                            size_t size)
 {
+    struct extent *found = NULL;
+
     for (uint32_t i = regions_up_to(index, (uintptr_t)address);
-         i > 0 && index->entries[i - 1].reach >= (uintptr_t)address + size; i--) {
+         i > 0 && index->entries[i - 1].reach >= (uintptr_t)address + size &&
+         (!found || found->region->is_staged);
+         i--) {
         if (extent_holds(index->entries[i - 1].extent, address, size))
-            return index->entries[i - 1].extent;
+            found = index->entries[i - 1].extent;
     }
-    return NULL;
+    return found;
 }
 
 bool memory_lookup(qs_worker *worker, void *address, size_t size, struct extent **extent)
@@ -60,10 +66,25 @@ bool memory_lookup(qs_worker *worker, void *address, size_t size, struct extent 
         *extent = worker->memory->region_index.count
                       ? find_region(&worker->memory->region_index, address, size)
                       : NULL;
-        return true;
+        return LIKELY(!worker->gpus) || *extent || !gpus_have_address(worker, address);
     }
     *extent = worker->memory->pool.pages[offset / OS_PAGE_BYTES];
     return *extent && extent_holds(*extent, address, size);
+}
+
+static COLD qs_memory_kind look_up_kind(qs_worker *worker, const void *address, size_t size)
+{
+    struct extent *extent = NULL;
+
+    if (!memory_lookup(worker, (void *)address, size, &extent))
+        return QS_MEMORY_UNUSABLE;
+    return extent && extent->region->gpu ? QS_MEMORY_CUDA : QS_MEMORY_HOST;
+}
+
+qs_memory_kind qs_memory_kind_of(qs_worker *worker, const void *address, size_t size)
+{
+    return LIKELY(!worker || !worker->gpus) || size == 0 ? QS_MEMORY_HOST
+                                                         : look_up_kind(worker, address, size);
 }
 
 static void update_reach(struct region_index *index, uint32_t from)
@@ -96,11 +117,13 @@ static qs_status check_region(const qs_worker *worker, void *address, size_t siz
         status = sized_read(options, sizeof(*options), given, "qs_region_options");
     if (status != QS_OK)
         return status;
-    if (size == 0 || options->kind != QS_MEMORY_HOST)
-        return FAIL(QS_INVALID, "a region is at least one byte of QS_MEMORY_HOST; check both");
-    if (options->flags & ~(uint64_t)QS_REGION_PUBLIC)
+    if (size == 0 || (unsigned)options->kind > QS_MEMORY_CUDA)
+        return FAIL(QS_INVALID, "a region is at least one byte of a qs_memory_kind; check both");
+    if (options->kind == QS_MEMORY_HOST && gpus_have_address(worker, address))
+        return FAIL(QS_INVALID, "that is a GPU's memory; register it as QS_MEMORY_CUDA");
+    if (options->flags & ~REGION_FLAGS)
         return FAIL(QS_INVALID, "the region flags 0x%llx are unknown; clear them",
-                    (unsigned long long)(options->flags & ~(uint64_t)QS_REGION_PUBLIC));
+                    (unsigned long long)(options->flags & ~REGION_FLAGS));
     if (worker->memory->regions.count >= MAX_REGIONS)
         return FAIL(QS_AGAIN, "the worker has %d regions already; deregister some", MAX_REGIONS);
     return QS_OK;
@@ -113,13 +136,19 @@ qs_status qs_register(qs_worker *worker, void *address, size_t size,
         return fail_null(worker ? "the place for the region" : "the worker");
     qs_region_options full = {0};
     qs_status status = check_region(worker, address, size, options, &full);
+    struct region described = {address, size, .is_public = full.flags & QS_REGION_PUBLIC, .fd = -1};
+    if (status == QS_OK && full.kind == QS_MEMORY_CUDA)
+        status = gpu_region_open(worker, &described, full.flags & QS_REGION_STAGED);
     if (status != QS_OK)
         return status;
     struct region_index *index = &worker->memory->region_index;
     struct user_region *added = make_room(index) ? table_add(&worker->memory->regions) : NULL;
-    if (!added)
+    if (!added) {
+        os_close(described.fd);
         return fail_with(QS_NO_RESOURCES);
-    added->region = (struct region){address, size, .is_public = full.flags & QS_REGION_PUBLIC};
+    }
+    added->region = described;
+
     region_open(&added->region, worker);
     added->retired = (struct link){0};
     added->extent = (struct extent){address, size, 0, &added->region};
@@ -151,7 +180,8 @@ static void remove_region(qs_worker *worker, struct user_region *region)
         list_remove(&region->retired);
     else
         unlist(worker, region);
-    worker->memory->handlers->region_closing(&region->region);
+    worker->memory->handlers->region_closing(worker, &region->region);
+    os_close(region->region.fd);
     table_remove(&worker->memory->regions, &region->slot);
 }
 
@@ -225,6 +255,7 @@ void memory_empty(qs_worker *worker)
     free(index->entries);
     *index = (struct region_index){0};
     pool_empty(worker);
+    gpus_close(worker);
 }
 
 void memory_close(qs_worker *worker)

@@ -1,12 +1,30 @@
-/* An operation's memory, as one run of bytes. */
+/* Giving an operation its memory, and taking that back. */
+#include "base/pages.h"
 #include "base/ranges.h"
-#include "memory/memory.h"
+#include "memory/gpu_private.h"
 
-/* A long list's block: its size, then the segments, then any extras. */
+/* A long list's block: its size, then the segments, then any extras, shapes and indexes. */
 struct list_block {
     size_t size;
     struct segment segments[];
 };
+
+/* Returns the room that follows the extras, or NULL if out of memory. */
+static void *reserve_block(struct op *op, size_t count, size_t extra_size, size_t own_size)
+{
+    size_t extra_room = round_up(extra_size, sizeof(uint64_t));
+    size_t size =
+        sizeof(struct list_block) + count * sizeof(struct segment) + extra_room + own_size;
+    struct list_block *block = recycler_take(&op->worker->recycler, size);
+
+    if (!block)
+        return NULL;
+    block->size = size;
+    op_bytes(op)->segments = block->segments;
+    if (extra_size > 0)
+        op_bytes(op)->extras = block->segments + count;
+    return (char *)(block->segments + count) + extra_room;
+}
 
 qs_status op_reserve_segments(struct op *op, size_t count, size_t extra_size)
 {
@@ -14,30 +32,85 @@ qs_status op_reserve_segments(struct op *op, size_t count, size_t extra_size)
         op_bytes(op)->segments = op_bytes(op)->inline_segments;
         return QS_OK;
     }
-    size_t size = sizeof(struct list_block) + count * (sizeof(struct segment) + extra_size);
-    struct list_block *block = recycler_take(&op->worker->recycler, size);
-    if (!block)
-        return fail_with(QS_NO_RESOURCES);
-    block->size = size;
-    op_bytes(op)->segments = block->segments;
-    if (extra_size > 0)
-        op_bytes(op)->extras = block->segments + count;
+    return reserve_block(op, count, extra_size, 0) ? QS_OK : fail_with(QS_NO_RESOURCES);
+}
+
+static COLD qs_status fail_unusable(const qs_worker *worker, const void *address)
+{
+    if ((uintptr_t)address - (uintptr_t)pool_area(worker)->address < pool_area(worker)->size)
+        return FAIL(QS_INVALID, "the memory is in the pool but not within one live buffer; check "
+                                "its size, and that it was not freed");
+    return FAIL(QS_INVALID, "the memory is a GPU's but not within one region; register all of it "
+                            "as QS_MEMORY_CUDA");
+}
+
+static qs_status add_spanning(struct op *op, struct segment segment, uint64_t span)
+{
+    if (UNLIKELY(!memory_lookup(op->worker, segment.address, span, &segment.extent)))
+        return fail_unusable(op->worker, segment.address);
+    if (segment.extent) {
+        struct gpu *gpu = segment.extent->region->gpu;
+        qs_status status = UNLIKELY(gpu) ? op_use_gpu(op, gpu) : QS_OK;
+
+        if (UNLIKELY(status != QS_OK))
+            return status;
+        segment.extent->uses++;
+    }
+    segment.offset = op_bytes(op)->size;
+    op_bytes(op)->segments[op_bytes(op)->count++] = segment;
+    op_bytes(op)->size += segment.size;
     return QS_OK;
 }
 
 qs_status op_add_segment(struct op *op, void *address, size_t size)
 {
-    struct extent *extent = NULL;
+    return add_spanning(op, (struct segment){address, size}, size);
+}
 
-    if (UNLIKELY(!memory_lookup(op->worker, address, size, &extent)))
-        return FAIL(QS_INVALID, "the memory is in the pool but not within one live buffer; check "
-                                "its size, and that it was not freed");
-    if (extent)
-        extent->uses++;
-    op_bytes(op)->segments[op_bytes(op)->count++] =
-        (struct segment){address, size, op_bytes(op)->size, extent};
-    op_bytes(op)->size += size;
-    return QS_OK;
+static qs_status add_array(struct op *op, const qs_array *array, uint64_t pages,
+                           struct shape *shape)
+{
+    *shape = array_shape(array);
+    if (pages == 0)
+        return QS_OK;
+    if (pages * array->page_bytes > QS_MAX_SIZE - op_bytes(op)->size)
+        return FAIL(QS_TOO_BIG, "the size is over the limit of 2^46 bytes; check it");
+    return add_spanning(op,
+                        (struct segment){array->address, pages * array->page_bytes, .shape = shape},
+                        shape_span(shape, array->page_count));
+}
+
+qs_status op_set_arrays(struct op *op, const qs_array *arrays, size_t count, bool is_written)
+{
+    if (count > QS_MAX_RANGES)
+        return FAIL(QS_TOO_BIG, "the list has %zu entries; split it into lists of at most %d",
+                    count, QS_MAX_RANGES);
+
+    struct shape *shapes = reserve_block(op, count, 0, count * sizeof(*shapes));
+    qs_status status = shapes ? QS_OK : fail_with(QS_NO_RESOURCES);
+    for (size_t i = 0; shapes && i < count && status == QS_OK; i++) {
+        status = array_check(&arrays[i], i, is_written);
+        if (status == QS_OK)
+            status = add_array(op, &arrays[i], arrays[i].page_count, &shapes[i]);
+    }
+    return status;
+}
+
+qs_status op_set_pages(struct op *op, const qs_pages *pages, size_t extra_size)
+{
+    size_t count = pages->array_count;
+    size_t indexes_size = pages->count * sizeof(*pages->indexes);
+    struct shape *shapes =
+        reserve_block(op, count, extra_size, count * sizeof(*shapes) + indexes_size);
+    qs_status status = QS_OK;
+
+    if (!shapes)
+        return fail_with(QS_NO_RESOURCES);
+    copy_bytes(shapes + count, pages->indexes, indexes_size);
+    op_bytes(op)->indexes = (const uint32_t *)(shapes + count);
+    for (size_t i = 0; i < count && status == QS_OK; i++)
+        status = add_array(op, &pages->arrays[i], pages->count, &shapes[i]);
+    return status;
 }
 
 qs_status op_set_ranges(struct op *op, const qs_range *ranges, size_t count)
@@ -81,6 +154,7 @@ static NOINLINE void release_list(struct op *op)
             CONTAINER_OF(op_bytes(op)->segments, struct list_block, segments);
         recycler_give(&op->worker->recycler, block, block->size);
         op_bytes(op)->extras = NULL;
+        op_bytes(op)->indexes = NULL;
     }
 }
 
@@ -98,77 +172,8 @@ void op_release_segments(struct op *op)
 
 COLD qs_status op_abandon(struct op *op, qs_status refusal)
 {
+    op_leave_gpu(op);
     op_release_segments(op);
     op_free(op->worker, op);
     return refusal;
-}
-
-const struct segment *op_segment_at(const struct op *op, uint64_t offset)
-{
-    const struct segment *first = op_bytes(op)->segments;
-
-    assert(offset < op_bytes(op)->size);
-    for (uint32_t count = op_bytes(op)->count; count > 1; count -= count / 2) {
-        if (first[count / 2].offset <= offset)
-            first += count / 2;
-    }
-    return first;
-}
-
-size_t op_list_parts(const struct op *op, uint64_t offset, size_t *size, struct iovec *parts,
-                     size_t capacity)
-{
-    const struct segment *segment = op_segment_at(op, offset);
-    uint64_t skip = offset - segment->offset;
-    size_t listed = 0;
-    size_t count = 0;
-
-    for (; count < capacity && listed < *size; count++, segment++, skip = 0) {
-        parts[count] =
-            (struct iovec){segment->address + skip, min_u64(segment->size - skip, *size - listed)};
-        listed += parts[count].iov_len;
-    }
-    *size = listed;
-    return count;
-}
-
-static NOINLINE void copy_parts(const struct op *op, uint64_t offset, uint8_t *bytes, size_t size,
-                                bool inward)
-{
-    while (size > 0) {
-        struct iovec part = {0};
-        size_t run = size;
-
-        op_list_parts(op, offset, &run, &part, 1);
-        copy_bytes(inward ? part.iov_base : bytes, inward ? bytes : part.iov_base, run);
-        offset += run;
-        bytes += run;
-        size -= run;
-    }
-}
-
-void op_copy_in(const struct op *op, uint64_t offset, const uint8_t *bytes, size_t size)
-{
-    if (LIKELY(op_bytes(op)->count > 0 && offset + size <= op_bytes(op)->segments->size))
-        copy_bytes(op_bytes(op)->segments->address + offset, bytes, size);
-    else
-        copy_parts(op, offset, (uint8_t *)bytes, size, true);
-}
-
-void op_copy_out(const struct op *op, uint64_t offset, uint8_t *bytes, size_t size)
-{
-    copy_parts(op, offset, bytes, size, false);
-}
-
-void op_wipe(const struct op *op, uint64_t offset, size_t size)
-{
-    while (size > 0) {
-        struct iovec part = {0};
-        size_t run = size;
-
-        if (op_list_parts(op, offset, &run, &part, 1) == 1)
-            memset(part.iov_base, 0, run);
-        offset += run;
-        size -= run;
-    }
 }

@@ -15,11 +15,34 @@ void receive_describe(struct op *op, struct peer *from, uint64_t tag, uint64_t d
     op->flags |= with_data ? QS_WITH_DATA : 0;
 }
 
+static void payload_landed(struct op *op, qs_status status)
+{
+    if (LIKELY(status == QS_OK))
+        op_end(op, op->size <= op_bytes(op)->size ? QS_OK : QS_TRUNCATED);
+    else
+        op_fail_copy(op, status);
+}
+
+static COLD void land_on_gpu(struct op *op, const uint8_t *payload, uint64_t size)
+{
+    op_enter(op, STAGE_LANDING);
+    if (size <= STAGE_MAX_BYTES && !op_awaits_stream(op))
+        op->flags |= OP_SURE_TO_LAND;
+    if (!bounce_in(op, payload, size, payload_landed))
+        op_end(op, QS_NO_RESOURCES);
+}
+
 static void copy_payload(struct op *op, const uint8_t *payload)
 {
+    uint64_t size = min_u64(op->size, op_bytes(op)->size);
+
     op->effect = QS_EFFECT_CONSUMED;
-    op_copy_in(op, 0, payload, min_u64(op->size, op_bytes(op)->size));
-    op_end(op, op->size <= op_bytes(op)->size ? QS_OK : QS_TRUNCATED);
+    if (UNLIKELY(op->flags & OP_ON_GPU) && size > 0) {
+        land_on_gpu(op, payload, size);
+        return;
+    }
+    op_copy_in(op, (struct cursor){0}, payload, size);
+    payload_landed(op, QS_OK);
 }
 
 static NOINLINE void fetch(struct op *op, struct peer *from, uint64_t handle, uint8_t keyed_lane)
@@ -34,7 +57,7 @@ static NOINLINE void fetch(struct op *op, struct peer *from, uint64_t handle, ui
     transfer_start(op, min_u64(op->size, op_bytes(op)->size), keyed_lane);
 }
 
-NOINLINE void receive_finish(struct op *op)
+static void finish_fetch(struct op *op)
 {
     uint64_t handle = transfer_of(op)->target.token.handle;
     bool taken = op->status == QS_OK || op->status == QS_TRUNCATED;
@@ -46,6 +69,14 @@ NOINLINE void receive_finish(struct op *op)
     association_send(op_peer(op), &(struct frame){.type = FRAME_FINISH,
                                                   .status = taken ? QS_OK : QS_DISCARDED,
                                                   .handle = handle});
+}
+
+NOINLINE void receive_finish(struct op *op)
+{
+    if (op->stage == STAGE_MOVING)
+        finish_fetch(op);
+    else if ((op->flags & QS_RETURNABLE) && op->status != QS_OK && op->status != QS_TRUNCATED)
+        returnable_undo_copy(op);
 }
 
 bool receive_takes_bytes(const struct op *op, bool offered, uint64_t size)
@@ -90,7 +121,7 @@ static bool is_full(const struct op *whole)
 
 NOINLINE struct op *receive_carve(struct op *whole, uint64_t size)
 {
-    const struct segment *buffer = op_bytes(whole)->segments;
+
     const qs_op_options options = QS_OP_OPTIONS(.user = whole->user, .callback = whole->callback);
 
     struct op *part = op_new_part(whole, QS_EVENT_RECV, &options);
@@ -100,8 +131,10 @@ NOINLINE struct op *receive_carve(struct op *whole, uint64_t size)
     part->extra.offset = posted_of(whole)->used;
 
     size = min_u64(size, op_bytes(whole)->size - part->extra.offset);
-    if (size > 0)
-        op_set_range(part, buffer->address + part->extra.offset, size, buffer->extent);
+    if (size > 0 && !op_share_range(part, whole, part->extra.offset, size)) {
+        op_free(whole->worker, part);
+        return NULL;
+    }
     op_commit(part, NULL, NULL);
     whole->size = posted_of(whole)->used += size;
     whole->effect = QS_EFFECT_CONSUMED;

@@ -7,7 +7,8 @@ static bool can_post(qs_worker *worker, qs_peer source, qs_range range, struct p
 {
     *peer = source.id == QS_ANY_PEER.id ? NULL : peer_lookup(worker, source.id);
     return (*peer ? (*peer)->refusal == QS_OK : source.id == QS_ANY_PEER.id) && range.address &&
-           range.size - 1 < QS_MAX_SIZE && memory_lookup(worker, range.address, range.size, extent);
+           range.size - 1 < QS_MAX_SIZE && cpu_may_touch(worker, range.address, range.size) &&
+           memory_lookup(worker, range.address, range.size, extent);
 }
 
 /* Whether a message that is here may be for this receive. */

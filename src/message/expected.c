@@ -66,7 +66,7 @@ static bool give_to_brief(struct peer *peer, const struct arrival *arrival, stru
 static HOT_PATH NOINLINE bool give_to_op(struct peer *peer, const struct arrival arrival,
                                          struct op *op)
 {
-    if (UNLIKELY((op->flags & (OP_MANY | QS_RETURNABLE)) || op_bytes(op)->count != 1 ||
+    if (UNLIKELY((op->flags & (OP_MANY | QS_RETURNABLE | OP_ON_GPU)) || op_bytes(op)->count != 1 ||
                  arrival.size > op_bytes(op)->size || !take_credit(peer, &arrival)))
         return false;
     copy_bytes(op_bytes(op)->segments->address, arrival.payload, arrival.size);

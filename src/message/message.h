@@ -25,7 +25,7 @@ void send_withdraw(struct op *op);
 /* match.c: a posted receive or probe is ending. */
 void receive_unpost(struct op *op);
 
-/* arrival.c: a receive has no slice left, so the sender may have its memory back. */
+/* arrival.c: a receive has no slice or copy left, so a sender may have its memory back. */
 void receive_finish(struct op *op);
 
 /* unexpected.c: peer handlers. */

@@ -48,6 +48,9 @@ void returnable_match(struct op *op, struct message *message);
 /* Its fetch is over. Returns whether the message has gone back, to be fetched again. */
 bool returnable_finish(struct op *op);
 
+/* Its copy to a GPU has failed, so the message goes back. */
+void returnable_undo_copy(struct op *op);
+
 /* unexpected.c */
 /* The message is in no queue yet. NULL if out of memory. */
 struct message *message_store(struct peer *peer, const struct frame *frame, const uint8_t *payload,

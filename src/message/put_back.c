@@ -70,6 +70,16 @@ bool returnable_finish(struct op *op)
     return false;
 }
 
+void returnable_undo_copy(struct op *op)
+{
+    struct message *message = table_find(&op->worker->messages->stored, op->extra.claimed);
+
+    if (!message) /* Its peer has been closed. */
+        return;
+    op->effect = QS_EFFECT_NONE;
+    put_back(message);
+}
+
 /* The sender has let go of a message that was fetched, so its bytes come from the receiver. */
 static qs_status refill(struct message *message, const qs_range *ranges, size_t count)
 {
@@ -81,16 +91,28 @@ static qs_status refill(struct message *message, const qs_range *ranges, size_t 
     if (size < message->size)
         return FAIL(QS_INVALID, "the message has %llu bytes; give the ranges that received them",
                     (unsigned long long)message->size);
+    for (const qs_range *range = ranges; range < ranges + count; range++) {
+        struct extent *extent = NULL;
+
+        if (range->size > 0 &&
+            !memory_lookup(message->peer->worker, range->address, range->size, &extent))
+            return FAIL(QS_INVALID, "the memory that received the message has been freed or "
+                                    "deregistered; keep it until the message is put back");
+    }
     uint8_t *room = message_make_room(message);
     if (!room)
         return fail_with(QS_NO_RESOURCES);
-    for (uint64_t left = message->size; left > 0; ranges++) {
+    for (uint64_t left = message->size; left > 0 && status == QS_OK; ranges++) {
         size = min_u64(left, ranges->size);
-        copy_bytes(room, ranges->address, size);
+        status = memory_read_now(message->peer->worker, (qs_range){ranges->address, size}, room);
         room += size;
         left -= size;
     }
-    return QS_OK;
+    if (status != QS_OK) {
+        message->delivery = DELIVERY_COPIED; /* So that its room is freed with it. */
+        message_free(message);
+    }
+    return status;
 }
 
 qs_status qs_put_back(qs_worker *worker, qs_message message, const qs_range *ranges, size_t count)

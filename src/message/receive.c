@@ -40,7 +40,7 @@ HOT_PATH NOINLINE qs_status receive_ranges(qs_worker *worker, qs_event_kind kind
                                   ? NULL
                                   : matcher_find_message(&worker->messages->matcher, peer,
                                                          op->space, tag, options->tag_ignore);
-    status = op_set_ranges(op, ranges, count);
+    status = op_take_ranges(op, ranges, count, options);
     if (LIKELY(status == QS_OK) && peer && !message)
         status = admit(peer, options);
     if (UNLIKELY(status != QS_OK))
@@ -99,7 +99,7 @@ qs_status qs_recv_many(qs_worker *worker, qs_peer peer, uint64_t tag, void *dest
         status = op_new(worker, QS_EVENT_RECV, options, &whole);
     if (status != QS_OK)
         return status;
-    status = op_set_ranges(whole, &(qs_range){destination, size}, 1);
+    status = op_take_ranges(whole, &(qs_range){destination, size}, 1, options);
     if (status == QS_OK && from &&
         !matcher_find_message(&worker->messages->matcher, from, whole->space, tag,
                               options->tag_ignore))
@@ -170,7 +170,7 @@ qs_status qs_recv_claimed(qs_worker *worker, qs_message message, const qs_range 
         status = op_new(worker, QS_EVENT_RECV, options, &receive);
     if (status != QS_OK)
         return status;
-    status = op_set_ranges(receive, ranges, count);
+    status = op_take_ranges(receive, ranges, count, options);
     if (status != QS_OK)
         return op_abandon(receive, status);
     op_commit(receive, NULL, op);

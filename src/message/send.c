@@ -66,10 +66,27 @@ static bool log_offer(struct op *op)
     return true;
 }
 
+static void copied_to_host(struct op *op, qs_status status)
+{
+    peer_serve_soon(op_peer(op));
+    if (status != QS_OK)
+        op_fail_copy(op, status);
+}
+
+/* A short message on a GPU waits at the head of its queue until a copy of it is in host memory. */
+static COLD bool awaits_copy(struct op *op)
+{
+    return bounce_is_running(op) ||
+           (goes_eagerly(op_peer(op), op->flags, op->size) && bounce_out(op, copied_to_host));
+}
+
 static bool log_from_segments(struct op *op)
 {
     struct peer *peer = op_peer(op);
     uint64_t size = op->completion.kind == QS_EVENT_SEND ? op->size : 0;
+
+    if (UNLIKELY(op->flags & OP_ON_GPU) && size > 0)
+        return !awaits_copy(op) && log_offer(op);
 
     if (!goes_eagerly(peer, op->flags, size) ||
         (op_bytes(op)->count == 1 &&
@@ -85,7 +102,7 @@ static bool log_from_segments(struct op *op)
         return false;
     association_track(op, frame, head_size_of(op->flags) + size);
     if (keeping == KEEPING_NEVER) {
-        op_copy_out(op, 0, frame + head_size_of(op->flags), size);
+        op_copy_out(op, (struct cursor){0}, frame + head_size_of(op->flags), size);
         return true;
     }
     kept_write(peer, frame, head_size_of(op->flags),
@@ -189,7 +206,7 @@ HOT_PATH NOINLINE qs_status send_ranges(qs_worker *worker, qs_peer peer, uint64_
         status = op_new_on_peer(worker, QS_EVENT_SEND, peer, options, &to, &op);
     if (status != QS_OK)
         return status;
-    status = op_set_ranges(op, ranges, count);
+    status = op_take_ranges(op, ranges, count, options);
     if (status != QS_OK)
         return op_abandon(op, status);
     op->tag = tag;

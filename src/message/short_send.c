@@ -11,7 +11,8 @@ static bool prepare_copy(const struct peer *peer, uint32_t flags, const void *so
         return false;
     if (size <= ONE_LINE_BYTES)
         lane_claim_output(peer->primary);
-    return peer->refusal == QS_OK && (source || size == 0) && can_go_whole_now(peer, flags, size);
+    return peer->refusal == QS_OK && (source || size == 0) &&
+           cpu_may_touch(peer->worker, source, size) && can_go_whole_now(peer, flags, size);
 }
 
 /* Returns whether all of the frame left. The caller follows with association_written(). */
@@ -100,8 +101,8 @@ static COLD qs_status explain_injection(qs_worker *worker, qs_peer peer, const v
         status = peer_admit(to, &op_defaults);
     if (status != QS_OK)
         return status;
-    return FAIL(QS_AGAIN, "the message is too long to go at once, or the peer has no lane or room "
-                          "for it; use qs_send()");
+    return FAIL(QS_AGAIN, "the message is too long to go at once or is on a GPU, or the peer has "
+                          "no lane or room for it; use qs_send()");
 }
 
 HOT_PATH qs_status qs_inject(qs_worker *worker, qs_peer peer, uint64_t tag, const void *source,

@@ -31,15 +31,17 @@ static char *reserve_aligned(size_t size)
     return start + skip;
 }
 
+/* If *address is not NULL, the mapping takes the place of what is reserved there. */
 static int map(int fd, size_t size, int protection, int flags, void **address)
 {
-    void *place = size >= HUGE_PAGE_BYTES ? reserve_aligned(size) : NULL;
+    void *own_place = !*address && size >= HUGE_PAGE_BYTES ? reserve_aligned(size) : NULL;
+    void *place = *address ? *address : own_place;
     void *mapped =
         mmap(place, size, protection, flags | MAP_NORESERVE | (place ? MAP_FIXED : 0), fd, 0);
 
     if (mapped == MAP_FAILED) {
         int error = errno;
-        os_unmap(place, size);
+        os_unmap(own_place, size);
         return -error;
     }
     madvise(mapped, size, MADV_DONTFORK);
@@ -55,9 +57,23 @@ void *os_map_private(size_t size)
     return address;
 }
 
+void *os_reserve(size_t size)
+{
+    void *address = NULL;
+
+    map(-1, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, &address);
+    return address;
+}
+
+void os_displace(void *address, size_t size)
+{
+    map(-1, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, &address);
+}
+
 static int size_map_and_seal(int fd, size_t size, enum os_sharing sharing, void **address)
 {
     int seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
+    bool is_placed = *address != NULL;
 
     if (ftruncate(fd, (off_t)size) != 0)
         return -errno;
@@ -66,12 +82,12 @@ static int size_map_and_seal(int fd, size_t size, enum os_sharing sharing, void 
         return error;
     if (fcntl(fd, F_ADD_SEALS, seals | (sharing == OS_PEERS_READ ? F_SEAL_FUTURE_WRITE : 0)) != 0) {
         error = -errno;
-        munmap(*address, size);
+        (is_placed ? os_displace : os_unmap)(*address, size);
     }
     return error;
 }
 
-int os_shared_create(size_t size, enum os_sharing sharing, void **address)
+static int create_file(size_t size, enum os_sharing sharing, void **address)
 {
     struct rlimit limit;
 
@@ -87,6 +103,21 @@ int os_shared_create(size_t size, enum os_sharing sharing, void **address)
     return error ? error : fd;
 }
 
+int os_shared_create(size_t size, enum os_sharing sharing, void **address)
+{
+    *address = NULL;
+    return create_file(size, sharing, address);
+}
+
+int os_place(void *address, size_t size, int *fd)
+{
+    if (!fd)
+        return map(-1, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, &address);
+    int made = create_file(size, OS_PEERS_READ, &address);
+    *fd = made < 0 ? -1 : made;
+    return made < 0 ? made : 0;
+}
+
 int os_shared_map(int fd, size_t size, enum os_sharing sharing, void **address)
 {
     struct stat status;
@@ -95,6 +126,7 @@ int os_shared_map(int fd, size_t size, enum os_sharing sharing, void **address)
     if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &status) != 0 ||
         (size_t)status.st_size != size)
         return -EPROTO;
+    *address = NULL;
     return map(fd, size, sharing == OS_PEERS_WRITE ? PROT_READ | PROT_WRITE : PROT_READ, MAP_SHARED,
                address);
 }
@@ -131,10 +163,10 @@ void os_release_pages(void *address, size_t size)
     madvise(address, size, MADV_DONTNEED);
 }
 
-ssize_t os_read_process(pid_t process, const struct iovec *local, const struct iovec *remote,
-                        size_t count)
+ssize_t os_read_process(pid_t process, const struct iovec *local, size_t local_count,
+                        const struct iovec *remote, size_t remote_count)
 {
-    ssize_t copied = process_vm_readv(process, local, count, remote, count, 0);
+    ssize_t copied = process_vm_readv(process, local, local_count, remote, remote_count, 0);
 
     return copied < 0 ? -errno : copied;
 }

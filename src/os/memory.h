@@ -18,6 +18,15 @@ enum os_sharing {
 void *os_map_private(size_t size);
 /* The same, with a descriptor to pass on, which is returned. Nobody can resize it. */
 int os_shared_create(size_t size, enum os_sharing sharing, void **address);
+/* Addresses for os_place(), which nothing may touch yet. NULL if there is no room. */
+void *os_reserve(size_t size);
+/*
+ * Puts zeroed pages at reserved addresses. With `fd` they are a file of their own, as for
+ * OS_PEERS_READ. Such a file cannot give back part of itself, since it is sealed against writes.
+ */
+int os_place(void *address, size_t size, int *fd);
+/* Leaves the addresses reserved. A file's pages go with its last descriptor and mapping. */
+void os_displace(void *address, size_t size);
 /* Maps a peer's descriptor, after checking that it has this size and cannot shrink. */
 int os_shared_map(int fd, size_t size, enum os_sharing sharing, void **address);
 void os_unmap(void *address, size_t size);
@@ -28,9 +37,9 @@ int os_memory_node(const void *address);
 /* Gives back this process's share of mapped pages. Shared contents are kept. */
 void os_release_pages(void *address, size_t size);
 
-/* Copies each remote part to its local one in order, all from one address space. */
-ssize_t os_read_process(pid_t process, const struct iovec *local, const struct iovec *remote,
-                        size_t count);
+/* Copies the remote parts to the local ones as one run of bytes, all from one address space. */
+ssize_t os_read_process(pid_t process, const struct iovec *local, size_t local_count,
+                        const struct iovec *remote, size_t remote_count);
 
 /* False for a process that has begun to exit, and for one that this process cannot see. */
 bool os_process_is_running(pid_t process);

@@ -33,11 +33,6 @@ qs_status qs_connect(qs_worker *worker, const char *address, const qs_op_options
     return QS_OK;
 }
 
-static void keep_holding(struct hold *hold)
-{
-    (void)hold;
-}
-
 /* The operation stays out of the peer's lists, and completes after all that are in them. */
 static void become_closer(struct op *op, struct peer *peer)
 {
@@ -45,7 +40,7 @@ static void become_closer(struct op *op, struct peer *peer)
     list_remove_if_linked(&peer_op_of(op)->in_peer);
     peer_op_of(op)->peer = NULL;
     op->peer_handle = peer->slot.handle;
-    hold_take(&peer->ops.closer, op, NULL, keep_holding);
+    hold_take(&peer->ops.closer, op, NULL, hold_keep);
     list_remove_if_linked(&peer->events.down.completion.link);
     peer->refusal = QS_STALE;
     peer->ops.is_watched = true;

@@ -8,7 +8,7 @@ static void choose_eager_limits(struct peer *peer, const struct transport *trans
 
     peer->limits.eager_bytes = peer->limits.pool_eager_bytes =
         chosen ? chosen : transport->eager_bytes;
-    if (!chosen && transport->pool_eager_bytes && pool_area(worker)->fd >= 0)
+    if (!chosen && transport->pool_eager_bytes && !(worker->options.flags & QS_NO_POOL_MAPPING))
         peer->limits.pool_eager_bytes = transport->pool_eager_bytes;
 }
 

@@ -158,11 +158,17 @@ void peer_establish(struct peer *peer)
         worker_post(peer->worker, &peer->events.up.completion, false);
 }
 
+/* A message that has arrived whole is not lost with its sender, unless this side has closed. */
+static bool outlives_peer(const struct op *op, const struct peer *peer)
+{
+    return op->stage == STAGE_LANDING && peer->ending.cause != QS_CLOSED;
+}
+
 /* Before the receives that they are parts of, whose end would take them out from under a loop. */
 static void end_parts(struct peer *peer)
 {
     OP_FOR_EACH (op, &peer->ops.others) {
-        if (op->flags & OP_ONE_OF_MANY)
+        if ((op->flags & OP_ONE_OF_MANY) && !outlives_peer(op, peer))
             op_end_with_text(op, peer->ending.cause, peer->ending.cause_detail);
     }
 }
@@ -170,7 +176,7 @@ static void end_parts(struct peer *peer)
 static void end_ops(struct peer *peer, struct list *ops)
 {
     OP_FOR_EACH (op, ops) {
-        if (reconnect_awaited_by(op, peer) ||
+        if (reconnect_awaited_by(op, peer) || outlives_peer(op, peer) ||
             (peer->ending.awaits_backlog && op->stage == STAGE_POSTED))
             continue;
         if (op->completion.kind == QS_EVENT_FLUSH && op->state == OP_RUNNING)

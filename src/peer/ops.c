@@ -1,4 +1,5 @@
 /* Tying operations to a peer, so that they end with its association. */
+#include "memory/gpu.h"
 #include "peer/private.h"
 
 void op_bind_peer(struct op *op, struct peer *peer)
@@ -82,6 +83,8 @@ HOT_PATH qs_status qs_task(qs_worker *worker, qs_peer peer, qs_finish_function f
         status = op_new_on_peer(worker, QS_EVENT_TASK, peer, options, &tied, &op);
     if (UNLIKELY(status != QS_OK))
         return status;
+    if (UNLIKELY((status = op_follow_stream(op, options)) != QS_OK))
+        return op_abandon(op, status);
     op_commit(op, tied, task);
     peer_op_of(op)->reconnect = tied && UNLIKELY(!tied->primary) && (op->flags & QS_RECONNECT)
                                     ? tied->absence.reconnects + 1

@@ -25,7 +25,7 @@ static void give_up(struct timer *timer)
 /* Ending one operation can end others in the same list, so each is left to a timer. */
 static void give_up_soon(struct op *op)
 {
-    if (op->state == OP_RUNNING && (op->flags & QS_FAIL_FAST))
+    if (op->state == OP_RUNNING && (op->flags & QS_FAIL_FAST) && op->stage != STAGE_LANDING)
         op_fire_soon(op, give_up);
 }
 

@@ -16,6 +16,7 @@ qs_status transports_open(qs_worker *worker, const struct channel_handlers *hand
     if (!worker->transports)
         return fail_with(QS_NO_RESOURCES);
     *worker->transports = (struct transport_context){*handlers, .pin_budget = PIN_BUDGET_BYTES};
+    list_init(&worker->transports->pool_sharers);
     return QS_OK;
 }
 
@@ -37,8 +38,9 @@ void transports_attach(qs_worker *worker, struct region *region)
     verbs_attach(worker, region);
 }
 
-void transports_detach(struct region *region)
+void transports_detach(qs_worker *worker, struct region *region)
 {
+    shm_detach(worker, region);
     verbs_detach(region);
 }
 

@@ -14,6 +14,7 @@ struct transport_context {
     uint64_t pin_budget;        /* What is left */
     uint64_t pin_budget_ns;     /* as of this time. */
     uint32_t mapped_pools;      /* Of peers on shared memory. */
+    struct list pool_sharers;   /* Channels on shared memory whose peers map chunks of the pool. */
 };
 
 /* Calls one of the handlers: `REPORT(channel, input, bytes, size)`. */
@@ -24,6 +25,7 @@ extern const struct transport shm_transport;
 extern const struct transport verbs_transport;
 extern const struct transport tcp_transport;
 
+void shm_detach(qs_worker *worker, const struct region *region);
 void verbs_attach(qs_worker *worker, struct region *region);
 void verbs_detach(struct region *region);
 

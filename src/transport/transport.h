@@ -6,10 +6,11 @@
 #ifndef TRANSPORT_TRANSPORT_H
 #define TRANSPORT_TRANSPORT_H
 
-#include "memory/memory.h"
+#include "memory/gpu.h"
 #include "wire/address.h"
 
-#define CHANNEL_MAX_PARTS 32
+/* In one write, one sink or one side of a request. */
+#define CHANNEL_MAX_PARTS 258
 #define CHANNEL_MAX_EXPOSURES 65536
 #define CHANNEL_MAX_KEPT_BYTES (32 * KIB + 512)
 
@@ -29,6 +30,7 @@ struct exposure {
     uint32_t count;
     unsigned access;
     bool prefers_stream; /* To having any memory registered for it. */
+    bool is_on_gpu;      /* Some of it. */
     /*
      * Set for a conceal() whose holder may still have the keys. If it is still set once the memory
      * is out of reach, the transport keeps the keys from reuse until another conceal() without it.
@@ -55,15 +57,16 @@ enum expose_result {
     EXPOSE_UNAVAILABLE /* The bytes must go through the stream. */
 };
 
-/* One direct read or write. */
+/* One direct read or write. Its two sides are of one size, and have one key each. */
 struct request {
     uint64_t token;
-    char *local;
-    const struct segment *segment; /* That the local memory starts in. */
-    uint64_t remote;
+    struct parts local;
+    struct region *region; /* With a NIC, that of all the local parts. May be NULL. */
+    struct parts remote;   /* With a NIC, one part. */
     uint64_t key;
     uint32_t size;
     bool write;
+    bool is_cold; /* Its transfer is too long to stay in the processor's cache. */
 };
 
 /*
@@ -114,11 +117,11 @@ struct transport {
     uint32_t batch_bytes; /* How much of the log waits for the next poll before it leaves anyway. */
     uint32_t slice_bytes;
     uint32_t window_slices; /* How many full slices keep one channel busy. */
+    uint16_t request_parts; /* The most that are worth listing on the local side of a request. */
     bool direct_writes;
     /*
      * Its keys are a NIC's. A dead one costs the channel if it is used, so the holder is told. A
-     * request may go on past its first segment, and a channel is narrow unless it is asked to be
-     * wide.
+     * channel is narrow unless it is asked to be wide.
      */
     bool has_nic;
 
@@ -180,6 +183,8 @@ struct transport {
     bool (*key_is_dead)(const struct channel *channel, uint64_t key);
     /* May lower the request's size, to what it has taken. */
     enum post_result (*post)(struct channel *channel, struct request *request, qs_status *reason);
+    /* Whether a request's local parts may be in this region of a GPU's. */
+    bool (*reaches)(struct channel *channel, struct region *region);
     /* Reads a guard of the other side's, and guard_read() follows. False if it has no room. */
     bool (*read_guard)(struct channel *channel, uint64_t token, const struct guard *guard);
     /* False if the channel's NIC is on another NUMA node than the region, which may be NULL. */
@@ -233,7 +238,7 @@ void transports_close(qs_worker *worker);
 const struct transport *transport_of(qs_transport kind);
 /* Tells the transports that register memory of a region, and of its end. */
 void transports_attach(qs_worker *worker, struct region *region);
-void transports_detach(struct region *region);
+void transports_detach(qs_worker *worker, struct region *region);
 /* Lets them pin as much on this thread as they ever do at once. */
 void transports_renew_pin_budget(qs_worker *worker);
 

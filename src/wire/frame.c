@@ -2,8 +2,12 @@
 
 #include "wire/address.h"
 
+#include <quiesce/pages.h>
+
 /* Room for a later version to say more in its HELLO or REJECT, and still be understood. */
 #define GREETING_PAYLOAD_BYTES 256
+#define MAX_PIECES_BYTES (WIRE_MAX_PIECES * WIRE_PIECE_BYTES)
+#define MAX_LAYOUT_BYTES (QS_MAX_ARRAYS * WIRE_ARRAY_BYTES)
 
 const struct frame_shape frame_shapes[FRAME_TYPES] = {
     [FRAME_HELLO] = {4, GREETING_PAYLOAD_BYTES},
@@ -27,10 +31,10 @@ const struct frame_shape frame_shapes[FRAME_TYPES] = {
     [FRAME_PING] = {0, 0},
     [FRAME_BYE] = {1, 0},
     [FRAME_ASK_KEYS] = {3, 0},
-    [FRAME_KEYS] = {9, WIRE_KEYS_PER_FRAME *WIRE_KEY_BYTES},
+    [FRAME_KEYS] = {9, WIRE_MAX_KEYS_BYTES},
     [FRAME_REVOKE] = {3, 0},
     [FRAME_REVOKED] = {1, 0},
-    [FRAME_READ] = {6, 0},
+    [FRAME_READ] = {6, MAX_PIECES_BYTES},
     [FRAME_READ_REPLY] = {1, WIRE_MAX_SLICE_BYTES},
     [FRAME_WRITE] = {5, WIRE_MAX_SLICE_BYTES},
     [FRAME_WRITE_REPLY] = {1, 0},
@@ -38,6 +42,9 @@ const struct frame_shape frame_shapes[FRAME_TYPES] = {
     [FRAME_WIDEN] = {0, 0},
     [FRAME_SPARE] = {0, 0},
     [FRAME_GONE] = {0, 0},
+    [FRAME_PIECES] = {0, MAX_PIECES_BYTES},
+    [FRAME_ASK_LAYOUT] = {3, 0},
+    [FRAME_LAYOUT] = {4, MAX_LAYOUT_BYTES},
 };
 
 uint8_t *frame_encode(const struct frame *frame, uint8_t *bytes)

@@ -20,9 +20,15 @@
 #define WIRE_MAX_SLICE_BYTES (1024 * 1024)
 /* READ and WRITE frames on one lane that have no answer yet. */
 #define WIRE_MAX_SLICES 256
-/* A KEYS payload is a run of entries: address, size and key. */
+/* A slice may be a list of pieces of a grant, each an offset and a size. */
+#define WIRE_PIECE_BYTES 16
+#define WIRE_MAX_PIECES 512
+/* A KEYS payload is a run of entries: address, size and key, and perhaps a struct shape. */
 #define WIRE_KEY_BYTES 24
-#define WIRE_KEYS_PER_FRAME 256
+#define WIRE_SHAPE_BYTES 48
+#define WIRE_MAX_KEYS_BYTES (256 * WIRE_KEY_BYTES)
+/* A LAYOUT payload has each array's size and that of its pages. */
+#define WIRE_ARRAY_BYTES 16
 /* A message this short takes no byte credit. */
 #define WIRE_FREE_BYTES 32
 /* Urgent offers that have no answer yet. */
@@ -64,6 +70,9 @@ enum frame_type {
     FRAME_WIDEN,
     FRAME_SPARE,
     FRAME_GONE,
+    FRAME_PIECES,
+    FRAME_ASK_LAYOUT,
+    FRAME_LAYOUT,
     FRAME_TYPES
 };
 
@@ -78,11 +87,13 @@ enum frame_flags {
     FRAME_URGENT = 1 << 7       /* OFFER: one of the few that may go when there is no credit. */
 };
 
-/* These reuse a bit that means nothing else in the handshake. */
+/* These reuse a bit that means nothing else in their frames. */
 #define FRAME_SCOUT FRAME_ACK_NOW /* HELLO: the sender only wants to know that this side polls. */
 #define FRAME_DIRECT                                                                               \
-    FRAME_ACK_NOW /* WELCOME: both ends see the same path, so no proxy is on it.                   \
-                   */
+    FRAME_ACK_NOW                  /* WELCOME: both ends see the same path, with no proxy on it.   \
+                                    */
+#define FRAME_SHAPED FRAME_ACK_NOW /* KEYS: each entry ends with a shape. */
+#define FRAME_LISTED FRAME_ACK_NOW /* WRITE: it goes to the pieces in the frame just before it. */
 
 /* Messages with these flags take no credit. */
 #define FRAME_CREDITLESS (FRAME_IF_EXPECTED | FRAME_URGENT)
@@ -139,7 +150,8 @@ struct frame {
         uint64_t slice;        /* READ_REPLY, WRITE_REPLY. */
         struct credit forfeit;
         struct { uint64_t position; struct credit limit; uint64_t clock_ns; } ack;
-        struct token token;    /* ASK_KEYS, REVOKE. */
+        struct token token;    /* ASK_KEYS, ASK_LAYOUT, REVOKE. */
+        struct { struct token token; uint64_t count; } layout;
         struct { struct token token; uint64_t access, count, first, guard[3]; } keys;
         struct { uint64_t slice; struct token token; uint64_t offset, size; } access;
     };
@@ -157,6 +169,12 @@ extern const struct frame_shape frame_shapes[FRAME_TYPES];
 static inline uint64_t wire_cost(uint64_t payload_size)
 {
     return payload_size <= WIRE_FREE_BYTES ? 0 : UINT64_C(2) << log2_floor(payload_size - 1);
+}
+
+/* The size of each entry in a KEYS frame that has these flags. */
+static inline uint32_t wire_key_bytes(unsigned flags)
+{
+    return WIRE_KEY_BYTES + (flags & FRAME_SHAPED ? WIRE_SHAPE_BYTES : 0);
 }
 
 static inline bool frame_is_handshake(unsigned type)

@@ -19,8 +19,12 @@ static void op_ending(struct op *op)
 
 static HOT_PATH void op_quiet(struct op *op)
 {
-    if (UNLIKELY(op->stage == STAGE_MOVING) && op->completion.kind == QS_EVENT_RECV)
+    if (UNLIKELY(op_has_gpu_use(op)))
+        op_leave_gpu(op);
+    if (UNLIKELY(op->stage >= STAGE_MOVING) && op->completion.kind == QS_EVENT_RECV)
         receive_finish(op);
+    if (UNLIKELY(op->flags & OP_PAGED) && op_bytes(op)->segments)
+        paged_finish(op);
     if (op_bytes(op)->segments)
         op_release_segments(op);
     peer_op_quiet(op);
@@ -110,6 +114,7 @@ const struct link_handlers link_handlers = {
     .unusable = peer_lane_unusable,
     .stopping = peer_lane_stopping,
     .stuck = peer_lane_stuck,
+    .is_held = access_lane_is_held,
     .quiet = lane_quiet,
     .is_established = peer_is_established,
     .dial_failed = peer_dial_failed,

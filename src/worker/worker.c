@@ -73,7 +73,7 @@ static bool await_stillness(qs_worker *worker)
     worker_progress(worker);
     for (;;) {
         /* A lane's end takes more than one job, so it counts for more. */
-        uint64_t left = 4 * worker->stats.lanes + worker->loop.jobs;
+        uint64_t left = 4 * worker->stats.lanes + worker->loop.jobs + copies_running(worker);
 
         if (left == 0 && !worker->loop.has_chores)
             return true;

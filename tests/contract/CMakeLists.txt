@@ -1,6 +1,7 @@
 file(GLOB contract_sources CONFIGURE_DEPENDS *.c harness/*.c)
 add_executable(quiesce-contract ${contract_sources})
-target_include_directories(quiesce-contract PRIVATE . ${RDMA_INCLUDE_DIRS})
+target_include_directories(quiesce-contract PRIVATE . ${RDMA_INCLUDE_DIRS}
+    ${PROJECT_SOURCE_DIR}/sim ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(quiesce-contract PRIVATE Quiesce::quiesce PkgConfig::CMOCKA Threads::Threads)
 # Orders carry addresses, which must mean the same to a side on another host.
 target_link_options(quiesce-contract PRIVATE -no-pie)
@@ -10,6 +11,13 @@ target_compile_definitions(quiesce-contract PRIVATE SANITIZED=${sanitized} SIMUL
 foreach(variant shm shm-ring tcp)
   add_test(NAME contract-${variant} COMMAND quiesce-contract ${variant})
   set_tests_properties(contract-${variant} PROPERTIES TIMEOUT 300)
+endforeach()
+
+add_dependencies(quiesce-contract quiesce-cuda-stand-in)
+foreach(variant shm+gpu tcp+gpu)
+    add_test(NAME contract-${variant} COMMAND quiesce-contract ${variant})
+    set_tests_properties(contract-${variant} PROPERTIES TIMEOUT 300
+        ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:quiesce-cuda-stand-in>)
 endforeach()
 
 # One test, so that one guest serves both variants.
@@ -27,7 +35,7 @@ target_link_libraries(quiesce-contract-simulated PRIVATE quiesce-simulated PkgCo
                       Threads::Threads)
 target_link_options(quiesce-contract-simulated PRIVATE LINKER:--wrap=poll,--wrap=qs_poll,--wrap=qs_now_ns)
 target_compile_definitions(quiesce-contract-simulated PRIVATE SANITIZED=${sanitized} SIMULATED=1)
-foreach(device IN LISTS SIMULATED_DEVICES)
+foreach(device IN LISTS SIMULATED_DEVICES ITEMS mlx5+gpu bnxt_re+gpu)
   add_test(NAME contract-${device} COMMAND quiesce-contract-simulated ${device})
   set_tests_properties(contract-${device} PROPERTIES TIMEOUT 300)
 endforeach()

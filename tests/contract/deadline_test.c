@@ -161,7 +161,8 @@ static void abandon_each_kind_on_a_dead_peer(uint64_t timeout_ns, qs_status expe
     kill_side(server);
 
     struct op ops[] = {
-        start_send(part(buffer, 0, 8), .flags = QS_CONFIRM, .timeout_ns = timeout_ns),
+        start_send(new_buffer(client, HOST_POOL, 8, PAYLOAD), .flags = QS_CONFIRM,
+                   .timeout_ns = timeout_ns),
         start_send(buffer, .timeout_ns = timeout_ns),
         start_recv(buffer, .timeout_ns = timeout_ns),
         start_probe(nothing(client), .timeout_ns = timeout_ns),

@@ -9,6 +9,7 @@
 static bool reads_directly(void)
 {
     return variant.transport != QS_TRANSPORT_TCP &&
+           !(variant.uses_gpu && variant.transport == QS_TRANSPORT_SHM) &&
            !(variant.worker_flags & (QS_NO_POOL_MAPPING | QS_NO_PROCESS_READ));
 }
 

@@ -80,17 +80,32 @@ static bool run_variant(const char *pattern)
             variant.name, pattern);
         return false;
     }
-    print_message("Variant %s\n", variant.name);
+    print_message("Variant %s%s\n", variant.name, variant.uses_gpu ? GPU_SUFFIX : "");
     prepare_link();
     int failures = _cmocka_run_group_tests(variant.name, chosen, count, NULL, NULL);
     return dismiss_sides() && failures == 0;
+}
+
+static bool choose(char *name)
+{
+    char *suffix = strchr(name, '+');
+    bool uses_gpu = suffix != NULL && strcmp(suffix, GPU_SUFFIX) == 0;
+
+    if (uses_gpu) {
+        *suffix = '\0';
+    }
+    bool is_known = choose_variant(name);
+    variant.uses_gpu = uses_gpu;
+    variant.streams_writes |=
+        uses_gpu && variant.transport == QS_TRANSPORT_RDMA && !variant.gpu_orders_writes;
+    return is_known;
 }
 
 int main(int argc, char **argv)
 {
     if (argc < 2 || argc > 3) {
         print_error("Usage: quiesce-contract VARIANT[,VARIANT...] [TEST_PATTERN]\n"
-                    "Variants: %s\n",
+                    "Variants: %s. Add " GPU_SUFFIX " for buffers on a GPU.\n",
                     variant_names);
         return EXIT_USAGE;
     }
@@ -102,7 +117,7 @@ int main(int argc, char **argv)
 
     bool passed = true;
     for (char *names = argv[1]; names != NULL;) {
-        if (!choose_variant(strsep(&names, ","))) {
+        if (!choose(strsep(&names, ","))) {
             return EXIT_USAGE;
         }
         passed &= run_variant(argc == 3 ? argv[2] : "*");

@@ -53,20 +53,31 @@ static struct op start_reception(struct reception reception)
 
 struct inquiry {
     size_t number;
-    qs_event event;
+    qs_event event; /* With the offset and the size that it should have. */
 };
+
+/* A GPU takes a while to copy a message, so an empty one can pass it. */
+static const qs_event *find_part(const struct inquiry *inquiry)
+{
+    for (size_t i = 0; variant.uses_gpu && i < part_count; i++) {
+        if (parts[i].offset == inquiry->event.offset && parts[i].size == inquiry->event.size) {
+            return &parts[i];
+        }
+    }
+    return !variant.uses_gpu && part_count > inquiry->number ? &parts[inquiry->number] : NULL;
+}
 
 static void await_part_step(void *argument)
 {
     struct inquiry *inquiry = argument;
 
-    WAIT_UNTIL(part_count > inquiry->number);
-    inquiry->event = parts[inquiry->number];
+    WAIT_UNTIL(find_part(inquiry) != NULL);
+    inquiry->event = *find_part(inquiry);
 }
 
 static qs_event expect_part(size_t number, qs_status status, size_t offset, size_t size)
 {
-    struct inquiry inquiry = {number};
+    struct inquiry inquiry = {number, {.offset = offset, .size = size}};
 
     RUN(server, await_part_step, &inquiry);
     assert_status(inquiry.event.status, status);

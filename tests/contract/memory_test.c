@@ -33,7 +33,7 @@ static void exhaust_pool_step(void *unused)
 TEST(full_pool_tells_try_again_from_never_and_harms_no_fetch)
 {
     connect_pair(.pool_bytes = POOL_BYTES, .pool_step_bytes = 512 * KIB);
-    struct buffer staging = new_buffer(client, POOL, 400 * KIB, CANARY);
+    struct buffer staging = new_buffer(client, HOST_POOL, 400 * KIB, CANARY);
     qs_remote remote = lend(new_buffer(server, POOL, 400 * KIB, PAYLOAD));
     set_polling(client, false);
     struct op fetch = start_read(staging, .remote = remote);
@@ -56,6 +56,61 @@ TEST(pool_that_grows_after_connecting_works_like_the_rest)
         expect(start_recv(destination), QS_OK);
         assert_true(holds(destination, seed));
     }
+}
+
+static size_t resident_bytes(void)
+{
+    char line[128];
+    FILE *file = fopen("/proc/self/statm", "re");
+
+    assert_true(file != NULL && fgets(line, sizeof line, file) != NULL);
+    assert_int_equal(fclose(file), 0);
+    return strtoul(strchr(line, ' '), NULL, 10) * (size_t)getpagesize();
+}
+
+static void measure_step(void *bytes)
+{
+    *(size_t *)bytes = resident_bytes();
+}
+
+static size_t resident(struct side *side)
+{
+    size_t bytes = 0;
+
+    RUN(side, measure_step, &bytes);
+    return bytes;
+}
+
+static void await_shrinking_step(void *bytes)
+{
+    WAIT_UNTIL(resident_bytes() < *(size_t *)bytes);
+}
+
+TEST_WHERE(variant.transport == QS_TRANSPORT_SHM && !variant.uses_gpu,
+           freed_pool_gives_its_pages_back_also_where_a_peer_has_read_them)
+{
+    connect_pair();
+    struct buffer large = new_buffer(server, POOL, 96 * MIB, PAYLOAD);
+    struct buffer room = new_buffer(client, HEAP, 4 * MIB, CANARY);
+    struct op grant = start_grant(large);
+    qs_remote remote = share(grant, client);
+
+    for (size_t offset = 0; offset < large.size; offset += room.size) {
+        expect(start_read(room, .remote = remote, .offset = offset), QS_OK);
+    }
+    take_back(grant);
+    size_t at_owner = resident(server) - 80 * MIB;
+    size_t at_reader = resident(client) - 80 * MIB;
+    assert_status(release(large), QS_OK);
+    assert_true(resident(server) < at_owner);
+    if (!(variant.worker_flags & QS_NO_POOL_MAPPING)) {
+        RUN(client, await_shrinking_step, &at_reader);
+    }
+
+    /* The next chunk has the same addresses. */
+    expect(start_read(room, .remote = lend(new_buffer(server, POOL, room.size, OTHER_PAYLOAD))),
+           QS_OK);
+    assert_true(holds(room, OTHER_PAYLOAD));
 }
 
 /* The child uses the buffer, and the bytes that share its first and last pages. */

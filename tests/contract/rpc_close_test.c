@@ -83,7 +83,7 @@ BASIC_TEST(handler_may_close_its_worker_with_other_requests_held)
 {
     connect_to_service();
     set_method(server, "close", hold_and_close_worker, QS_METHOD_OPTIONS());
-    struct buffer bytes = new_buffer(client, POOL, 9000, PAYLOAD);
+    struct buffer bytes = new_buffer(client, HOST_POOL, 9000, PAYLOAD);
     struct op held = start_call(nothing(client), .method = "hold", .attachment = bytes);
     await_visit(server, 0);
     set_polling(server, false);

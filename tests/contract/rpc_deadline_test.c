@@ -76,7 +76,7 @@ BASIC_TEST(call_that_expires_on_its_way_is_skipped_with_no_word_from_the_caller)
 LOGIC_TEST(calls_that_end_while_they_wait_their_turn_are_skipped)
 {
     connect_to_service(.max_calls = 1);
-    struct buffer bytes = new_buffer(client, POOL, large_size(), PAYLOAD);
+    struct buffer bytes = new_buffer(client, HOST_POOL, large_size(), PAYLOAD);
     struct op blocker = start_call(nothing(client), .method = "hold");
     struct visit visit = await_visit(server, 0);
     struct op cancelled[] = {start_call(nothing(client), .method = "hold"),

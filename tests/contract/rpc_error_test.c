@@ -12,7 +12,7 @@ BASIC_TEST(unknown_method_and_oversized_call_are_refused_by_name_and_size)
     connect_to_service(.max_bytes = 64 * KIB);
     set_method(server, "small", echo_call,
                QS_METHOD_OPTIONS(.max_body_bytes = 10, .max_attachment_bytes = 20));
-    struct buffer bytes = new_buffer(client, POOL, 100 * KIB, PAYLOAD);
+    struct buffer bytes = new_buffer(client, HOST_POOL, 100 * KIB, PAYLOAD);
 
     assert_refused(start_call(nothing(client), .method = "absent", .attachment = bytes),
                    QS_NO_METHOD, "absent");
@@ -57,7 +57,7 @@ BASIC_TEST(reply_that_does_not_fit_fails_at_both_ends_and_none_of_it_comes)
     connect_to_service();
     struct buffer response = new_buffer(client, HEAP, 10, CANARY);
     struct buffer in = new_buffer(client, POOL, 9000, CANARY);
-    struct buffer bytes = new_buffer(server, POOL, 9001, PAYLOAD);
+    struct buffer bytes = new_buffer(server, HOST_POOL, 9001, PAYLOAD);
 
     for (size_t i = 0; i < 2; i++) {
         struct op call = start_call(nothing(client), .method = "hold", .response = response,

@@ -10,7 +10,7 @@ BASIC_TEST(request_of_a_dead_client_stays_valid_until_its_reply_which_fails)
     open_server(QS_WORKER_OPTIONS(.peer_timeout_ns = 2 * SHORT_NS));
     join(client, QS_WORKER_OPTIONS());
     open_service(server, QS_SERVER_OPTIONS());
-    struct buffer bytes = new_buffer(client, POOL, large_size(), PAYLOAD);
+    struct buffer bytes = new_buffer(client, HOST_POOL, large_size(), PAYLOAD);
     start_call(part(bytes, 1, 100), .method = "hold", .attachment = bytes,
                .response = part(bytes, 0, 100), .reply_attachment = bytes,
                .timeout_ns = QS_FOREVER);
@@ -51,8 +51,8 @@ BASIC_TEST(each_handler_runs_once_and_in_order_through_lost_lanes)
 {
     size_t cuts = scaled(8, 2);
     struct cutter cutter = connect_for_cutting();
-    struct burst burst = {new_buffer(client, POOL, 20 * KIB, PAYLOAD),
-                          new_buffer(client, POOL, 20 * KIB, CANARY)};
+    struct burst burst = {new_buffer(client, HOST_POOL, 20 * KIB, PAYLOAD),
+                          new_buffer(client, HOST_POOL, 20 * KIB, CANARY)};
     open_service(server, QS_SERVER_OPTIONS());
 
     for (size_t cut = 0; cut < cuts; cut++) {

@@ -112,7 +112,8 @@ TEST(lazy_attachment_moves_only_when_and_where_the_handler_says)
         server, "lazy", hold_call,
         QS_METHOD_OPTIONS(.flags = QS_LAZY_ATTACHMENT, .max_attachment_bytes = large_size()));
     struct buffer source = new_buffer(client, POOL, large_size(), PAYLOAD);
-    struct buffer destination = new_buffer(server, HEAP, large_size(), CANARY);
+    struct buffer destination =
+        new_buffer(server, variant.uses_gpu ? GPU : HEAP, large_size(), CANARY);
     const size_t sizes[] = {large_size(), 100};
 
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
@@ -143,8 +144,8 @@ TEST(lazy_attachment_moves_only_when_and_where_the_handler_says)
 /* A call's number is the size of its request. Some have to fetch an attachment or a body first. */
 static void ordered_calls_step(void *unused)
 {
-    struct buffer bytes = new_buffer(self, POOL, 100 * KIB, PAYLOAD);
-    struct buffer room = new_buffer(self, POOL, 100 * KIB, CANARY);
+    struct buffer bytes = new_buffer(self, HOST_POOL, 100 * KIB, PAYLOAD);
+    struct buffer room = new_buffer(self, HOST_POOL, 100 * KIB, CANARY);
     struct op calls[ORDERED_CALLS];
 
     (void)unused;

@@ -38,7 +38,7 @@ static struct old_write start_old_write(void)
     old.grant = start_grant(old.target, .peer = QS_ANY_PEER);
     old.remote = share(old.grant, client);
     set_polling(server, false);
-    old.op = start_write(new_buffer(client, POOL, OLD_BYTES, PAYLOAD), .remote = old.remote);
+    old.op = start_write(new_buffer(client, HOST_POOL, OLD_BYTES, PAYLOAD), .remote = old.remote);
     await_stat(client, slices, 1, UINT64_MAX);
     RUN_ON(client, poll_step);
     return old;
@@ -134,11 +134,11 @@ static void poll_until_landed_step(void *target)
 TEST_WHERE(goes_by_stream(), write_whose_answer_is_lost_does_not_land_again)
 {
     connect_pair();
-    struct buffer target = new_buffer(server, POOL, KIB, CANARY);
+    struct buffer target = new_buffer(server, HOST_POOL, KIB, CANARY);
     qs_remote remote = lend(target);
 
     set_polling(server, false);
-    struct op write = start_write(new_buffer(client, POOL, KIB, PAYLOAD), .remote = remote);
+    struct op write = start_write(new_buffer(client, HOST_POOL, KIB, PAYLOAD), .remote = remote);
     await_stat(client, slices, 1, UINT64_MAX);
     RUN_ON(client, poll_step);
     set_polling(client, false);

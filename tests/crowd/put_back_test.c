@@ -119,6 +119,7 @@ CROWD_TEST(received_messages_go_back_in_order_after_their_sender_has_left, 2)
         assert_int_equal(await_number(receipts[i]), i);
     }
     node_stop(pair.client);
+    run_for(30 * QS_SECOND); /* The peer timeout, in case a reset took its goodbye away. */
     RUN_UNTIL(crowd.departed == 1);
     assert_int_equal(crowd.dropped, 0);
     assert_status(put_back(receipts[0], LARGE_BYTES - 1), QS_INVALID);

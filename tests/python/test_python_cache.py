@@ -109,7 +109,7 @@ class Blocking(PairTest):
             (ValueError, "2 pages for 1", lambda: self.cache.put([b"a"], table, pages=[0, 1])),
             (IndexError, "no page 2", lambda: self.cache.fetch([b"a"], table, pages=[2])),
             (IndexError, "no page -1", lambda: self.cache.fetch([b"a"], table, pages=[-1])),
-            (ValueError, "contiguous", lambda: self.cache.fetch([b"a"], table.T, pages=[0])),
+            (ValueError, "twice", lambda: self.cache.fetch([b"a", b"b"], table, pages=[0, 0])),
             (quiesce.TooBigError, "65536", lambda: self.cache.exists([b"a"] * 65537)),
         ]
         for kind, text, call in cases:

@@ -156,7 +156,8 @@ class BadInput(PairTest):
         remote = Remote(grant.export())
         cases = [
             (TypeError, "bytes-like", lambda: self.peer.send(1, "text")),
-            (ValueError, "contiguous", lambda: self.peer.send(1, np.zeros(8)[::2])),
+            (ValueError, "contiguous", lambda: self.peer.send(1, np.zeros(LONG)[::2])),
+            (ValueError, "backwards", lambda: self.peer.send(1, np.zeros(8)[::-1])),
             (BufferError, "writable", lambda: self.client.recv_into(1, b"constant")),
             (BufferError, "writable", lambda: self.client.grant(b"x", None, write=True)),
             (OverflowError, "-1 is not", lambda: self.peer.send(-1, b"")),

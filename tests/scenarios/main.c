@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#define MAX_SCENARIOS 96
+#define MAX_SCENARIOS 128
 #define SEEDS 8
 #define EXIT_USAGE 2
 

@@ -29,6 +29,7 @@ static const uint8_t defined_flags[FRAME_TYPES] = {
     [FRAME_OFFER] = FRAME_ACK_NOW | FRAME_WITH_DATA | FRAME_IF_EXPECTED | FRAME_URGENT,
     [FRAME_FINISH] = FRAME_ACK_NOW,
     [FRAME_ACK] = FRAME_RECLAIM,
+    [FRAME_KEYS] = FRAME_SHAPED,
 };
 static bool was_flagged[FRAME_TYPES];
 

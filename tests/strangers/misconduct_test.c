@@ -26,6 +26,7 @@ static void expect_only_it_pays(void (*offend)(const struct pair *pair, struct l
 
     message_expect_intact(&under_way);
     pair_expect_working(&bystander);
+    RUN_UNTIL(server->peers_down > 0);
     assert_int_equal(server->peers_down, 1);
     assert_int_equal(bystander.client->peers_down, 0);
     assert_int_equal(peer_info(server, bystander.to_client).lane_failures, 0);
@@ -57,6 +58,37 @@ static void say_short_frame(const struct pair *pair, struct lane *lane)
 SCENARIO(frame_shorter_than_its_fields_costs_only_its_peer)
 {
     expect_only_it_pays(say_short_frame, "a malformed frame");
+}
+
+static void say_empty_pieces(const struct pair *pair, struct lane *lane)
+{
+    say_frame(pair->client, lane,
+              &(struct frame){.type = FRAME_READ, .payload_size = 2 * WIRE_PIECE_BYTES});
+}
+
+SCENARIO(read_of_empty_pieces_costs_only_its_peer)
+{
+    expect_only_it_pays(say_empty_pieces, "slices beyond its limits");
+}
+
+static void say_unlisted_write(const struct pair *pair, struct lane *lane)
+{
+    say_frame(pair->client, lane, &(struct frame){.type = FRAME_WRITE, .flags = FRAME_LISTED});
+}
+
+SCENARIO(write_without_its_pieces_costs_only_its_peer)
+{
+    expect_only_it_pays(say_unlisted_write, "pieces that fit no write");
+}
+
+static void say_unasked_layout(const struct pair *pair, struct lane *lane)
+{
+    say_frame(pair->client, lane, &(struct frame){.type = FRAME_LAYOUT});
+}
+
+SCENARIO(layout_that_nobody_asked_for_costs_only_its_peer)
+{
+    expect_only_it_pays(say_unasked_layout, "a layout that fits no question");
 }
 
 /* The rogue grants itself credit, and sends one message more than any peer may have unmatched. */

@@ -70,6 +70,11 @@ static const struct sample {
     {"read", {FRAME_READ, .access = {RANGE}}},
     {"read-reply", {FRAME_READ_REPLY, .slice = WORD(4)}, "data"},
     {"write", {FRAME_WRITE, .access = {.slice = WORD(4), .token = TOKEN, .offset = WORD(5)}}, "data"},
+    {"pieces", {FRAME_PIECES}, "offset..size...."},
+    {"listed-write", {FRAME_WRITE, FRAME_LISTED, .access = {.slice = WORD(4), .token = TOKEN}},
+     "data"},
+    {"ask-layout", {FRAME_ASK_LAYOUT, .token = TOKEN}},
+    {"layout", {FRAME_LAYOUT, .layout = {.token = TOKEN, .count = WORD(4)}}, "size....page...."},
     {"write-reply", {FRAME_WRITE_REPLY, .status = QS_DENIED, .slice = WORD(4)}},
 };
 /* clang-format on */

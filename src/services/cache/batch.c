@@ -7,8 +7,9 @@
 
 #define DEFAULT_LEASE_NS (5 * QS_SECOND)
 
-static qs_status check_block(enum batch_kind kind, const qs_block *block, size_t index)
+static qs_status check_block(enum batch_kind kind, const qs_batch *given, size_t index)
 {
+    const qs_block *block = &given->blocks[index];
     uint64_t size = 0;
 
     if (!are_zero(block->reserved, COUNT_OF(block->reserved)))
@@ -16,7 +17,7 @@ static qs_status check_block(enum batch_kind kind, const qs_block *block, size_t
     if (!block->key || block->key_size == 0 || block->key_size > QS_MAX_BLOCK_KEY_BYTES)
         return FAIL(QS_INVALID, "block %zu has a key of %zu bytes; give one of 1 to %d", index,
                     block->key ? block->key_size : 0, QS_MAX_BLOCK_KEY_BYTES);
-    if (kind != BATCH_PUT && kind != BATCH_FETCH)
+    if ((kind != BATCH_PUT && kind != BATCH_FETCH) || given->pages)
         return QS_OK;
     qs_status status = ranges_measure(block->ranges, block->range_count, &size);
     if (status == QS_OK && kind == BATCH_PUT && size == 0)
@@ -44,7 +45,7 @@ static qs_status check_batch(enum batch_kind kind, const qs_batch *given)
     if (given->lease.id != 0 && kind != BATCH_FETCH && kind != BATCH_RENEW)
         return FAIL(QS_INVALID, "only a fetch takes a lease; clear it");
     for (size_t i = 0; i < given->count && status == QS_OK; i++)
-        status = check_block(kind, &given->blocks[i], i);
+        status = check_block(kind, given, i);
     return status;
 }
 
@@ -70,6 +71,10 @@ static qs_status batch_new(qs_cache *cache, enum batch_kind kind, const qs_batch
     batch->space =
         (struct name){batch->space_bytes, given->name_space ? strlen(given->name_space) : 0};
     copy_bytes(batch->space_bytes, given->name_space, batch->space.size);
+    list_init(&batch->deferred);
+    if (given->pages && (kind == BATCH_PUT || kind == BATCH_FETCH) &&
+        (status = transfer_take_pages(batch, given->pages)) != QS_OK)
+        return status;
     return batch->lease.id != 0 || kind == BATCH_RENEW ? lease_join(batch) : QS_OK;
 }
 
@@ -85,8 +90,9 @@ static qs_status submit_for(qs_cache *cache, enum batch_kind kind, const qs_batc
         status = sized_write(stats, &batch->totals, sizeof(batch->totals), "qs_cache_stats");
     if (status == QS_OK && lease)
         status = lease_new(batch);
-    if (status == QS_OK && options && options->flags)
-        status = FAIL(QS_INVALID, "the cache's operations take no flags; clear them");
+    if (status == QS_OK && options && (options->flags & ~(uint32_t)QS_AFTER_STREAM))
+        status = FAIL(QS_INVALID,
+                      "the cache's operations take no flags but QS_AFTER_STREAM; clear them");
     if (status == QS_OK)
         status = qs_task(cache->worker, QS_ANY_PEER, batch_finish, batch, options, &batch->task);
     if (status != QS_OK) {

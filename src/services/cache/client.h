@@ -33,6 +33,7 @@ struct shard {
     uint64_t id;
     qs_remote remote;
     uint64_t lifetime_ns;
+    bool has_fallback; /* While it is deferred. */
     size_t count;
     uint32_t *indexes; /* In the batch. */
     uint8_t *answer;
@@ -103,6 +104,10 @@ struct batch {
     size_t candidate_count;
     struct candidate only_candidate;
     uint32_t request_count;
+    struct list deferred;   /* Shards of a paged put that wait for a node request. */
+    qs_pages pages;         /* It has no arrays if the blocks have their own ranges. */
+    uint64_t row_bytes;     /* In one page of each of those, */
+    size_t row_ranges;      /* and the runs in that. */
     struct failure failure; /* The latest of a node. Its text is empty if the status says it all. */
     struct name space;
     uint8_t space_bytes[QS_MAX_NAMESPACE_BYTES];
@@ -176,6 +181,8 @@ void route_start(struct batch *batch);
 void route_dispatch(struct batch *batch);
 /* Sends each of these blocks that has no result yet to its next node. It reorders the indexes. */
 void route_blocks(struct batch *batch, uint32_t *indexes, size_t count);
+/* Starts node requests for deferred shards, as far as the batch may have more. */
+void route_resume(struct batch *batch);
 /* Records a node's result for a block, or the failure that kept it from giving one. */
 void route_note(struct batch *batch, uint32_t index, const struct node *node, qs_status status,
                 uint64_t size);
@@ -185,7 +192,10 @@ void route_note(struct batch *batch, uint32_t index, const struct node *node, qs
 bool node_request_start(struct batch *batch, struct shard *shard, bool has_fallback);
 
 /* transfer.c */
-uint64_t block_room(const qs_block *block);
+/* Takes the caller's pages, which it checks, in place of the blocks' ranges. */
+qs_status transfer_take_pages(struct batch *batch, const qs_pages *given);
+uint64_t block_room(const struct batch *batch, size_t index);
+size_t block_range_count(const struct batch *batch, size_t index);
 /* Grants the node the bytes of a put's blocks. */
 qs_status transfer_offer(const struct batch *batch, const struct shard *shard,
                          const qs_op_options *part, uint8_t *grant, struct failure *failure);

@@ -110,7 +110,7 @@ static qs_range encode_keys(struct node_request *request)
 
         at = name_encode(key_of(block), at);
         if (batch->kind == BATCH_PUT) {
-            wire_store(at, block_room(block));
+            wire_store(at, block_room(batch, request->shard->indexes[i]));
             at += 8;
         }
     }
@@ -182,7 +182,7 @@ static void note_results(const struct node_request *request)
         qs_status status = answer_status(shard->answer, i);
         uint64_t size = answer_size(shard->answer, i);
 
-        if (status == QS_OK && reads && size > block_room(&batch->blocks[shard->indexes[i]]))
+        if (status == QS_OK && reads && size > block_room(batch, shard->indexes[i]))
             status = QS_TRUNCATED;
         if (batch->kind != BATCH_READ || answer_status(shard->answer, i) == QS_OK)
             route_note(batch, shard->indexes[i], shard->node, status, size);
@@ -290,6 +290,8 @@ static void finish(qs_worker *worker, void *state, qs_event *event)
         start(batch, request->shard, request->has_fallback, attempt);
     free(request);
     batch->request_count--;
+    if (batch_runs)
+        route_resume(batch);
     batch_end_if_done(batch);
 }
 

@@ -69,6 +69,8 @@ void batch_finish(qs_worker *worker, void *state, qs_event *event)
     event->kind = QS_EVENT_CACHE;
     if (batch->stats)
         sized_write(batch->stats, &batch->totals, sizeof(batch->totals), "qs_cache_stats");
+    LIST_FOR_EACH (shard, &batch->deferred, struct shard, link)
+        shard_free(shard);
     for (size_t i = 0; batch->holders && i < batch->candidate_count; i++)
         node_drop(batch->candidates[i].node);
     if (batch->holders)

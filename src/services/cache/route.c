@@ -3,6 +3,9 @@
 
 #include <stdlib.h>
 
+/* A put's grant lists every run of its pages, so only a few exist at a time. */
+#define MAX_PAGED_PUTS 4
+
 /* The block's first turn, from this one on, that has a candidate for it. */
 static size_t turn_from(const struct batch *batch, uint32_t index, size_t turn)
 {
@@ -62,11 +65,33 @@ static size_t blocks_in_request(const struct batch *batch, const uint32_t *index
     size_t size = 0;
 
     for (; size < count && size < CALL_MAX_BLOCKS; size++) {
-        range_count += batch->kind == BATCH_PUT ? batch->blocks[indexes[size]].range_count : 0;
+        range_count += batch->kind == BATCH_PUT ? block_range_count(batch, indexes[size]) : 0;
         if (range_count > QS_MAX_RANGES)
             break;
     }
     return size;
+}
+
+void route_resume(struct batch *batch)
+{
+    LIST_DRAIN (shard, &batch->deferred, struct shard, link) {
+        if (batch->request_count >= MAX_PAGED_PUTS)
+            return;
+        list_remove(&shard->link);
+        if (!node_request_start(batch, shard, shard->has_fallback))
+            return;
+    }
+}
+
+/* As node_request_start(), but perhaps later. */
+static bool send_shard(struct batch *batch, struct shard *shard, bool has_fallback)
+{
+    if (!shard || batch->kind != BATCH_PUT || !batch->pages.arrays)
+        return node_request_start(batch, shard, has_fallback);
+    shard->has_fallback = has_fallback;
+    list_append(&batch->deferred, &shard->link);
+    route_resume(batch);
+    return true;
 }
 
 static void send_to_node(struct batch *batch, struct node *node, uint32_t *indexes, size_t count,
@@ -77,7 +102,7 @@ static void send_to_node(struct batch *batch, struct node *node, uint32_t *index
     do {
         size_t size = blocks_in_request(batch, indexes + sent, count - sent);
 
-        if (!node_request_start(batch, shard_new(node, indexes + sent, size), has_fallback))
+        if (!send_shard(batch, shard_new(node, indexes + sent, size), has_fallback))
             return;
         sent += size;
     } while (sent < count);
@@ -189,7 +214,7 @@ void route_start(struct batch *batch)
         qs_block *block = &batch->blocks[i];
 
         batch->routes[i].is_settled =
-            batch->kind == BATCH_PUT && block_room(block) > QS_MAX_BLOCK_BYTES;
+            batch->kind == BATCH_PUT && block_room(batch, i) > QS_MAX_BLOCK_BYTES;
         block->status = batch->routes[i].is_settled ? QS_TOO_BIG : QS_NOT_FOUND;
         block->size = 0;
         block->holder = NULL;

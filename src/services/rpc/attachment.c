@@ -78,15 +78,21 @@ static qs_status move(struct request *request, struct receive *receive, const qs
 {
     qs_worker *worker = request->server->worker;
 
-    if (!has_long_attachment(&request->head)) {
-        ranges_scatter(ranges, request->bytes + attachment_offset(&request->head), receive->size);
+    const uint8_t *short_bytes = has_long_attachment(&request->head)
+                                     ? NULL
+                                     : request->bytes + attachment_offset(&request->head);
+
+    if (short_bytes && ranges_are_host(worker, ranges, count)) {
+        ranges_scatter(ranges, short_bytes, receive->size);
         return qs_task_end(worker, receive->task, QS_OK, NULL);
     }
     qs_op_options part = request_part(request, SPACE_ATTACHMENT, attachment_came);
     part.task = receive->task;
     part.user = receive;
     qs_status status =
-        qs_recvv(worker, request->incoming.peer, request->id, ranges, count, &part, NULL);
+        short_bytes
+            ? qs_scatter(worker, short_bytes, receive->size, ranges, count, &part, NULL)
+            : qs_recvv(worker, request->incoming.peer, request->id, ranges, count, &part, NULL);
     if (status != QS_OK) {
         qs_redirect(worker, receive->task, ignore_completion, NULL);
         qs_task_end(worker, receive->task, status, NULL);
@@ -134,9 +140,9 @@ static qs_status read_options(const qs_op_options *given, qs_op_options *options
 {
     if (sized_read(options, sizeof(*options), given, "qs_op_options") != QS_OK)
         return QS_INVALID;
-    if (options->flags)
+    if (options->flags & ~(uint32_t)QS_AFTER_STREAM)
         return FAIL(QS_INVALID, "this call does not take the flags 0x%x; clear them",
-                    options->flags);
+                    options->flags & ~(uint32_t)QS_AFTER_STREAM);
     if (options->timeout_ns == 0)
         options->timeout_ns = QS_FOREVER; /* It ends with its call. */
     return QS_OK;

@@ -129,7 +129,8 @@ static void finish(qs_worker *worker, void *state, qs_event *event)
     free(call);
 }
 
-static qs_status measure(const qs_call_arguments *arguments, struct request_head *head)
+static qs_status measure(qs_worker *worker, const qs_call_arguments *arguments,
+                         struct request_head *head)
 {
     qs_status status = method_name_measure(arguments->method, &head->name_size);
 
@@ -143,6 +144,9 @@ static qs_status measure(const qs_call_arguments *arguments, struct request_head
         return fail_null("the request");
     if (UNLIKELY(!arguments->response && arguments->response_capacity > 0))
         return fail_null("the place for the response");
+    if (UNLIKELY(check_host(worker, arguments->body, arguments->body_size) != QS_OK ||
+                 check_host(worker, arguments->response, arguments->response_capacity) != QS_OK))
+        return QS_INVALID;
     head->body_size = (uint32_t)arguments->body_size;
     head->response_capacity = (uint32_t)min_u64(arguments->response_capacity, QS_MAX_BODY_BYTES);
     status =
@@ -172,10 +176,27 @@ static struct call *call_new(qs_peer peer, const qs_call_arguments *arguments,
     request_head_encode(head, call->request);
     copy_bytes(call->request + RPC_HEAD_BYTES, arguments->method, head->name_size);
     copy_bytes(call->request + body_offset(head), arguments->body, head->body_size);
-    if (!has_long_attachment(head))
-        ranges_gather(arguments->attachment, arguments->attachment_count,
-                      call->request + attachment_offset(head));
     return call;
+}
+
+/* A short attachment travels in the request even so, and the send gathers the two. */
+static COLD qs_status send_from_gpu(qs_worker *worker, struct call *call,
+                                    const qs_call_arguments *arguments,
+                                    const struct request_head *head, const qs_op_options *part)
+{
+    qs_range *ranges = malloc((1 + head->attachment_size) * sizeof(*ranges));
+    size_t count = 0;
+
+    if (!ranges)
+        return fail_with(QS_NO_RESOURCES);
+    ranges[count++] = (qs_range){call->request, attachment_offset(head)};
+    for (size_t i = 0; i < arguments->attachment_count; i++) {
+        if (arguments->attachment[i].size > 0)
+            ranges[count++] = arguments->attachment[i];
+    }
+    qs_status status = qs_sendv(worker, call->peer, call->task.id, ranges, count, part, NULL);
+    free(ranges);
+    return status;
 }
 
 /* Posts the receive of the reply's attachment, and sends the request. A refusal sends nothing. */
@@ -198,6 +219,12 @@ static qs_status send_request(qs_worker *worker, struct call *call,
     part->data = qs_deadline_ns(worker, call->task);
     part->space = SPACE_REQUEST;
     part->callback = request_sent;
+    if (head->attachment_size > 0 && !has_long_attachment(head)) {
+        if (UNLIKELY(!ranges_are_host(worker, arguments->attachment, arguments->attachment_count)))
+            return send_from_gpu(worker, call, arguments, head, part);
+        ranges_gather(arguments->attachment, arguments->attachment_count,
+                      call->request + attachment_offset(head));
+    }
     if (LIKELY(qs_inject(worker, call->peer, call->task.id, call->request, request_size(head),
                          part) == QS_OK))
         return QS_OK;
@@ -245,19 +272,20 @@ qs_status qs_call(qs_worker *worker, qs_peer peer, const qs_call_arguments *argu
     qs_status status = SIZED_VIEW(arguments, room, "qs_call_arguments");
 
     if (LIKELY(status == QS_OK))
-        status =
-            arguments->reserved ? fail_reserved("qs_call_arguments") : measure(arguments, &head);
+        status = arguments->reserved ? fail_reserved("qs_call_arguments")
+                                     : measure(worker, arguments, &head);
     if (UNLIKELY(status != QS_OK))
         return status;
-    if (UNLIKELY(peer.id == QS_ANY_PEER.id || (flags & ~(uint32_t)(QS_NOW | QS_FAIL_FAST))))
-        return FAIL(QS_INVALID, "a call goes to one peer, and takes no flags but QS_NOW and "
-                                "QS_FAIL_FAST; check its arguments");
+    if (UNLIKELY(peer.id == QS_ANY_PEER.id ||
+                 (flags & ~(uint32_t)(QS_NOW | QS_FAIL_FAST | QS_AFTER_STREAM))))
+        return FAIL(QS_INVALID, "a call goes to one peer, and takes no flags but QS_NOW, "
+                                "QS_FAIL_FAST and QS_AFTER_STREAM; check its arguments");
     if (LIKELY(options && options->struct_size == sizeof(whole)))
         whole = *options;
     else if (sized_read(&whole, sizeof(whole), options, "qs_op_options") != QS_OK)
         return QS_INVALID;
     whole.struct_size = sizeof(whole);
-    whole.flags = (flags & QS_FAIL_FAST) | QS_RECONNECT;
+    whole.flags = (flags & ~(uint32_t)QS_NOW) | QS_RECONNECT;
     struct call *call = call_new(peer, arguments, &head);
     if (UNLIKELY(!call))
         return fail_with(QS_NO_RESOURCES);

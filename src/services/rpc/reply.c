@@ -164,6 +164,11 @@ static qs_status check_reply(const struct request *request, const qs_reply_argum
         return status;
     if (UNLIKELY(!reply->response && reply->response_size > 0))
         return fail_null("the response");
+    if (UNLIKELY(reply->flags & ~(uint64_t)QS_AFTER_STREAM))
+        return FAIL(QS_INVALID, "a reply takes no flag but QS_AFTER_STREAM; clear the others");
+    if (UNLIKELY(check_host(request->server->worker, reply->response, reply->response_size) !=
+                 QS_OK))
+        return QS_INVALID;
     bool is_response = reply->response_size > head->response_capacity;
     if (UNLIKELY(is_response || *attachment_size > head->reply_attachment_capacity))
         return FAIL(QS_TRUNCATED,
@@ -179,7 +184,8 @@ static qs_status send_attachment(struct request *request, const qs_reply_argumen
 {
     qs_op_options part = request_part(request, SPACE_REPLY_ATTACHMENT, attachment_sent);
 
-    part.flags = QS_IF_EXPECTED | QS_MORE;
+    part.flags = QS_IF_EXPECTED | QS_MORE | (uint32_t)reply->flags;
+    part.stream = reply->stream;
     qs_status status = qs_sendv(request->server->worker, request->incoming.peer, request->id,
                                 reply->attachment, reply->attachment_count, &part, NULL);
     request->reply.sends_attachment = status == QS_OK;
@@ -194,8 +200,9 @@ static bool reply_at_once(qs_server *server, qs_request handle, const qs_reply_a
     struct request *request = server ? server->untracked : NULL;
 
     if (!request || request->slot.handle != handle.id || !reply ||
-        reply->struct_size != sizeof(*reply) || reply->reserved || reply->attachment_count > 0 ||
-        reply->done || reply->response_size > request->head.response_capacity ||
+        reply->struct_size != sizeof(*reply) || reply->reserved || reply->flags ||
+        reply->attachment_count > 0 || reply->done ||
+        reply->response_size > request->head.response_capacity ||
         qs_inject(server->worker, request->incoming.peer, request->id, reply->response,
                   reply->response_size, &options) != QS_OK)
         return false;

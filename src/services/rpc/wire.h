@@ -68,6 +68,24 @@ static inline size_t request_size(const struct request_head *head)
     return attachment_offset(head) + (has_long_attachment(head) ? 0 : head->attachment_size);
 }
 
+/* Whether the CPU may copy all of them. */
+static inline bool ranges_are_host(qs_worker *worker, const qs_range *ranges, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (UNLIKELY(qs_memory_kind_of(worker, ranges[i].address, ranges[i].size) !=
+                     QS_MEMORY_HOST))
+            return false;
+    }
+    return true;
+}
+
+static inline qs_status check_host(qs_worker *worker, const void *address, size_t size)
+{
+    return LIKELY(qs_memory_kind_of(worker, address, size) == QS_MEMORY_HOST)
+               ? QS_OK
+               : FAIL(QS_INVALID, "a request or a response must be host memory; use an attachment");
+}
+
 void request_head_encode(const struct request_head *head, uint8_t *bytes);
 /* Safe on any bytes from a peer. */
 qs_status request_head_decode(const uint8_t *bytes, size_t size, struct request_head *head,

@@ -68,11 +68,9 @@ static int take_notice(struct shm_channel *shm, const struct shm_notice *notice,
             use_segment(shm, segment, 1);
         return error;
     }
-    if (notice->kind == SHM_NOTICE_MEMORY && shm->segment && shm->peer_memory.kind == 0) {
-        shm_meet_memory(shm, notice, fd);
-        return 0;
-    }
-    return notice->kind == SHM_NOTICE_SEGMENT || notice->kind == SHM_NOTICE_MEMORY ? -EPROTO : 0;
+    if (notice->kind == SHM_NOTICE_MEMORY || notice->kind == SHM_NOTICE_CHUNK)
+        return shm->segment ? shm_take_memory(shm, notice, fd) : -EPROTO;
+    return notice->kind == SHM_NOTICE_SEGMENT ? -EPROTO : 0;
 }
 
 int shm_take_notices(struct shm_channel *shm)
@@ -166,6 +164,7 @@ static void shm_release(struct channel *channel)
     if (shm->fd >= 0)
         close_socket(shm);
     shm_leave_memory(shm);
+    free(shm->free_guards);
     os_unmap(shm->segment, sizeof(struct shm_segment));
     free(shm);
 }
@@ -280,6 +279,7 @@ const struct transport shm_transport = {
     .batch_bytes = 8 * KIB,
     .slice_bytes = 1 * MIB,
     .window_slices = 2,
+    .request_parts = CHANNEL_MAX_PARTS,
     .check = shm_check,
     .listen = shm_listen,
     .connect = shm_connect,

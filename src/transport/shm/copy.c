@@ -10,26 +10,42 @@
 /* So one trial that an interrupt has spoilt changes nothing. */
 #define MOST_LEAD 3
 
-/* Stores whole lines past the cache, so that none has to be fetched from the reader first. */
-static void copy_past_cache(uint8_t *to, const uint8_t *from, size_t size)
+/* Stores whole lines past the cache, so that none has to be fetched first. */
+static inline void store_past_cache(uint8_t *to, const uint8_t *from, size_t size, const char *next)
 {
     size_t head = min_u64(size, -(uintptr_t)to % SHM_LINE_BYTES);
     size_t end = size - (size - head) % SHM_LINE_BYTES;
 
-    for (size_t at = head; at < end; at += sizeof(__m128i))
-        _mm_stream_si128((__m128i *)(void *)(to + at),
-                         _mm_loadu_si128((const __m128i *)(const void *)(from + at)));
+    for (size_t line = head; line < end; line += SHM_LINE_BYTES) {
+        if (next)
+            __builtin_prefetch(next + line);
+#pragma GCC unroll 4
+        for (size_t at = 0; at < SHM_LINE_BYTES; at += sizeof(__m128i))
+            _mm_stream_si128((__m128i *)(void *)(to + line + at),
+                             _mm_loadu_si128((const __m128i *)(const void *)(from + line + at)));
+    }
     copy_bytes(to + end, from + end, size - end);
     copy_bytes(to, from, head);
-    _mm_sfence(); /* A release store does not order these. */
+}
+
+void copy_cold(void *to, const void *from, size_t size, const void *next_from)
+{
+    store_past_cache(to, from, size, next_from);
+}
+
+void finish_cold_copies(void)
+{
+    _mm_sfence();
 }
 
 static void copy(bool past_cache, void *to, const void *from, size_t size)
 {
-    if (past_cache)
-        copy_past_cache(to, from, size);
-    else
+    if (past_cache) {
+        store_past_cache(to, from, size, NULL);
+        _mm_sfence(); /* A release store does not order those stores. */
+    } else {
         memcpy(to, from, size);
+    }
 }
 
 static uint32_t time_copy_ns(bool past_cache, void *to, const void *from, size_t size)
@@ -58,6 +74,16 @@ void copier_copy(struct copier *copier, void *to, const void *from, size_t size)
     }
 }
 #else
+void copy_cold(void *to, const void *from, size_t size, const void *next_from)
+{
+    __builtin_prefetch(next_from);
+    memcpy(to, from, size);
+}
+
+void finish_cold_copies(void)
+{
+}
+
 void copier_copy(struct copier *copier, void *to, const void *from, size_t size)
 {
     (void)copier;

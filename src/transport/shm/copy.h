@@ -18,4 +18,11 @@ struct copier {
 
 void copier_copy(struct copier *copier, void *to, const void *from, size_t size);
 
+/*
+ * Copies one of many scattered pages that no cache has. The processor cannot guess where the next
+ * one is, so this fetches it meanwhile. Call finish_cold_copies() after the last.
+ */
+void copy_cold(void *to, const void *from, size_t size, const void *next_from);
+void finish_cold_copies(void);
+
 #endif

@@ -6,7 +6,7 @@
  * A key is a generation and a guard's index. A guard is that generation and, once it has been
  * concealed, the reason.
  */
-#include "os/clock.h"
+
 #include "os/memory.h"
 #include "transport/shm/shm.h"
 
@@ -15,57 +15,7 @@
 
 #define LOW_BITS 16
 #define LOW_MASK ((UINT64_C(1) << LOW_BITS) - 1)
-/* With more peers than this, the pages of an idle one's pool are unmapped. */
-#define POOLS_KEPT_MAPPED 16
-#define IDLE_CHECK_NS (500 * QS_MS)
-#define MAX_POOL_BYTES (UINT64_C(1) << 44)
-
 _Static_assert(CHANNEL_MAX_EXPOSURES == LOW_MASK + 1, "any low bits of a key name a guard");
-
-/* A peer learns where memory lies only once it is admitted and has a use for that. */
-static bool introduce(struct shm_channel *shm)
-{
-    const qs_worker *worker = shm->channel.worker;
-    struct shm_notice notice = {.kind = SHM_NOTICE_MEMORY,
-                                .segment_address = (uintptr_t)shm->segment,
-                                .pool_address = (uintptr_t)pool_area(worker)->address,
-                                .pool_size = pool_area(worker)->size};
-
-    if (!shm->introduced)
-        shm->introduced = shm_notify(shm, notice, pool_area(worker)->fd) == 0;
-    return shm->introduced;
-}
-
-void shm_meet_memory(struct shm_channel *shm, const struct shm_notice *notice, int pool_fd)
-{
-    void *pool = NULL;
-
-    shm->peer_memory = *notice;
-    if (pool_fd >= 0 && notice->pool_size <= MAX_POOL_BYTES &&
-        os_shared_map(pool_fd, notice->pool_size, OS_PEERS_READ, &pool) == 0)
-        shm->peer_pool = pool;
-    shm->channel.worker->transports->mapped_pools += shm->peer_pool != NULL;
-}
-
-void shm_leave_memory(struct shm_channel *shm)
-{
-    timer_clear(&shm->channel.worker->timers, &shm->idle_timer);
-    shm->channel.worker->transports->mapped_pools -= shm->peer_pool != NULL;
-    os_unmap(shm->peer_pool, shm->peer_memory.pool_size);
-    free(shm->free_guards);
-}
-
-static void check_idle(struct timer *timer)
-{
-    struct shm_channel *shm = CONTAINER_OF(timer, struct shm_channel, idle_timer);
-    qs_worker *worker = shm->channel.worker;
-
-    if (shm->pool_was_read)
-        timer_set(&worker->timers, timer, os_now_ns() + IDLE_CHECK_NS, check_idle);
-    else if (worker->transports->mapped_pools > POOLS_KEPT_MAPPED)
-        os_release_pages(shm->peer_pool, shm->peer_memory.pool_size);
-    shm->pool_was_read = false;
-}
 
 /* Adds a guard that has never been used to the free ones. */
 static bool add_guard(struct shm_channel *shm)
@@ -88,7 +38,8 @@ enum expose_result shm_expose(struct channel *channel, struct exposure *exposure
 {
     struct shm_channel *shm = shm_of(channel);
 
-    if ((shm->free_guard_count == 0 && !add_guard(shm)) || !introduce(shm))
+    if (exposure->is_on_gpu || (shm->free_guard_count == 0 && !add_guard(shm)) ||
+        !shm_share(shm, exposure->segments, exposure->count))
         return EXPOSE_UNAVAILABLE;
     uint16_t index = shm->free_guards[--shm->free_guard_count];
     uint64_t generation = ++shm->generation << LOW_BITS;
@@ -136,20 +87,20 @@ bool shm_key_is_dead(const struct channel *channel, uint64_t key)
     return check_guard(CONTAINER_OF(channel, struct shm_channel, channel), key) != QS_OK;
 }
 
-static void *remote_pointer(uint64_t address)
-{
-    return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
-}
-
 /* The cookie comes in the same call, so a process that took over the peer's id cannot pass. */
 static int read_process(struct shm_channel *shm, const struct request *request)
 {
+    struct iovec local[1 + CHANNEL_MAX_PARTS];
+    struct iovec remote[1 + CHANNEL_MAX_PARTS];
     uint64_t cookie = 0;
-    struct iovec local[] = {{&cookie, sizeof(cookie)}, {request->local, request->size}};
-    struct iovec remote[] = {{remote_pointer(shm->peer_memory.segment_address), sizeof(cookie)},
-                             {remote_pointer(request->remote), request->size}};
-    ssize_t copied = os_read_process(shm->process, local, remote, 2);
 
+    local[0] = (struct iovec){&cookie, sizeof(cookie)};
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    remote[0] = (struct iovec){(void *)(uintptr_t)shm->mapped.segment_address, sizeof(cookie)};
+    memcpy(local + 1, request->local.items, request->local.count * sizeof(*local));
+    memcpy(remote + 1, request->remote.items, request->remote.count * sizeof(*remote));
+    ssize_t copied = os_read_process(shm->process, local, 1 + request->local.count, remote,
+                                     1 + request->remote.count);
     if (copied < 0 || cookie != shm->segment->cookie)
         return -ESRCH;
     return (size_t)copied == sizeof(cookie) + request->size ? 0 : -EFAULT;
@@ -157,28 +108,28 @@ static int read_process(struct shm_channel *shm, const struct request *request)
 
 static int copy_from_peer(struct shm_channel *shm, const struct request *request)
 {
-    uint64_t offset = request->remote - shm->peer_memory.pool_address;
-
-    if (shm->peer_pool && span_fits(offset, request->size, shm->peer_memory.pool_size)) {
-        memcpy(request->local, shm->peer_pool + offset, request->size);
-        shm->pool_was_read = true;
-        if (!timer_is_set(&shm->idle_timer))
-            check_idle(&shm->idle_timer);
+    if (shm_copy_mapped(shm, request))
         return 0;
-    }
     return shm->process_is_unreadable ? -ESRCH : read_process(shm, request);
+}
+
+static void wipe(const struct parts *parts)
+{
+    for (const struct iovec *part = parts->items; part < parts->items + parts->count; part++)
+        memset(part->iov_base, 0, part->iov_len);
 }
 
 enum post_result shm_post(struct channel *channel, struct request *request, qs_status *reason)
 {
     struct shm_channel *shm = shm_of(channel);
 
-    if (UNLIKELY(shm->peer_memory.kind == 0)) {
+    if (UNLIKELY(atomic_load(&shm->theirs->memory_notices) != shm->mapped.notices)) {
         shm_take_notices(shm);
         REPORT(channel, signal); /* A bell may have been among them. */
-        if (shm->peer_memory.kind == 0)
-            return POST_UNAVAILABLE;
     }
+    if (UNLIKELY(shm->mapped.segment_address == 0))
+        return POST_UNAVAILABLE;
+
     *reason = check_guard(shm, request->key);
     if (*reason != QS_OK)
         return POST_REFUSED;
@@ -188,7 +139,7 @@ enum post_result shm_post(struct channel *channel, struct request *request, qs_s
     *reason = check_guard(shm, request->key);
     /* What it copied may be the memory's next contents, or another process's. */
     if (UNLIKELY(*reason != QS_OK || (error && !was_unreadable)))
-        memset(request->local, 0, request->size);
+        wipe(&request->local);
     if (*reason != QS_OK)
         return POST_REFUSED;
     if (error == -ESRCH) {

@@ -16,6 +16,8 @@
 /* Processors fetch lines in pairs, so words that different sides write are two lines apart. */
 #define SHM_APART_BYTES 128
 #define SHM_RING_BYTES (128 * KIB)
+/* The chunks of its pool that one side can share at a time. A pool of 16 TiB has under 40. */
+#define SHM_CHUNK_SLOTS 128
 
 enum shm_wake_reason {
     SHM_WAKE_ON_INPUT = 1 << 0,
@@ -27,6 +29,9 @@ struct shm_side {
     alignas(SHM_APART_BYTES) _Atomic uint64_t consumed; /* Of the other side's ring. */
     alignas(SHM_APART_BYTES) _Atomic uint32_t asleep;   /* Cleared by whoever rings the bell. */
     _Atomic uint32_t has_left; /* Set before a side that lives on closes its socket. */
+    /* Counts its notices about memory, and has the number of the one that filled each slot. */
+    alignas(SHM_APART_BYTES) _Atomic uint64_t memory_notices;
+    _Atomic uint64_t chunks[SHM_CHUNK_SLOTS];
     alignas(SHM_APART_BYTES) _Atomic uint64_t guards[CHANNEL_MAX_EXPOSURES];
     alignas(SHM_APART_BYTES) uint8_t ring[SHM_RING_BYTES];
 };
@@ -38,17 +43,44 @@ struct shm_segment {
 
 enum shm_notice_kind {
     SHM_NOTICE_SEGMENT = 1, /* With the segment's descriptor. */
-    SHM_NOTICE_MEMORY,      /* Before the first exposure; with the pool's, if it may be mapped. */
-    SHM_NOTICE_BELL
+    SHM_NOTICE_MEMORY,      /* Before the first exposure, with the segment's address. */
+    SHM_NOTICE_BELL,
+    SHM_NOTICE_CHUNK /* What a slot now has, with its descriptor. A size of zero empties it. */
 };
 
 /* A message on the socket. */
 struct shm_notice {
     uint32_t kind;
     uint32_t version;
-    uint64_t segment_address;
-    uint64_t pool_address;
-    uint64_t pool_size;
+    uint64_t slot;
+    uint64_t address;
+    uint64_t size;
+};
+
+/* The chunks of this side's pool that the peer has been given. */
+struct shm_shared {
+    struct link link; /* In the context's sharers, once it has any. */
+    const struct region **slots;
+    uint32_t count; /* Of the slots that have ever been used. */
+    uint64_t notices;
+};
+
+/* A chunk of the peer's pool, as this side maps it. */
+struct shm_chunk {
+    uint64_t address; /* The peer's. */
+    uint64_t size;    /* Zero for an empty slot. */
+    uint64_t notice;
+    char *bytes;
+};
+
+/* What this side knows of the peer's memory. */
+struct shm_mapped {
+    uint64_t segment_address; /* Zero until the peer has told it. */
+    struct shm_chunk *slots;
+    uint32_t count;
+    uint64_t notices;
+    struct timer idle_timer;
+    bool was_read;
 };
 
 struct shm_channel {
@@ -75,16 +107,14 @@ struct shm_channel {
     bool connecting;
 
     /* Direct access, as the owner. */
-    bool introduced;
+    struct shm_shared shared;
     uint64_t generation;
     uint32_t guards_used; /* Those from here on have never been, so their pages are untouched. */
     uint32_t free_guard_count;
     uint16_t *free_guards; /* It has room for all that have been used. */
     /* Direct access, as the reader. */
-    struct shm_notice peer_memory;
-    char *peer_pool;
-    struct timer idle_timer;
-    bool pool_was_read;
+    struct shm_mapped mapped;
+
     bool process_is_unreadable;
 };
 
@@ -110,13 +140,21 @@ bool shm_read_kept(struct channel *channel, uint64_t place, struct iovec payload
 bool shm_poll(struct channel *channel);
 void shm_arm(struct channel *channel, bool armed);
 
+/* chunks.c */
+/* Tells the peer what it needs to read the segments. False if it cannot be told at all. */
+bool shm_share(struct shm_channel *shm, const struct segment *segments, uint32_t count);
+/* Takes a notice about memory. Returns 0 or -errno. The caller closes the descriptor. */
+int shm_take_memory(struct shm_channel *shm, const struct shm_notice *notice, int fd);
+/* Copies from the peer's chunks. Returns false, part way, if some of it is in none. */
+bool shm_copy_mapped(struct shm_channel *shm, const struct request *request);
+void shm_leave_memory(struct shm_channel *shm);
+
 /* direct.c */
 enum expose_result shm_expose(struct channel *channel, struct exposure *exposure);
 struct remote_key shm_key(const struct exposure *exposure, uint32_t segment);
 bool shm_conceal(struct channel *channel, struct exposure *exposure, qs_status reason);
 void shm_conceal_all(struct shm_channel *shm);
-void shm_meet_memory(struct shm_channel *shm, const struct shm_notice *notice, int pool_fd);
-void shm_leave_memory(struct shm_channel *shm);
+
 bool shm_key_is_dead(const struct channel *channel, uint64_t key);
 enum post_result shm_post(struct channel *channel, struct request *request, qs_status *reason);
 

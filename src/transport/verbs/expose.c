@@ -128,6 +128,25 @@ static unsigned direct_access(struct verbs_channel *verbs, unsigned granted)
            (writes ? IBV_ACCESS_REMOTE_WRITE : 0);
 }
 
+/*
+ * The owner does not hear of a direct write, and so cannot flush it. Only a GPU that needs no flush
+ * takes one.
+ */
+static unsigned access_on_gpu(const struct exposure *exposure)
+{
+    unsigned access = exposure->access;
+
+    for (uint32_t i = 0; i < exposure->count; i++) {
+        const struct region *region = segment_region(&exposure->segments[i]);
+
+        if (region && region->is_staged)
+            return 0;
+        if (region && region->gpu && !gpu_orders_writes(region->gpu))
+            access &= ~(unsigned)QS_ACCESS_WRITE;
+    }
+    return access;
+}
+
 static void adopt(struct verbs_channel *verbs, struct verbs_exposure *opened,
                   struct exposure *exposure, unsigned access)
 {
@@ -180,7 +199,8 @@ static bool needs_registering(const struct verbs_exposure *exposure)
 enum expose_result verbs_expose(struct channel *channel, struct exposure *exposure)
 {
     struct verbs_channel *verbs = verbs_of(channel);
-    unsigned access = direct_access(verbs, exposure->access);
+    unsigned access =
+        direct_access(verbs, exposure->is_on_gpu ? access_on_gpu(exposure) : exposure->access);
 
     if (access == IBV_ACCESS_REMOTE_READ && has_standing_keys(verbs->device, exposure))
         return expose_with_guard(verbs, exposure);

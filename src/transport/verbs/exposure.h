@@ -21,6 +21,7 @@ struct span {
     uint64_t size;
     struct region *region;
     uint32_t first_segment;
+    struct verbs_backing backing;
     uint64_t alias;            /* What the peer calls its address. */
     struct ibv_mr *region_key; /* NULL unless it is to have a window. */
     struct window *window;

@@ -66,6 +66,7 @@ uint64_t verbs_windows_choose(struct verbs_exposure *exposure)
 
     for (struct span *span = exposure->spans; span < exposure->spans + exposure->count; span++) {
         span->alias = take_alias(exposure->device, span);
+        span->backing = verbs_backing_of(span->region);
         if (span->size <= MAX_WINDOW_BYTES)
             span->region_key = verbs_region_key_for_windows(exposure->device, span->region);
         exposure->channel->exports.has_had_windows |= span->region_key != NULL;
@@ -83,7 +84,7 @@ uint64_t verbs_windows_choose(struct verbs_exposure *exposure)
 void verbs_keys_make(struct thread_job *job)
 {
     struct verbs_exposure *exposure = CONTAINER_OF(job, struct verbs_exposure, job);
-    unsigned access = exposure->access | IBV_ACCESS_RELAXED_ORDERING;
+    unsigned access = exposure->access;
 
     if (access & IBV_ACCESS_REMOTE_WRITE)
         access |= IBV_ACCESS_LOCAL_WRITE;
@@ -92,8 +93,9 @@ void verbs_keys_make(struct thread_job *job)
         if (span->region_key && !span->window)
             span->window = new_window(exposure->device);
         if (!span->window && !(span->region_key && exposure->layout == LAYOUT_SPARSE))
-            span->own_key = ibv_reg_mr_iova2(exposure->device->domain, span->address, span->size,
-                                             span->alias, access);
+            span->own_key =
+                verbs_register(exposure->device->domain, span->backing,
+                               (qs_range){span->address, span->size}, span->alias, access);
         exposure->failed = !span->window && !span->own_key;
     }
 }

@@ -24,22 +24,53 @@ struct pin {
     int error;
 };
 
+struct verbs_backing verbs_backing_of(const struct region *region)
+{
+    if (!region || !region->gpu)
+        return (struct verbs_backing){false, -1};
+    return (struct verbs_backing){true, region->fd,
+                                  (uintptr_t)region->address / OS_PAGE_BYTES * OS_PAGE_BYTES};
+}
+
+/*
+ * A GPU's memory goes by its dma-buf, or else by nvidia-peermem. It gets neither windows, which a
+ * dma-buf cannot have, nor relaxed ordering, which the GPU's own ordering of writes rests on.
+ */
+struct ibv_mr *verbs_register(struct ibv_pd *domain, struct verbs_backing backing, qs_range range,
+                              uint64_t alias, unsigned access)
+{
+    struct ibv_mr *key = NULL;
+
+    if (backing.dma_buf >= 0)
+        key = ibv_reg_dmabuf_mr(domain, (uintptr_t)range.address - backing.first_page, range.size,
+                                alias, backing.dma_buf, (int)access);
+    return key ? key
+               : ibv_reg_mr_iova2(domain, range.address, range.size, alias,
+                                  access | (backing.is_on_gpu ? 0 : IBV_ACCESS_RELAXED_ORDERING));
+}
+
+static void register_as(struct pin *pin, unsigned access)
+{
+    const struct region *region = pin->region;
+
+    pin->access = access | (region->is_public ? IBV_ACCESS_REMOTE_READ : 0);
+    pin->key = verbs_register(pin->device->domain, verbs_backing_of(region),
+                              (qs_range){region->address, region->size}, (uintptr_t)region->address,
+                              pin->access);
+}
+
 static void register_region(struct pin *pin)
 {
     const struct region *region = pin->region;
-    unsigned least = IBV_ACCESS_RELAXED_ORDERING | (region->is_public ? IBV_ACCESS_REMOTE_READ : 0);
 
     if (region->is_pool)
         os_use_huge_pages(region->address, region->size);
-    pin->access |= least;
-    pin->key = ibv_reg_mr(pin->device->domain, region->address, region->size, pin->access);
+    register_as(pin, pin->access);
     /* A read-only mapping. The kernel takes the right to bind windows for a right to write. */
-    if (!pin->key && errno == EFAULT) {
-        pin->access = least;
-        pin->key = ibv_reg_mr(pin->device->domain, region->address, region->size, pin->access);
-    }
+    if (!pin->key && errno == EFAULT && !region->gpu)
+        register_as(pin, 0);
     pin->error = pin->key ? 0 : errno;
-    pin->node = pin->key ? os_memory_node(region->address) : -1;
+    pin->node = pin->key && !region->gpu ? os_memory_node(region->address) : -1;
 }
 
 static void register_pin(struct thread_job *job)
@@ -54,7 +85,12 @@ static void register_pin(struct thread_job *job)
 
 static void report(const struct pin *pin)
 {
-    if (pin->error)
+    if (pin->error && pin->region->gpu)
+        worker_log(pin->device->driver->worker, QS_LOG_WARNING,
+                   "%s cannot reach a GPU's memory, which is copied instead; use NVIDIA's open "
+                   "kernel modules, or load nvidia-peermem",
+                   ibv_get_device_name(pin->device->context->device));
+    else if (pin->error)
         worker_log(pin->device->driver->worker, QS_LOG_WARNING, "%s",
                    FAILURE_OF_ERRNO(pin->error,
                                     "pin %llu bytes for RDMA, so they will be copied instead",
@@ -86,7 +122,7 @@ static struct pin *add_pin(struct verbs_device *device, struct region *region, b
                         .lock = PTHREAD_MUTEX_INITIALIZER,
                         .region = region,
                         .access = IBV_ACCESS_LOCAL_WRITE |
-                                  (device->can.windows ? IBV_ACCESS_MW_BIND : 0)};
+                                  (device->can.windows && !region->gpu ? IBV_ACCESS_MW_BIND : 0)};
     list_append(&region->pins, &pin->in_region);
     list_append(&device->pins, &pin->in_device);
     if (may_block) {
@@ -129,7 +165,7 @@ struct ibv_mr *verbs_region_key(struct verbs_device *device, struct region *regi
 {
     struct pin *pin = find_pin(device, region);
 
-    if (region && !pin)
+    if (region && !pin && !region->is_staged)
         pin = add_pin(device, region, verbs_may_pin_now(device->driver->worker, region->size));
     return pin && !pin->with_helper ? pin->key : NULL;
 }
@@ -159,7 +195,7 @@ void verbs_attach(qs_worker *worker, struct region *region)
 {
     struct verbs_driver *driver = worker->transports->verbs;
 
-    if (!driver)
+    if (!driver || region->is_staged)
         return;
     LIST_FOR_EACH (device, &driver->devices, struct verbs_device, link)
         add_pin(device, region, true);

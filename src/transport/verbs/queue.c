@@ -150,7 +150,7 @@ void verbs_post_receive_marker(struct verbs_channel *verbs)
 
 static void finish_request(struct verbs_channel *verbs, const struct work *work)
 {
-    struct stage *stage = verbs->stage;
+    struct verbs_stage *stage = verbs->stage;
 
     if (UNLIKELY(work->tail_to) &&
         !verbs_tail_take(verbs, verbs->sends.retired - 1, work->tail_to)) {

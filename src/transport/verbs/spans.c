@@ -15,7 +15,7 @@
 static bool continues(const struct segment *segment)
 {
     return segment_region(segment - 1) == segment_region(segment) &&
-           segment[-1].address + segment[-1].size == segment->address;
+           segment[-1].address + segment_span(segment - 1) == segment->address;
 }
 
 /* With no spans, it only counts them. */
@@ -30,7 +30,7 @@ static uint32_t plan_exact(const struct exposure *exposure, struct span *spans)
         if (spans && is_new)
             spans[count - 1] = (struct span){segment->address, 0, segment_region(segment), i};
         if (spans)
-            spans[count - 1].size += segment->size;
+            spans[count - 1].size += segment_span(segment);
     }
     return count;
 }
@@ -64,8 +64,8 @@ static uint32_t plan_covering(const struct exposure *exposure, struct span spans
         if (span == spans + count)
             spans[count++] = (struct span){segment->address, 0, segment_region(segment)};
         char *end = span->address + span->size;
-        if (segment->address + segment->size > end)
-            end = segment->address + segment->size;
+        if (segment->address + segment_span(segment) > end)
+            end = segment->address + segment_span(segment);
         if (segment->address < span->address)
             span->address = segment->address;
         span->size = (uint64_t)(end - span->address);
@@ -123,8 +123,8 @@ const struct span *verbs_span_of(const struct verbs_exposure *opened, uint32_t s
     const struct span *span = opened->spans;
 
     if (opened->layout != LAYOUT_EXACT) {
-        while (!span_fits((uintptr_t)wanted->address - (uintptr_t)span->address, wanted->size,
-                          span->size))
+        while (!span_fits((uintptr_t)wanted->address - (uintptr_t)span->address,
+                          segment_span(wanted), span->size))
             span++;
         return span;
     }

@@ -10,7 +10,7 @@
 
 static void destroy_stage(struct thread_job *job)
 {
-    struct stage *stage = CONTAINER_OF(job, struct stage, job);
+    struct verbs_stage *stage = CONTAINER_OF(job, struct verbs_stage, job);
 
     if (stage->key)
         ibv_dereg_mr(stage->key);
@@ -19,16 +19,16 @@ static void destroy_stage(struct thread_job *job)
 
 static void free_stage(struct thread_job *job)
 {
-    struct stage *stage = CONTAINER_OF(job, struct stage, job);
+    struct verbs_stage *stage = CONTAINER_OF(job, struct verbs_stage, job);
 
     verbs_device_put(stage->device);
     free(stage);
 }
 
-struct stage *verbs_stage_take(struct verbs_device *device)
+struct verbs_stage *verbs_stage_take(struct verbs_device *device)
 {
     uint64_t slice_bytes = device->driver->worker->options.slice_bytes;
-    struct stage *stage = LIST_FIRST(&device->spare_stages, struct stage, link);
+    struct verbs_stage *stage = LIST_FIRST(&device->spare_stages, struct verbs_stage, link);
 
     if (stage) {
         list_remove(&stage->link);
@@ -58,7 +58,7 @@ static void trim(struct timer *timer)
     uint64_t kept_ns = worker->options.lane_timeout_ns;
     unsigned count = 0;
 
-    LIST_FOR_EACH (stage, &device->spare_stages, struct stage, link) {
+    LIST_FOR_EACH (stage, &device->spare_stages, struct verbs_stage, link) {
         if (++count <= KEPT_STAGES)
             continue;
         if (worker->now_ns < stage->spare_since_ns + kept_ns) {
@@ -71,7 +71,7 @@ static void trim(struct timer *timer)
     }
 }
 
-void verbs_stage_give(struct stage *stage)
+void verbs_stage_give(struct verbs_stage *stage)
 {
     struct verbs_device *device = stage->device;
     qs_worker *worker = device->driver->worker;
@@ -85,7 +85,7 @@ void verbs_stage_give(struct stage *stage)
 
 void verbs_stages_destroy(struct verbs_device *device)
 {
-    LIST_FOR_EACH (stage, &device->spare_stages, struct stage, link) {
+    LIST_FOR_EACH (stage, &device->spare_stages, struct verbs_stage, link) {
         destroy_stage(&stage->job);
         free(stage);
     }

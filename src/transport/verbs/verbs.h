@@ -119,8 +119,15 @@ struct verbs_device {
     struct verbs_abilities can;
 };
 
+/* What registering needs to know of a region. It is a copy, since a helper may outlast that. */
+struct verbs_backing {
+    bool is_on_gpu;
+    int dma_buf; /* Or -1. */
+    uintptr_t first_page;
+};
+
 /* Registered memory through which a channel copies for local memory that is not. */
-struct stage {
+struct verbs_stage {
     struct link link;
     struct verbs_device *device;
     struct ibv_mr *key;
@@ -257,7 +264,7 @@ struct verbs_channel {
 
     struct verbs_packets packets;
     uint64_t seal; /* With its number, what each tail holds until its read ends. */
-    struct stage *stage;
+    struct verbs_stage *stage;
 
     struct verbs_exports exports;
 
@@ -358,9 +365,13 @@ void verbs_guards_destroy(struct verbs_device *device);
 /* pin.c */
 /* Whether this much may be pinned on the worker's thread. If so, it counts as done. */
 bool verbs_may_pin_now(qs_worker *worker, uint64_t size);
+/* The region may be NULL. */
+struct verbs_backing verbs_backing_of(const struct region *region);
+/* Peers call the range's start `alias`. */
+struct ibv_mr *verbs_register(struct ibv_pd *domain, struct verbs_backing backing, qs_range range,
+                              uint64_t alias, unsigned access);
 /* The region's local key; NULL while it is being made, or if the device refuses. */
 struct ibv_mr *verbs_region_key(struct verbs_device *device, struct region *region);
-
 /* The same, for a region that windows can be bound to. */
 struct ibv_mr *verbs_region_key_for_windows(struct verbs_device *device, struct region *region);
 
@@ -370,8 +381,8 @@ void verbs_pins_unlink(struct verbs_device *device);
 void verbs_pins_destroy(struct verbs_device *device);
 
 /* stage.c */
-struct stage *verbs_stage_take(struct verbs_device *device);
-void verbs_stage_give(struct stage *stage);
+struct verbs_stage *verbs_stage_take(struct verbs_device *device);
+void verbs_stage_give(struct verbs_stage *stage);
 void verbs_stages_destroy(struct verbs_device *device);
 
 /* connect.c */
@@ -450,6 +461,7 @@ bool verbs_has_delivered(struct channel *channel);
 
 /* request.c */
 enum post_result verbs_post(struct channel *channel, struct request *request, qs_status *reason);
+bool verbs_reaches(struct channel *channel, struct region *region);
 bool verbs_read_guard(struct channel *channel, uint64_t token, const struct guard *guard);
 
 /* tail.c */

@@ -1,5 +1,6 @@
 #include "buffer.h"
 
+#include "gpu.h"
 #include "ledger.h"
 #include "variant.h"
 
@@ -92,6 +93,26 @@ qs_range *list_ranges(struct buffer buffer)
     return ranges;
 }
 
+static void store(uint8_t *bytes, const uint8_t *wanted, size_t size)
+{
+    if (is_on_gpu(bytes)) {
+        gpu_copy(bytes, wanted, size);
+    } else {
+        memcpy(bytes, wanted, size);
+    }
+}
+
+static bool equals(const uint8_t *bytes, const uint8_t *wanted, size_t size)
+{
+    static PER_SIDE uint8_t copy[PATTERN_BYTES];
+
+    if (is_on_gpu(bytes)) {
+        gpu_copy(copy, bytes, size);
+        bytes = copy;
+    }
+    return memcmp(bytes, wanted, size) == 0;
+}
+
 static void apply_pattern_to_range(struct job *job, qs_range range)
 {
     for (size_t done = 0; done < range.size;) {
@@ -101,8 +122,8 @@ static void apply_pattern_to_range(struct job *job, qs_range range)
         size_t size = left < PATTERN_BYTES - start ? left : PATTERN_BYTES - start;
 
         if (job->filling) {
-            memcpy(bytes, pattern + start, size);
-        } else if (memcmp(bytes, pattern + start, size) != 0) {
+            store(bytes, pattern + start, size);
+        } else if (!equals(bytes, pattern + start, size)) {
             job->matches = false;
         }
         done += size;
@@ -170,7 +191,14 @@ static void new_buffer_step(void *argument)
     size_t guarded_size = GUARD_BYTES + job->buffer.size + GUARD_BYTES;
     void *base = NULL;
 
-    if (job->memory == POOL) {
+    if (variant.uses_gpu && job->memory < HEAP && job->buffer.size > 0) {
+        job->memory = GPU;
+    } else if (job->memory == HOST_POOL) {
+        job->memory = POOL;
+    }
+    if (job->memory == GPU) {
+        base = gpu_alloc(guarded_size);
+    } else if (job->memory == POOL) {
         assert_status(qs_alloc(worker, guarded_size, &base), QS_OK);
     } else {
         base = malloc(guarded_size);
@@ -181,10 +209,12 @@ static void new_buffer_step(void *argument)
     fill(guard_before(job->buffer), GUARD_SEED);
     fill(job->buffer, job->seed);
     fill(guard_after(job->buffer), GUARD_SEED);
-    if (job->memory == REGISTERED) {
-        assert_status(
-            qs_register(worker, job->buffer.address, job->buffer.size, NULL, &allocation->region),
-            QS_OK);
+    if (job->memory == REGISTERED || job->memory == GPU) {
+        assert_status(qs_register(worker, job->buffer.address, job->buffer.size,
+                                  &QS_REGION_OPTIONS(.kind = job->memory == GPU ? QS_MEMORY_CUDA
+                                                                                : QS_MEMORY_HOST),
+                                  &allocation->region),
+                      QS_OK);
     }
 }
 
@@ -210,7 +240,7 @@ static qs_status release_allocation(struct allocation *allocation)
     }
     if (status == QS_OK) {
         if (allocation->memory != POOL) {
-            free(base);
+            (allocation->memory == GPU ? gpu_free : free)(base);
         }
         allocation->buffer.address = NULL;
     }

@@ -4,11 +4,14 @@
 
 #include "side.h"
 
+/** In a variant that uses a GPU, the first two are its memory as well, and HOST_POOL is not. */
 enum memory {
     POOL,
     REGISTERED,
     HEAP,
-    MEMORY_KINDS
+    MEMORY_KINDS,
+    GPU,
+    HOST_POOL
 };
 
 /** A seed is a place in one long pattern: byte N of a buffer filled from S starts seed S + N. */

@@ -125,7 +125,7 @@ static void start_step(void *argument)
                       .tag_ignore = request->tag_ignore, .data = request->data,
                       .notify_tag = (request->flags & QS_NOTIFY) != 0 ? request->tag : 0,
                       .deadline_ns = request->deadline_ns, .callback = request->callback,
-                      .task = request->task, .space = request->space);
+                      .task = request->task, .space = request->space, .stream = request->stream);
     qs_op handle = {0};
 
     if (request->peer.id == 0) {

@@ -30,6 +30,7 @@ struct request {
     struct buffer response;
     struct buffer attachment;
     struct buffer reply_attachment;
+    void *stream;
     qs_status refusal; /**< What the call must return. */
 };
 

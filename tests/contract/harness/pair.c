@@ -1,5 +1,6 @@
 #include "pair.h"
 
+#include "gpu.h"
 #include "ledger.h"
 #include "service.h"
 #include "variant.h"
@@ -39,6 +40,9 @@ static void open_step(void *argument)
     assert_null(worker);
     ledger_reset();
     set_polling(self, true);
+    if (variant.uses_gpu) {
+        gpu_start();
+    }
     descriptors_before_worker = count_descriptors();
     options->flags |= variant.worker_flags;
     if (in_guest() && options->pool_step_bytes == 0) {
@@ -157,7 +161,10 @@ void forget_closed_worker(void)
 {
     worker = NULL;
     service = NULL;
-    assert_int_equal(count_descriptors(), descriptors_before_worker);
+    /* NVIDIA's driver opens more of its own as it goes. */
+    if (!variant.uses_gpu) {
+        assert_int_equal(count_descriptors(), descriptors_before_worker);
+    }
 }
 
 static void close_abruptly_step(void *unused)

@@ -4,6 +4,8 @@
 
 #include "base.h"
 
+#define GPU_SUFFIX "+gpu"
+
 struct variant {
     const char *name;
     qs_transport transport;
@@ -19,6 +21,10 @@ struct variant {
     const char *second_host;
     /** The device cannot count packets, so a write needs its owner to poll. */
     bool streams_writes;
+    /** Its name ends in GPU_SUFFIX. */
+    bool uses_gpu;
+    /** The GPU needs no flush, so a NIC may write to what it has granted. */
+    bool gpu_orders_writes;
 };
 
 extern struct variant variant;

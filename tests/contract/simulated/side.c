@@ -156,6 +156,7 @@ static void spawn(struct side *side)
     assert_true(used < COUNT_OF(actors));
     side->actor = &actors[used++];
     *side->actor = (struct actor){.process = sim_process_start(side->host), .descriptor = -1};
+    world_equip(side->actor->process);
     side->has_order = side->has_reply = false;
     sem_init(&side->actor->turn, 0, 0);
     assert_int_equal(pthread_create(&thread, NULL, serve, side), 0);

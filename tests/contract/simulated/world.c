@@ -53,7 +53,8 @@ bool choose_variant(const char *name)
                                .second_host = "10.0.1.1",
                                .server_link = "link 0",
                                .client_host = "10.0.0.2",
-                               .streams_writes = !sim_profile_counts_packets(profile)};
+                               .streams_writes = !sim_profile_counts_packets(profile),
+                               .gpu_orders_writes = profile != SIM_MLX5};
     /* A side's thread cannot jump back into the test runner. */
     setenv("CMOCKA_TEST_ABORT", "1", 1);
     keep_to_one_core();
@@ -67,6 +68,16 @@ bool choose_variant(const char *name)
         sim_nics_delay_placement(host, PLACEMENT_DELAY_NS);
     }
     return true;
+}
+
+void world_equip(struct sim_process *process)
+{
+    if (variant.uses_gpu) {
+        sim_gpu_install(
+            process, (struct gpu_traits){variant.gpu_orders_writes ? GPU_PEER_MEMORY : GPU_DMA_BUF,
+                                         variant.gpu_orders_writes, .can_flush = true,
+                                         .copy_ns = 200 * QS_US});
+    }
 }
 
 bool world_close(void)

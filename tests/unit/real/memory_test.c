@@ -58,9 +58,9 @@ UNIT_TEST(reading_a_process_stops_at_memory_that_is_not_there)
 
     pages[0] = 5;
     assert_int_equal(mprotect(pages + OS_PAGE_BYTES, OS_PAGE_BYTES, PROT_NONE), 0);
-    assert_int_equal(os_read_process(getpid(), local, remote, 2), 1);
+    assert_int_equal(os_read_process(getpid(), local, 2, remote, 2), 1);
     assert_int_equal(got[0], 5);
-    assert_int_equal(os_read_process(getpid(), local + 1, remote + 1, 1), -EFAULT);
+    assert_int_equal(os_read_process(getpid(), local + 1, 1, remote + 1, 1), -EFAULT);
     os_release_pages(pages, OS_PAGE_BYTES);
     assert_int_equal(pages[0], 0);
     os_unmap(pages, 2 * OS_PAGE_BYTES);

@@ -57,7 +57,7 @@ UNIT_TEST(notice_of_an_unknown_kind_is_ignored_and_its_descriptor_closed)
     int ends[2];
 
     assert_int_equal(pipe(ends), 0);
-    notify(socket, SHM_NOTICE_BELL + 1, WIRE_VERSION, ends[1]);
+    notify(socket, SHM_NOTICE_CHUNK + 1, WIRE_VERSION, ends[1]);
     close(ends[1]);
     POLL_UNTIL(worker, is_readable(ends[0]));
     assert_string_equal(warning, "");
