@@ -347,8 +347,23 @@ static void act_on_old(struct app *app)
         use_stale_handles(app);
 }
 
+/* A handle that is closed under a write leaves bytes on their way that nobody waits for. */
+static bool close_under_write(struct app *app)
+{
+    LIST_FOR_EACH (call, &app->pending, struct call, link) {
+        if (call->kind == QS_EVENT_WRITE && call->connection->open && !call->connection->closing) {
+            act_close(call->connection, QS_FORCE, 0);
+            return true;
+        }
+    }
+    return false;
+}
+
 void act_at_random(struct app *app)
 {
+    if (run.closes && run.one_sided && sim_one_in(10) && close_under_write(app))
+        return;
+
     struct connection *connection = random_connection(app, NULL);
     uint64_t roll = run.one_sided && sim_one_in(2) ? random_between(59, 91) : sim_random_below(100);
 

@@ -235,6 +235,18 @@ void import_mark_stale(struct lane *lane, struct imported_key *imported)
         set_state(lane, imported, IMPORT_STALE);
 }
 
+void imports_doubt(struct peer *peer, const struct token *token)
+{
+    LIST_FOR_EACH (lane, &peer->lanes.all, struct lane, link) {
+        struct imported_key *imported = lookup(lane, token);
+
+        if (imported && imported->state == IMPORT_DIRECT && imported->slices == 0)
+            import_drop(lane, imported);
+        else if (imported)
+            import_mark_stale(lane, imported);
+    }
+}
+
 void import_slice_ended(struct lane *lane, struct imported_key *imported)
 {
     if (--imported->slices > 0)

@@ -309,6 +309,8 @@ bool import_ask(struct lane *lane, const struct token *token);
 /* The offset is within the import. */
 const struct remote_range *import_range_at(const struct imported_key *imported, uint64_t offset);
 void import_mark_stale(struct lane *lane, struct imported_key *imported);
+/* Has every lane ask again before it uses keys to this grant or offer. */
+void imports_doubt(struct peer *peer, const struct token *token);
 /* May drop the import. */
 void import_slice_ended(struct lane *lane, struct imported_key *imported);
 void import_drop(struct lane *lane, struct imported_key *imported);

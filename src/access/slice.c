@@ -172,18 +172,28 @@ static void wipe(struct slice *slice)
     }
 }
 
+/*
+ * An owner that has killed its keys or is tearing its lane down also causes these, and fresh keys
+ * will tell. The other lanes' keys may be dead too, so errors from those count as the same try.
+ */
+static void take_access_error(const struct slice *slice, qs_status status)
+{
+    struct op *op = slice->hold.op;
+
+    if (slice->imported->state != IMPORT_DIRECT)
+        return;
+    imports_doubt(lane_peer(slice->lane), &slice->imported->token);
+    if (++transfer_of(op)->access_errors == MAX_ACCESS_ERRORS)
+        op_end(op, status);
+}
+
 void slice_take_posted(struct channel *channel, uint64_t token, qs_status status)
 {
     struct lane *lane = channel->owner;
     struct slice *slice = table_find(&lane->worker->accesses->slices, token);
 
     if (status != QS_OK) {
-        struct op *op = slice->hold.op;
-        /*
-         * An owner that is tearing its lane down also causes these. The next lane's keys will tell.
-         */
-        if (++transfer_of(op)->access_errors == MAX_ACCESS_ERRORS)
-            op_end(op, status);
+        take_access_error(slice, status);
         return;
     }
     lane_note_direct(lane, slice->is_write, slice->size, true);

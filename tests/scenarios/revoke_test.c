@@ -184,3 +184,24 @@ SCENARIO(a_public_buffer_holds_nothing_of_an_earlier_private_one)
     assert_ptr_equal(public, private);
     assert_null(memchr(public, OLD, KIB));
 }
+
+/* The news of the revocation is lost, and is sent again only after the read has begun. */
+SCENARIO(read_that_has_dead_keys_on_every_lane_fails_as_revoked)
+{
+    const unsigned lanes = 4;
+    struct pair pair = pair_start(lanes, 0);
+    struct grant grant =
+        grant_ranges(&pair, &(qs_range){scene_alloc(LARGE_BYTES), LARGE_BYTES}, 1, QS_ACCESS_READ);
+    uint8_t *destination = pool_buffer(pair.client, grant.size);
+
+    assert_ok(await(read_start(&pair, &grant, destination, 0)));
+    run_for(QS_MS);
+    for (unsigned link = 0; link < lanes; link++)
+        pair_cut(&pair, link, true);
+    revoke(&pair, &grant, 2 * GRACE_NS);
+    for (unsigned link = 0; link < lanes; link++)
+        pair_cut(&pair, link, false);
+
+    assert_status(await(read_start(&pair, &grant, destination, 0)), QS_REVOKED);
+    assert_true(worker_stats(pair.client).lane_failures > 0);
+}
