@@ -80,7 +80,8 @@ def report(host: Host, options: argparse.Namespace, row: str) -> float:
         paged, *others = ([size_mib / s for s in times] for times in alternate(runs, options.pairs))
         for (label, (_, goal)), rates in zip(baselines.items(), others, strict=True):
             print_result(row, BANDWIDTH, sum_up(label, paged, rates), at_least(goal))
-        return float(median(ours("python") for _ in range(options.pairs)) * 1e6 / options.pages)
+        python_s = median(ours("python") for _ in range(options.pairs))
+    return float(python_s * 1e6 / options.pages)
 
 
 def main() -> None:

@@ -25,8 +25,9 @@ def take_memory(options: argparse.Namespace, worker: quiesce.Worker | None) -> M
     """Each array has twice as many pages as are read."""
     shape = (options.arrays, 2 * options.pages, options.page_bytes // 8)
     size = 8 * int(np.prod(shape))
-    block = worker.alloc(size) if worker and options.memory == "pool" else np.empty(size, np.uint8)
-    memory = np.frombuffer(block, np.uint64).reshape(shape)
+    in_pool = options.memory == "pool"
+    block = worker.alloc(size) if worker and in_pool else np.empty(size, np.uint8).data
+    memory: Memory = np.frombuffer(block, np.uint64).reshape(shape)
     memory[:] = page_numbers(options)[:, :, None] if options.role == "owner" else 0
     return memory
 

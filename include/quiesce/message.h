@@ -106,6 +106,7 @@ QS_API qs_status qs_discard(qs_worker *worker, qs_message message);
  * @param ranges  The memory that received it, unchanged. The call copies a long message from
  *                there, since its sender has let go. For a claimed message they are not used.
  * @retval QS_NO_RESOURCES  There is no memory for that copy. The handle stays valid.
+ * @retval QS_INVALID       The ranges are too short, freed or deregistered. The handle stays valid.
  * @return Otherwise why the sender of a claimed message no longer offers it. It is then dropped.
  */
 QS_API qs_status qs_put_back(qs_worker *worker, qs_message message, const qs_range *ranges,

@@ -9,8 +9,10 @@ static struct view *add_view(struct views *views, PyObject *buffer, bool is_writ
 {
     struct view *view = calloc(1, sizeof(*view));
 
-    if (!view)
-        return (struct view *)PyErr_NoMemory();
+    if (!view) {
+        PyErr_NoMemory();
+        return NULL;
+    }
     if (!tensor_export(buffer, is_written, &view->export, tensor)) {
         free(view);
         return NULL;

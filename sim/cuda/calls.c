@@ -1,6 +1,8 @@
 /* The driver's calls. It has two GPUs, which share their streams. */
 #include "cuda/model.h"
 
+#include <stdlib.h>
+
 enum {
     INVALID_VALUE = 1,
     OUT_OF_MEMORY = 2,
@@ -313,9 +315,14 @@ int cuMemcpy(void *to, const void *from, size_t size)
     return CUDA_OK;
 }
 
+/* It is the process's own memory, and so goes when a simulated one is killed. */
 int cuMemAlloc_v2(void **address, size_t size)
 {
-    *address = gpu_address(gpu_host_alloc(size));
+    void *backing = calloc(1, size);
+
+    if (!backing)
+        gpu_host_fail("there is no memory for cuMemAlloc");
+    *address = gpu_address(backing);
     return CUDA_OK;
 }
 
@@ -323,6 +330,6 @@ int cuMemFree_v2(void *address)
 {
     ENTER_CONTEXT();
 
-    gpu_host_free(gpu_backing(address));
+    free(gpu_backing(address));
     return health(model);
 }

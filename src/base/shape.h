@@ -42,9 +42,9 @@ struct parts {
 /* Joins it to the last part if they touch. Returns false if there is no room. */
 static inline bool parts_add(struct parts *parts, char *address, uint64_t size)
 {
-    struct iovec *last = parts->count > 0 ? &parts->items[parts->count - 1] : NULL;
+    struct iovec *last = parts->items + parts->count - (parts->count > 0);
 
-    if (last && (uintptr_t)last->iov_base + last->iov_len == (uintptr_t)address)
+    if (parts->count > 0 && (uintptr_t)last->iov_base + last->iov_len == (uintptr_t)address)
         last->iov_len += size;
     else if (parts->count < parts->capacity)
         parts->items[parts->count++] = (struct iovec){address, size};

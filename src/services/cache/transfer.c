@@ -149,7 +149,7 @@ static size_t add_pieces(const qs_range *range, qs_piece whole, qs_piece *pieces
 static qs_status read_pieces(struct reading *reading, size_t room, struct failure *failure)
 {
     const struct shard *shard = reading->shard;
-    qs_piece *pieces = malloc((room + 1) * (sizeof(qs_piece) + sizeof(qs_range)));
+    qs_piece *pieces = calloc(room + 1, sizeof(qs_piece) + sizeof(qs_range));
     qs_status status = QS_OK;
     uint64_t offset = 0;
 

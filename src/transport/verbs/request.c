@@ -38,6 +38,7 @@ static int list_pieces(struct request *request, uint32_t key, unsigned most, str
     size_t count = min_u64(request->local.count, most);
 
     request->size = 0;
+    assert(count > 0);
     for (size_t i = 0; i < count; i++) {
         const struct iovec *part = &request->local.items[i];
 

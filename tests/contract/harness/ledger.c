@@ -99,6 +99,15 @@ static struct entry *entry_for(const qs_event *event)
     FAIL("An operation that never started has completed, with kind %d.", event->kind);
 }
 
+/* The simulator frees a killed side's blocks, but does not see those of strdup(). */
+static char *copy_text(const char *text)
+{
+    char *copy = malloc(strlen(text) + 1);
+
+    assert_non_null(copy);
+    return memcpy(copy, text, strlen(text) + 1);
+}
+
 static void record_completion(const qs_event *event)
 {
     struct entry *entry = entry_for(event);
@@ -115,7 +124,7 @@ static void record_completion(const qs_event *event)
     entry->ended_ns = qs_now_ns();
     entry->rank = counts.events;
     entry->event = *event;
-    entry->event.detail = event->detail != NULL ? strdup(event->detail) : NULL;
+    entry->event.detail = event->detail != NULL ? copy_text(event->detail) : NULL;
     counts.pending--;
 }
 
