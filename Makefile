@@ -6,7 +6,7 @@ PYTHON ?= /usr/bin/python3
 # Redis and promtool, for a machine that does not have their services.
 export PATH := $(PATH):$(CURDIR)/scripts/stand-ins
 
-.PHONY: test-gpu test-slow package test-package abi-baseline
+.PHONY: sanitized test-gpu test-slow package test-package abi-baseline
 .PHONY: soak soak-cache fuzz all demo test mutants coverage lint format docs bench two-hosts install clean
 .NOTPARALLEL:
 
@@ -28,17 +28,21 @@ test:
 	@scripts/find-tool promtool >/dev/null
 	cmake --preset release -DQUIESCE_BUILD_TESTS=ON
 	cmake --build --preset release
-	ctest --preset release
-	cmake --preset sanitize
-	cmake --build --preset sanitize
+	@# The tests leave the cores idle now and then, which is enough for most of the next builds.
+	printf '%s\n' 'ctest --preset release' 'nice -n 19 $(MAKE) sanitized' | xargs -P 2 -I % sh -c %
 	ctest --preset sanitize
-	cmake --preset thread
-	cmake --build --preset thread
 	ctest --preset thread
+
+sanitized:
+	cmake --preset sanitize >/dev/null
+	cmake --build --preset sanitize -- --quiet
+	cmake --preset thread >/dev/null
+	cmake --build --preset thread -- --quiet
 
 # What is too slow for `make test`: see docs/testing.md.
 test-slow: test
-	ctest --preset release -C slow -R '^(fabric-guest|fabric-full-domain|python-guest)$$'
+	ctest --preset release -C slow -R '^(fabric-(mpi|guest|full-domain)|python-guest|guest)$$'
+	ctest --test-dir build/sanitize --output-on-failure -j 2 -LE verbs
 	ctest --test-dir build/sanitize --output-on-failure -R '^contract-verbs$$'
 
 # tests/gpu/run also works by itself, in a copy of this tree on a machine with only NVIDIA's driver.

@@ -14,5 +14,5 @@ endforeach()
 # It cuts links, so it runs in the guest even where there is a real device.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   add_cli_test(lanes verbs ${PROJECT_SOURCE_DIR}/tests/guest/run)
-  set_tests_properties(cli-lanes PROPERTIES RESOURCE_LOCK guest)
+  set_tests_properties(cli-lanes PROPERTIES RESOURCE_LOCK guest COST 50)
 endif()

@@ -30,12 +30,12 @@ set(variables QUIESCE_PROGRAM=$<TARGET_FILE:quiesce-cli> QUIESCE_PROVIDER=$<TARG
               QUIESCE_RESETTER=$<TARGET_FILE:connection-resetter>
               PYTHONPATH=${PROJECT_SOURCE_DIR}:${PROJECT_SOURCE_DIR}/tests/cli)
 set(python ${Python3_EXECUTABLE} -B)
-foreach(suite tools mpi)
-  add_test(NAME fabric-${suite} COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_fabric_${suite}.py -v)
-  set_tests_properties(fabric-${suite} PROPERTIES LABELS fabric TIMEOUT 300 ENVIRONMENT "${variables}")
-endforeach()
+add_test(NAME fabric-tools COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_fabric_tools.py -v)
+# MPI is too slow for `make test`, so it runs only with `ctest -C slow`.
+add_test(NAME fabric-mpi CONFIGURATIONS slow
+         COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_fabric_mpi.py -v)
+set_tests_properties(fabric-tools fabric-mpi PROPERTIES LABELS fabric TIMEOUT 300 ENVIRONMENT "${variables}")
 
-# MPI in the guest is too slow for `make test`, so it runs only with `ctest -C slow`.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   add_test(NAME fabric-guest CONFIGURATIONS slow COMMAND ${PROJECT_SOURCE_DIR}/tests/guest/run
            ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_fabric_guest.py -v)

@@ -37,5 +37,5 @@ add_volume_test(tools volume)
 # It cuts links and mounts, so it runs in the guest even where there is a real device.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   add_volume_test(guest verbs ${PROJECT_SOURCE_DIR}/tests/guest/run)
-  set_tests_properties(volume-guest PROPERTIES RESOURCE_LOCK guest)
+  set_tests_properties(volume-guest PROPERTIES RESOURCE_LOCK guest COST 50)
 endif()
