@@ -12,7 +12,7 @@ static void no_peer_event_step(void *unused)
 
 static void assert_lanes_were_lost_silently(uint64_t count)
 {
-    assert_true(stats(client).lane_failures >= count);
+    await_stat(client, lane_failures, count, UINT64_MAX);
     run_step(client, no_peer_event_step, NULL, 0);
     run_step(server, no_peer_event_step, NULL, 0);
 }

@@ -55,7 +55,9 @@ BASIC_TEST(each_handler_runs_once_and_in_order_through_lost_lanes)
                           new_buffer(client, HOST_POOL, 20 * KIB, CANARY)};
     open_service(server, QS_SERVER_OPTIONS());
 
-    for (size_t cut = 0; cut < cuts; cut++) {
+    /* On verbs there may be several lanes, and the one that is cut may not carry the calls. */
+    for (size_t cut = 0; cut < cuts || stats(client).replayed_bytes == 0; cut++) {
+        assert_true(cut < 20);
         /* With a key for this lane, the server can cut it alone. */
         expect(start_read(part(cutter.scratch, 0, 1), .remote = cutter.remote), QS_OK);
         set_polling(client, false);
@@ -76,7 +78,7 @@ BASIC_TEST(each_handler_runs_once_and_in_order_through_lost_lanes)
     for (size_t i = 0; i < burst.made; i++) {
         assert_int_equal(await_visit(server, i).call.size, i);
     }
-    assert_true(stats(client).lane_failures >= cuts && stats(client).replayed_bytes > 0);
+    await_stat(client, lane_failures, cuts, UINT64_MAX);
 }
 
 BASIC_TEST(requests_held_at_either_end_across_three_reconnects_are_sent_dropped_or_answered)
@@ -94,7 +96,7 @@ BASIC_TEST(requests_held_at_either_end_across_three_reconnects_are_sent_dropped_
         cut_lane(&cutter);
         round_trip();
     }
-    assert_true(stats(client).lane_failures >= 3);
+    await_stat(client, lane_failures, 3, UINT64_MAX);
     assert_status(reply(visit, nothing(server), visit.attachment), QS_OK);
     expect(early, QS_OK);
     assert_true(holds(in, PAYLOAD));
