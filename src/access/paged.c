@@ -130,10 +130,8 @@ bool paged_place(struct op *op)
     if (!layout)
         return false;
     paged_of(op)->is_placed = place_arrays(op, layout, &failure) == QS_OK;
-    if (!paged_of(op)->is_placed) {
-        op->detail = error_text_new(failure.text);
-        op_end(op, failure.status);
-    }
+    if (!paged_of(op)->is_placed)
+        op_fail(op, &failure);
     return true;
 }
 

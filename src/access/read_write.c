@@ -1,5 +1,6 @@
 /* Starting one-sided reads and writes. */
 #include "access/private.h"
+#include "base/ranges.h"
 #include "wire/ticket.h"
 
 #define WRITE_FLAGS (QS_NOTIFY | QS_WITH_DATA | QS_CONFIRM)
@@ -70,7 +71,7 @@ static qs_status add_pieces(struct op *op, const qs_piece *pieces, size_t count)
     for (const qs_piece *piece = pieces; status == QS_OK && count > 0; piece++, count--) {
         status = check_piece(piece, access_for(op), &now_ns);
         if (status == QS_OK && piece->size > QS_MAX_SIZE - op_bytes(op)->size)
-            status = FAIL(QS_TOO_BIG, "the size is over the limit of 2^46 bytes; check it");
+            status = fail_too_many_bytes();
         if (status != QS_OK || piece->size == 0)
             continue;
 

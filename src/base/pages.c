@@ -1,5 +1,6 @@
 #include "base/pages.h"
 
+#include "base/ranges.h"
 #include "base/sized.h"
 
 #include <stdlib.h>
@@ -205,7 +206,7 @@ qs_status pages_check(const qs_pages *pages, bool is_written, uint64_t *row_byte
         *row_bytes += array->page_bytes;
     }
     if (pages->count > QS_MAX_SIZE / *row_bytes)
-        return FAIL(QS_TOO_BIG, "the size is over the limit of 2^46 bytes; check it");
+        return fail_too_many_bytes();
     if (!is_written)
         return QS_OK;
     status = indexes_check_distinct(pages->indexes, pages->count, "page");

@@ -5,13 +5,12 @@ qs_status ranges_measure(const qs_range *ranges, size_t count, uint64_t *size)
     uint64_t total = 0;
 
     if (UNLIKELY(count > QS_MAX_RANGES))
-        return FAIL(QS_TOO_BIG, "the list has %zu entries; split it into lists of at most %d",
-                    count, QS_MAX_RANGES);
+        return fail_too_many_entries(count);
     if (UNLIKELY(!ranges && count > 0))
         return fail_null("the list");
     for (size_t i = 0; i < count; i++) {
         if (UNLIKELY(ranges[i].size > QS_MAX_SIZE - total))
-            return FAIL(QS_TOO_BIG, "the size is over the limit of 2^46 bytes; check it");
+            return fail_too_many_bytes();
         if (UNLIKELY(!ranges[i].address && ranges[i].size > 0))
             return fail_null("a buffer");
         total += ranges[i].size;

@@ -168,6 +168,13 @@ void op_end(struct op *op, qs_status status)
     release(op);
 }
 
+void op_fail(struct op *op, const struct failure *failure)
+{
+    if (op->state == OP_RUNNING)
+        op->detail = error_text_new(failure->text);
+    op_end(op, failure->status);
+}
+
 void op_end_with_text(struct op *op, qs_status status, struct error_text *detail)
 {
     if (op->state == OP_RUNNING && status != QS_OK)

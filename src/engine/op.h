@@ -248,6 +248,8 @@ void op_succeed(struct op *op);
 void op_mark_succeeded(struct op *op);
 /* op_end(), with a share in the text that says why. That may be NULL. */
 void op_end_with_text(struct op *op, qs_status status, struct error_text *detail);
+/* As op_end(), with a sentence of its own. */
+void op_fail(struct op *op, const struct failure *failure);
 void hold_take(struct hold *hold, struct op *op, struct lane *lane, void (*stop)(struct hold *));
 void hold_drop(struct hold *hold);
 /* The `stop` of a hold that cannot be hurried. */

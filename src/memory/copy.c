@@ -4,8 +4,6 @@
  */
 #include "memory/gpu_private.h"
 
-#include <stdio.h>
-
 #define BATCH_BYTES MIB
 /* The timer runs at a quarter of the time since the last news, within these bounds. */
 #define LEAST_PAUSE_NS (5 * QS_US)
@@ -312,14 +310,12 @@ uint32_t copies_running(const qs_worker *worker)
 void op_fail_copy(struct op *op, qs_status status)
 {
     const struct gpus *gpus = op->worker->gpus;
-    char text[QS_TEXT_BYTES];
 
     if (op->state != OP_RUNNING)
         return;
-    if (status == QS_BROKEN) {
-        (void)snprintf(text, sizeof(text), "the GPU failed: %s; check its kernels, and nvidia-smi",
-                       cuda_text(&gpus->cuda, gpus->last_error));
-        op->detail = error_text_new(text);
-    }
-    op_end(op, status);
+    if (status == QS_BROKEN)
+        op_fail(op, FAILURE(status, "the GPU failed: %s; check its kernels, and nvidia-smi",
+                            cuda_text(&gpus->cuda, gpus->last_error)));
+    else
+        op_end(op, status);
 }

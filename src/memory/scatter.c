@@ -74,7 +74,7 @@ static qs_status add_array(struct op *op, const qs_array *array, uint64_t pages,
     if (pages == 0)
         return QS_OK;
     if (pages * array->page_bytes > QS_MAX_SIZE - op_bytes(op)->size)
-        return FAIL(QS_TOO_BIG, "the size is over the limit of 2^46 bytes; check it");
+        return fail_too_many_bytes();
     return add_spanning(op,
                         (struct segment){array->address, pages * array->page_bytes, .shape = shape},
                         shape_span(shape, array->page_count));
@@ -83,8 +83,7 @@ static qs_status add_array(struct op *op, const qs_array *array, uint64_t pages,
 qs_status op_set_arrays(struct op *op, const qs_array *arrays, size_t count, bool is_written)
 {
     if (count > QS_MAX_RANGES)
-        return FAIL(QS_TOO_BIG, "the list has %zu entries; split it into lists of at most %d",
-                    count, QS_MAX_RANGES);
+        return fail_too_many_entries(count);
 
     struct shape *shapes = reserve_block(op, count, 0, count * sizeof(*shapes));
     qs_status status = shapes ? QS_OK : fail_with(QS_NO_RESOURCES);

@@ -121,7 +121,6 @@ static bool is_full(const struct op *whole)
 
 NOINLINE struct op *receive_carve(struct op *whole, uint64_t size)
 {
-
     const qs_op_options options = QS_OP_OPTIONS(.user = whole->user, .callback = whole->callback);
 
     struct op *part = op_new_part(whole, QS_EVENT_RECV, &options);

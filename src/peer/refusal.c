@@ -17,9 +17,7 @@ static void give_up(struct timer *timer)
     const struct peer *peer = table_find(&op->worker->peers->table, op->peer_handle);
     const struct failure failure = refusing(peer);
 
-    if (op->state == OP_RUNNING) /* It may have ended since the timer was set. */
-        op->detail = error_text_new(failure.text);
-    op_end(op, failure.status);
+    op_fail(op, &failure);
 }
 
 /* Ending one operation can end others in the same list, so each is left to a timer. */

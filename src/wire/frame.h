@@ -88,10 +88,8 @@ enum frame_flags {
 };
 
 /* These reuse a bit that means nothing else in their frames. */
-#define FRAME_SCOUT FRAME_ACK_NOW /* HELLO: the sender only wants to know that this side polls. */
-#define FRAME_DIRECT                                                                               \
-    FRAME_ACK_NOW                  /* WELCOME: both ends see the same path, with no proxy on it.   \
-                                    */
+#define FRAME_SCOUT FRAME_ACK_NOW  /* HELLO: the sender only wants to know that this side polls. */
+#define FRAME_DIRECT FRAME_ACK_NOW /* WELCOME: both ends see the same path, with no proxy. */
 #define FRAME_SHAPED FRAME_ACK_NOW /* KEYS: each entry ends with a shape. */
 #define FRAME_LISTED FRAME_ACK_NOW /* WRITE: it goes to the pieces in the frame just before it. */
 

@@ -29,9 +29,11 @@ qs_status transfer_take_pages(struct batch *batch, const qs_pages *given)
 uint64_t block_room(const struct batch *batch, size_t index)
 {
     const qs_block *block = &batch->blocks[index];
-    uint64_t room = batch->row_bytes;
+    uint64_t room = 0;
 
-    for (size_t i = 0; !batch->pages.arrays && i < block->range_count; i++)
+    if (batch->pages.arrays)
+        return batch->row_bytes;
+    for (size_t i = 0; i < block->range_count; i++)
         room += block->ranges[i].size;
     return room;
 }
@@ -46,10 +48,12 @@ static void list_ranges(const struct batch *batch, size_t index, qs_range *range
 {
     const qs_pages *pages = &batch->pages;
 
-    if (!pages->arrays)
+    if (!pages->arrays) {
         copy_bytes(ranges, batch->blocks[index].ranges,
                    batch->blocks[index].range_count * sizeof(*ranges));
-    for (const qs_array *array = pages->arrays; array && array < pages->arrays + pages->array_count;
+        return;
+    }
+    for (const qs_array *array = pages->arrays; array < pages->arrays + pages->array_count;
          array++) {
         const struct shape shape = array_shape(array);
         char *page = (char *)array->address + pages->indexes[index] * shape.stride;
@@ -181,8 +185,8 @@ qs_status transfer_read(const struct batch *batch, const struct shard *shard,
     struct reading reading = {batch, shard, part, shard->remote};
     size_t piece_count = 0;
 
-    reading.remote.expires_ns =
-        QS_FOREVER; /* Only the node knows which renewals have reached it. */
+    /* Only the node knows which renewals have reached it. */
+    reading.remote.expires_ns = QS_FOREVER;
     for (size_t i = 0; i < shard->count; i++)
         piece_count += pieces_wanted(&reading, i);
     qs_status status = batch->pages.arrays ? read_rows(&reading, failure) : QS_OK;
