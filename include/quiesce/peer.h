@@ -31,10 +31,20 @@ QS_BEGIN_DECLS
  * may start later; an unknown host, a missing device or a refused key fails at once. If the
  * operation fails, so do the others on this peer, and the peer is freed with its completion.
  *
+ * Where several workers share the address (see qs_listen_shared()), it reaches one at random. That
+ * is the same one for every qs_connect() of this worker, for as long as it stays open.
+ *
  * @retval QS_BAD_ADDRESS  The list is malformed. An unknown host is the completion's QS_NO_ADDRESS.
  */
 QS_API qs_status qs_connect(qs_worker *worker, const char *address, const qs_op_options *options,
                             qs_peer *peer, qs_op *op);
+
+/**
+ * As qs_connect(), but reaches worker @p number, modulo their count, of those that share the
+ * address. So any number reaches a worker that listens alone.
+ */
+QS_API qs_status qs_connect_worker(qs_worker *worker, const char *address, uint32_t number,
+                                   const qs_op_options *options, qs_peer *peer, qs_op *op);
 
 /**
  * Gives the one peer that has this @p name, and keeps it. A worker's name is the list that its
@@ -47,7 +57,7 @@ QS_API qs_status qs_connect(qs_worker *worker, const char *address, const qs_op_
  * earlier one of its name is closing connects once that has gone.
  *
  * A worker that adds itself has two peers: it sends to this one, and receives from one that then
- * connects unasked with the same name.
+ * connects unasked with the same name. A list that several workers share names the first of them.
  *
  * @retval QS_AGAIN    That peer's eviction is being agreed.
  * @retval QS_INVALID  This worker has no name, since that first list was too long.

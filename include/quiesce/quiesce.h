@@ -25,6 +25,7 @@
 #include <quiesce/access.h>
 #include <quiesce/cache.h>
 #include <quiesce/event.h>
+#include <quiesce/group.h>
 #include <quiesce/memory.h>
 #include <quiesce/message.h>
 #include <quiesce/operation.h>

@@ -39,6 +39,8 @@
 #define QS_MAX_SIZE (UINT64_C(1) << 46)
 /** The most lanes to one peer, which is the most addresses in one list. */
 #define QS_MAX_LANES 8
+/** The most workers that share one address. */
+#define QS_MAX_SHARING_WORKERS 256
 /** Tags match only within one space. Programs use those below this, 0 to 15. */
 #define QS_USER_SPACES 16
 /** The rest, up to this, are the library's. Calls take them, since its services use those calls. */

@@ -130,6 +130,24 @@ QS_API qs_status qs_worker_close(qs_worker *worker);
  */
 QS_API qs_status qs_listen(qs_worker *worker, const char *address, char *bound);
 
+/**
+ * As qs_listen_near(), but @p count different workers serve the address, numbered in the order of
+ * @p workers. The caller must own them all during the call. Afterwards each may have a thread of
+ * its own. A client picks one with qs_connect_worker(), and qs_connect() spreads clients over them.
+ *
+ * New connections are passed on by whichever of the first 16 open workers polls, so one that is
+ * busy or blocked delays only its own. The list takes one of each worker's 64 places, and is the
+ * name of worker 0 alone (see qs_peer_add()). With a count of 1 this is qs_listen_near().
+ *
+ * The workers may close in any order, and the last one frees the address. The others keep their
+ * numbers and peers. A client that picked a closed worker is refused, as if nothing listened. Any
+ * other client of that worker goes to the next that is open, and sees that as a restart.
+ *
+ * @param count  From 1 to QS_MAX_SHARING_WORKERS.
+ */
+QS_API qs_status qs_listen_shared(qs_worker *const *workers, unsigned count, const char *address,
+                                  const char *host, char *bound);
+
 /** Totals since the worker opened, and then amounts in use now. */
 typedef struct qs_worker_stats {
     uint32_t struct_size; /**< Set by the caller to sizeof(qs_worker_stats). */

@@ -1,0 +1,64 @@
+/**
+ * @file
+ * Several runners that serve one address, for a server on many cores. Every function here may be
+ * called from any thread, from callbacks, and while entered. A forked child must not use a group.
+ */
+#ifndef QUIESCE_GROUP_H
+#define QUIESCE_GROUP_H
+
+#include <quiesce/runner.h>
+
+QS_BEGIN_DECLS
+
+/** Runners that open, listen and close together. They are numbered from zero. */
+typedef struct qs_group qs_group;
+
+typedef struct qs_group_options {
+    uint32_t struct_size;            /**< sizeof(qs_group_options). */
+    uint32_t count;                  /**< Default 1, at most QS_MAX_SHARING_WORKERS. */
+    const qs_runner_options *runner; /**< For each of them, so limits add up. May be NULL. */
+} qs_group_options;
+
+#define QS_GROUP_OPTIONS(...)                                                                      \
+    ((qs_group_options){.struct_size = sizeof(qs_group_options), __VA_ARGS__})
+
+/**
+ * Opens the runners. If there are several, and the process may use the CPUs and memory of several
+ * NUMA nodes, their workers get a `numa_node` each in turn. That is left out if the options set
+ * one, or if the calling thread has a memory policy, as under `numactl --membind`.
+ */
+QS_API qs_status qs_group_open(const qs_group_options *options, qs_group **group);
+
+/** Gives a runner, or NULL past the last. It may be closed by itself, but the group frees it. */
+QS_API qs_runner *qs_group_runner(qs_group *group, unsigned number);
+
+/**
+ * Enters every runner, and stores their `count` workers in order. Entries nest. If this thread has
+ * entered only some of them already, other threads may take a turn in those while it blocks.
+ *
+ * @retval QS_CLOSED  A runner is closing, and none is entered.
+ */
+QS_API qs_status qs_group_enter(qs_group *group, qs_worker **workers);
+
+/** Undoes one qs_group_enter() that succeeded on this thread. */
+QS_API void qs_group_leave(qs_group *group);
+
+/** qs_listen_shared() for the group's workers. */
+QS_API qs_status qs_group_listen(qs_group *group, const char *address, char *bound);
+
+/**
+ * As qs_runner_close(), for all the runners at the same time. On the thread of any of them it
+ * returns without waiting for the closes to finish.
+ *
+ * @retval QS_STUCK        Some runner gave this, and keeps trying.
+ * @retval QS_UNCONFIRMED  Some runner gave this, and all are closed.
+ */
+QS_API qs_status qs_group_close(qs_group *group);
+
+/** Closes the group, and then frees it and its runners. No thread may use them again. NULL is
+ * allowed. */
+QS_API void qs_group_free(qs_group *group);
+
+QS_END_DECLS
+
+#endif
