@@ -35,6 +35,9 @@ QS_API qs_status qs_free(qs_worker *worker, void *buffer);
  * registers nothing and ends at once. Peers that use this library still get only what is granted,
  * and nothing after a grant's end; a hostile one can read all of it. Blocks while pages are pinned,
  * as qs_free() does while they are unpinned, so make few and large ones.
+ *
+ * From Linux 6.1, a buffer of 2 MiB or more is in huge pages as far as the machine has them, and
+ * then takes its memory within the call. That needs up to 2 MiB more of room in the pool.
  */
 QS_API qs_status qs_alloc_public(qs_worker *worker, size_t size, void **buffer);
 

@@ -140,6 +140,15 @@ static struct region find_gap(struct pool *pool, uint64_t size, struct link **be
     return (struct region){start, pool->area.size - (uint64_t)(start - pool->area.address)};
 }
 
+/* A chunk can have huge pages only if it starts at one. The pool's addresses do. */
+static char *start_for_huge_pages(const struct pool *pool, struct region gap, uint64_t size)
+{
+    uint64_t offset = (uint64_t)(gap.address - pool->area.address);
+    uint64_t skip = round_up(offset, OS_HUGE_PAGE_BYTES) - offset;
+
+    return size >= OS_HUGE_PAGE_BYTES && size + skip <= gap.size ? gap.address + skip : gap.address;
+}
+
 /* A chunk that cannot be shared still works: peers read it as they do the heap. */
 static struct chunk *new_chunk(const qs_worker *worker, char *address, uint64_t size,
                                bool is_public)
@@ -172,6 +181,8 @@ static qs_status grow(qs_worker *worker, uint64_t size, bool is_public, struct c
         is_public ? size : max_u64(worker->options.pool_step_bytes, pool->arena.size / 2);
     if (gap.size < size)
         return QS_AGAIN;
+    if (is_public)
+        gap.address = start_for_huge_pages(pool, gap, size);
     gap.size = min_u64(gap.size, (step + size - 1) / size * size);
     struct chunk *chunk = *added = new_chunk(worker, gap.address, gap.size, is_public);
     if (!chunk)
@@ -181,7 +192,8 @@ static qs_status grow(qs_worker *worker, uint64_t size, bool is_public, struct c
         return QS_NO_RESOURCES;
     }
     pool->idle_bytes += gap.size;
-
+    if (is_public)
+        os_use_huge_pages(gap.address, gap.size);
     region_open(&chunk->region, worker);
     link_before(before, &chunk->link);
     return QS_OK;

@@ -14,27 +14,25 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define HUGE_PAGE_BYTES (2 * MIB)
-
 /* Reserves addresses that start at a huge page, as a file's mapping must if it is to have any. */
 static char *reserve_aligned(size_t size)
 {
     size_t room = round_up(size, OS_PAGE_BYTES);
-    char *start = mmap(NULL, room + HUGE_PAGE_BYTES, PROT_NONE,
+    char *start = mmap(NULL, room + OS_HUGE_PAGE_BYTES, PROT_NONE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
     if (start == MAP_FAILED)
         return NULL;
-    size_t skip = -(uintptr_t)start % HUGE_PAGE_BYTES;
+    size_t skip = -(uintptr_t)start % OS_HUGE_PAGE_BYTES;
     munmap(start, skip);
-    munmap(start + skip + room, HUGE_PAGE_BYTES - skip);
+    munmap(start + skip + room, OS_HUGE_PAGE_BYTES - skip);
     return start + skip;
 }
 
 /* If *address is not NULL, the mapping takes the place of what is reserved there. */
 static int map(int fd, size_t size, int protection, int flags, void **address)
 {
-    void *own_place = !*address && size >= HUGE_PAGE_BYTES ? reserve_aligned(size) : NULL;
+    void *own_place = !*address && size >= OS_HUGE_PAGE_BYTES ? reserve_aligned(size) : NULL;
     void *place = *address ? *address : own_place;
     void *mapped =
         mmap(place, size, protection, flags | MAP_NORESERVE | (place ? MAP_FIXED : 0), fd, 0);
@@ -142,10 +140,10 @@ void os_use_huge_pages(void *address, size_t size)
 {
     char *end = (char *)address + size;
 
-    for (char *page = (char *)address + -(uintptr_t)address % HUGE_PAGE_BYTES;
-         end - page >= (ptrdiff_t)HUGE_PAGE_BYTES; page += HUGE_PAGE_BYTES) {
+    for (char *page = (char *)address + -(uintptr_t)address % OS_HUGE_PAGE_BYTES;
+         end - page >= (ptrdiff_t)OS_HUGE_PAGE_BYTES; page += OS_HUGE_PAGE_BYTES) {
         if (madvise(page, OS_PAGE_BYTES, MADV_POPULATE_WRITE) != 0 ||
-            (madvise(page, HUGE_PAGE_BYTES, MADV_COLLAPSE) != 0 && errno != EAGAIN))
+            (madvise(page, OS_HUGE_PAGE_BYTES, MADV_COLLAPSE) != 0 && errno != EAGAIN))
             return;
     }
 }

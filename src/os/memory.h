@@ -8,6 +8,7 @@
 #include <sys/uio.h>
 
 #define OS_PAGE_BYTES UINT64_C(4096)
+#define OS_HUGE_PAGE_BYTES (2 * MIB)
 
 enum os_sharing {
     OS_PEERS_READ,
