@@ -54,11 +54,11 @@ int os_poller_add(struct os_poller *poller, int fd, unsigned readiness, void *to
     if (fd < 0)
         return -EBADF;
     struct sim_file *file = sim_file_of(fd, NULL);
-    if (file->watcher)
+    if (sim_file_for(file, &poller->watcher))
         return -EEXIST;
     if (sim_call_fails("fault: adding to a poller fails"))
         return -ENOMEM;
-    sim_file_watch(file, &poller->watcher, readiness, token);
+    sim_file_watch(sim_file_for(file, NULL), &poller->watcher, readiness, token);
     return 0;
 }
 
@@ -68,8 +68,8 @@ static int change(struct os_poller *poller, int fd, struct sim_watcher *watcher,
     sim_preempt();
     if (fd < 0)
         return -EBADF;
-    struct sim_file *file = sim_file_of(fd, NULL);
-    if (file->watcher != &poller->watcher)
+    struct sim_file *file = sim_file_for(sim_file_of(fd, NULL), &poller->watcher);
+    if (!file)
         return -ENOENT;
     sim_file_watch(file, watcher, readiness, token);
     return 0;
@@ -133,6 +133,21 @@ int os_poller_wait(struct os_poller *poller, struct os_ready ready[OS_READY_MAX]
     int count = collect(&poller->watcher, ready);
     sim_preempt();
     return count;
+}
+
+int os_event_open(void)
+{
+    return sim_call_fails("fault: opening an event fails") ? -EMFILE : sim_fd_open();
+}
+
+void os_event_set(int fd)
+{
+    sim_file_set_readiness(sim_file_of(fd, NULL), OS_READABLE);
+}
+
+void os_event_clear(int fd)
+{
+    sim_file_set_readiness(sim_file_of(fd, NULL), 0);
 }
 
 int os_set_nonblocking(int fd)

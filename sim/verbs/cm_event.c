@@ -120,6 +120,30 @@ void cm_events_drop(struct cm_id *id)
     update_readiness(channel);
 }
 
+/* The id's waiting events go with it. */
+int rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *channel)
+{
+    struct cm_id *moving = NIC_OF(id, cm_id);
+    struct cm_channel *from = NIC_OF(id->channel, cm_channel);
+    struct cm_channel *to = NIC_OF(channel, cm_channel);
+    struct cm_event *event = NULL;
+
+    nic_enter(&moving->object, __func__);
+    nic_object_check(&to->object, __func__);
+    if (moving->events_unacknowledged > 0)
+        sim_fail("rdma_migrate_id would block for ever: an event is not acknowledged");
+    if (NIC_STEP_FAILS("rdma_migrate_id"))
+        return -1;
+    while (from != to && (event = first_event_about(from, moving)))
+        list_move_to_end(&to->events, &event->link);
+    from->object.users--;
+    to->object.users++;
+    id->channel = channel;
+    update_readiness(from);
+    update_readiness(to);
+    return 0;
+}
+
 /* As with a completion event, no time passes from here to the acknowledgement. */
 int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event)
 {

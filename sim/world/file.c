@@ -62,17 +62,32 @@ struct sim_file *sim_file_if_open(int fd, const struct sim_file_kind *kind)
     return file && file->kind == kind && file->owner == sim_caller() ? file : NULL;
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): it goes only as deep as pollers watch each other. */
 void sim_file_set_readiness(struct sim_file *file, unsigned readiness)
 {
-    file->readiness = readiness;
-    for (; file->watcher; file = &file->watcher->file) {
+    for (; file; file = file->twin) {
         struct sim_watcher *watcher = file->watcher;
-        if (!(file->readiness & file->interest))
+
+        file->readiness = readiness;
+        if (!watcher)
+            continue;
+        if (!(readiness & file->interest))
             list_remove_if_linked(&file->in_ready);
         else if (!is_linked(&file->in_ready))
             list_append(&watcher->ready, &file->in_ready);
-        watcher->file.readiness = list_empty(&watcher->ready) ? 0 : OS_READABLE;
+        sim_file_set_readiness(&watcher->file, list_empty(&watcher->ready) ? 0 : OS_READABLE);
     }
+}
+
+struct sim_file *sim_file_for(struct sim_file *file, const struct sim_watcher *watcher)
+{
+    for (; file && file->watcher != watcher; file = file->twin) {
+        if (!watcher && !file->twin) {
+            file->twin = sim_alloc(sizeof(*file));
+            file->twin->readiness = file->readiness;
+        }
+    }
+    return file;
 }
 
 void sim_file_watch(struct sim_file *file, struct sim_watcher *watcher, unsigned interest,
@@ -94,6 +109,13 @@ void sim_file_watch(struct sim_file *file, struct sim_watcher *watcher, unsigned
 void sim_file_close(struct sim_file *file)
 {
     sim_file_watch(file, NULL, 0, NULL);
+    while (file->twin) {
+        struct sim_file *twin = file->twin;
+
+        sim_file_watch(twin, NULL, 0, NULL);
+        file->twin = twin->twin;
+        sim_free(twin);
+    }
     list_remove_if_linked(&file->in_owner);
     if (file->fd)
         files[file->fd - FIRST_FD] = NULL;

@@ -83,7 +83,7 @@ struct sim_file_kind {
     void (*drain)(struct sim_file *file);
 };
 
-/* What a descriptor names. It can be watched by one poller. */
+/* What a descriptor names. */
 struct sim_file {
     const struct sim_file_kind *kind;
     int fd; /* Zero while it has no descriptor. */
@@ -96,6 +96,8 @@ struct sim_file {
     void *token;
     struct link in_watched;
     struct link in_ready;
+    /* Each watcher after the first watches a twin, which copies the readiness. */
+    struct sim_file *twin;
 };
 
 /* A file that is readable while any that it watches is ready. */
@@ -115,6 +117,8 @@ struct sim_file *sim_file_of(int fd, const struct sim_file_kind *kind);
 /* The same, but it gives NULL where that fails. */
 struct sim_file *sim_file_if_open(int fd, const struct sim_file_kind *kind);
 void sim_file_set_readiness(struct sim_file *file, unsigned readiness);
+/* The file or twin that this watcher watches, or NULL. For a NULL watcher, a free one. */
+struct sim_file *sim_file_for(struct sim_file *file, const struct sim_watcher *watcher);
 /* A NULL watcher ends the watch. */
 void sim_file_watch(struct sim_file *file, struct sim_watcher *watcher, unsigned interest,
                     void *token);

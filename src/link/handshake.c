@@ -94,21 +94,17 @@ uint8_t *handshake_send(struct lane *lane, struct frame *frame)
     return lane_send(lane, frame);
 }
 
-static void take_hello(struct lane *lane, const struct frame *frame)
+void handshake_answer(struct lane *lane, const struct frame *hello)
 {
     struct frame challenge = {.type = FRAME_CHALLENGE};
 
-    if (frame->hello.magic != WIRE_MAGIC) {
-        lane_violation(lane, "a wrong greeting");
-    } else if (frame->hello.version != WIRE_VERSION) {
-        refuse_version(lane, frame->hello.version);
-    } else if (frame->flags & FRAME_SCOUT) {
+    if (hello->flags & FRAME_SCOUT) {
         send_reject(lane, QS_OK);
         lane_stop(lane, true);
-    } else if ((frame->flags & FRAME_KEYED) != keyed_flag(lane)) {
-        refuse_key(lane, frame->flags);
+    } else if ((hello->flags & FRAME_KEYED) != keyed_flag(lane)) {
+        refuse_key(lane, hello->flags);
     } else {
-        memcpy(lane->greeting.nonces.dialer, frame->hello.nonce,
+        memcpy(lane->greeting.nonces.dialer, hello->hello.nonce,
                sizeof(lane->greeting.nonces.dialer));
         draw_nonce(lane, lane->greeting.nonces.acceptor);
         memcpy(challenge.challenge.nonce, lane->greeting.nonces.acceptor,
@@ -119,31 +115,50 @@ static void take_hello(struct lane *lane, const struct frame *frame)
     }
 }
 
+static void take_hello(struct lane *lane, const struct frame *frame, const uint8_t *payload)
+{
+    if (frame->hello.magic != WIRE_MAGIC)
+        lane_violation(lane, "a wrong greeting");
+    else if (frame->hello.version != WIRE_VERSION)
+        refuse_version(lane, frame->hello.version);
+    else if (transports_dispatcher(lane->worker))
+        handover_start(lane, frame, payload);
+    else
+        handshake_answer(lane, frame);
+}
+
 void handshake_start(struct lane *lane)
 {
     struct frame hello = {.type = FRAME_HELLO,
                           .flags = keyed_flag(lane) | (lane->liveness.suspect ? FRAME_SCOUT : 0),
+                          .payload_size = WIRE_CHOICE_BYTES,
                           .hello = {WIRE_MAGIC, WIRE_VERSION}};
 
     draw_nonce(lane, lane->greeting.nonces.dialer);
     memcpy(hello.hello.nonce, lane->greeting.nonces.dialer, sizeof(hello.hello.nonce));
     lane->greeting.expected = FRAME_CHALLENGE;
-    lane_send(lane, &hello);
+    uint8_t *choice = lane_send(lane, &hello);
+    if (choice)
+        wire_store(choice, lane->channel->remote.choice);
 }
 
 /* Returns true if it is about the association, and not about the key or the version. */
 static bool take_reject(struct lane *lane, const struct frame *frame)
 {
+    char text[ENDPOINT_TEXT_BYTES];
+
     if (frame->reject.magic != WIRE_MAGIC)
         lane_violation(lane, "a wrong greeting");
     else if (frame->status == QS_INCOMPATIBLE)
         refuse_version(lane, frame->reject.version);
     else if (frame->status == QS_REFUSED)
         refuse_key(lane, frame->flags);
+    else if (frame->status == QS_CLOSED)
+        lane_fail(lane, FAILURE_OF_CLOSED_CHOICE(remote_name(lane, text)));
     return lane_is_open(lane);
 }
 
-bool handshake_take(struct lane *lane, const struct frame *frame)
+bool handshake_take(struct lane *lane, const struct frame *frame, const uint8_t *payload)
 {
     if (lane->liveness.suspect) {
         scout_take_answer(lane, frame->type == FRAME_REJECT ? frame->reject.worker : 0);
@@ -152,7 +167,7 @@ bool handshake_take(struct lane *lane, const struct frame *frame)
     } else if (frame->type != lane->greeting.expected) {
         lane_violation(lane, "a handshake out of turn");
     } else if (frame->type == FRAME_HELLO) {
-        take_hello(lane, frame);
+        take_hello(lane, frame, payload);
     } else if (frame->type == FRAME_CHALLENGE) {
         memcpy(lane->greeting.nonces.acceptor, frame->challenge.nonce,
                sizeof(lane->greeting.nonces.acceptor));

@@ -82,7 +82,7 @@ static void handshake_timed_out(struct timer *timer)
                             endpoint_format(&lane->channel->remote, text)));
 }
 
-static void flush(struct chore *chore)
+void lane_flush_chore(struct chore *chore)
 {
     lane_flush(CONTAINER_OF(chore, struct lane, chore));
 }
@@ -97,7 +97,7 @@ static void lane_init(struct lane *lane, struct channel *channel, uint64_t withi
                           .source = {.channel = channel,
                                      .poll = channel->transport->poll,
                                      .arm = channel->transport->arm},
-                          .chore.run = flush};
+                          .chore.run = lane_flush_chore};
     channel->owner = lane;
     worker->stats.lanes++;
     worker->links->handlers->opened(lane);
@@ -127,8 +127,10 @@ struct lane *lane_dial_into(struct lane_set *set, struct lane_slot *slot, enum l
                             const struct endpoint *endpoint, uint64_t within_ns,
                             struct failure *failure)
 {
-    struct lane *lane = lane_dial(set->worker, endpoint, within_ns, failure);
+    struct endpoint chosen = *endpoint;
 
+    chosen.choice = set->choice;
+    struct lane *lane = lane_dial(set->worker, &chosen, within_ns, failure);
     if (!lane)
         return NULL;
     lane->set = set;
@@ -146,13 +148,10 @@ void lane_take_connected(struct channel *channel)
     handshake_start(channel->owner);
 }
 
-bool lane_take_accepted(struct channel *channel)
+void stranger_start(struct lane *lane, struct channel *channel)
 {
     qs_worker *worker = channel->worker;
-    struct lane *lane = calloc(1, worker->links->handlers->lane_size());
 
-    if (!lane)
-        return false;
     if (worker->links->stranger_count == MAX_STRANGERS)
         lane_fail(
             LIST_FIRST(&worker->links->strangers, struct lane, link),
@@ -162,7 +161,26 @@ bool lane_take_accepted(struct channel *channel)
     lane->greeting.expected = FRAME_HELLO;
     list_append(&worker->links->strangers, &lane->link);
     worker->links->stranger_count++;
-    return true;
+}
+
+void stranger_forget(struct lane *lane)
+{
+    qs_worker *worker = lane->worker;
+
+    source_cool(worker, &lane->source);
+    timer_clear(&worker->timers, &lane->timer);
+    list_remove(&lane->link);
+    worker->links->stranger_count--;
+    worker->stats.lanes--;
+}
+
+bool lane_take_accepted(struct channel *channel)
+{
+    struct lane *lane = calloc(1, channel->worker->links->handlers->lane_size());
+
+    if (lane)
+        stranger_start(lane, channel);
+    return lane != NULL;
 }
 
 void lane_join(struct lane *lane, struct lane_set *set, struct lane_slot *slot,

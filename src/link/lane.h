@@ -68,6 +68,7 @@ struct lane_set {
     bool has_hung_up; /* The other side's own kernel closed the last that was lost. */
     struct list all;  /* Until they are quiet. */
     uint64_t dialled_count;
+    uint64_t choice; /* What its lanes ask for, among workers that share an address. */
     struct error_text *last_failure;
     struct extras *extras; /* NULL until the side that connects knows of an RDMA port. */
     struct lane_slot slots[QS_MAX_LANES];
@@ -80,7 +81,8 @@ struct nonces {
 };
 
 struct lane_greeting {
-    uint8_t expected; /* The next frame of the handshake. */
+    uint8_t expected;    /* The next frame of the handshake. */
+    uint8_t hello_flags; /* Kept while the lane is handed over. */
     uint64_t remote_worker;
     struct nonces nonces;
     struct map_entry by_name; /* Once both nonces are known. */
@@ -240,7 +242,7 @@ bool secrets_equal(const uint64_t a[2], const uint64_t b[2]);
 /* handshake.c */
 
 /* Returns true for a frame that the caller must act on: CHALLENGE, JOIN, WELCOME or a REJECT. */
-bool handshake_take(struct lane *lane, const struct frame *frame);
+bool handshake_take(struct lane *lane, const struct frame *frame, const uint8_t *payload);
 /* Whether a JOIN or a WELCOME proves the shared key. If not, the lane has been dealt with. */
 bool handshake_check_proof(struct lane *lane, const struct frame *frame);
 /* lane_send() for a JOIN or a WELCOME, with the proof filled in. */
@@ -373,6 +375,14 @@ void extras_widen(struct lane_set *set);
 /* listen.c */
 /* The first list that the worker listened on; "" if that is too long, and NULL if it has none. */
 const char *listening_name(const qs_worker *worker);
+/* The worker has listened on this list, which becomes its name unless it has one. */
+void listening_offer_name(qs_worker *worker, const char *list);
+/* Whether the worker may let in other machines: it has a key, or QS_NO_AUTH. */
+bool listening_may_be_public(const qs_worker *worker);
+/* Refuses if the worker has as many listeners as it may. */
+qs_status listening_check_room(const qs_worker *worker, struct failure *failure);
+/* Takes over a listener, for which there is room. */
+void listening_add(qs_worker *worker, struct listener *listener);
 /* Lists the RDMA ports that the worker listens on, and returns their number. */
 unsigned listening_ports(qs_worker *worker, union ip_address ports[QS_MAX_LANES]);
 /* Closes the listeners, and the lanes that they accepted and that have not joined. */

@@ -27,7 +27,33 @@ void listening_stop(qs_worker *worker)
 
 const char *listening_name(const qs_worker *worker)
 {
-    return worker->links->listener_count > 0 || worker->links->name[0] ? worker->links->name : NULL;
+    return worker->links->has_listened ? worker->links->name : NULL;
+}
+
+void listening_offer_name(qs_worker *worker, const char *list)
+{
+    if (!worker->links->has_listened && strlen(list) <= QS_MAX_NAME_BYTES)
+        memcpy(worker->links->name, list, strlen(list) + 1);
+    worker->links->has_listened = true;
+}
+
+bool listening_may_be_public(const qs_worker *worker)
+{
+    return worker->links->secrets.keyed || (worker->options.flags & QS_NO_AUTH);
+}
+
+qs_status listening_check_room(const qs_worker *worker, struct failure *failure)
+{
+    if (worker->links->listener_count < MAX_LISTENERS)
+        return QS_OK;
+    return FAIL_INTO(failure, QS_TOO_BIG,
+                     "a worker listens in at most %d places; use another worker", MAX_LISTENERS);
+}
+
+void listening_add(qs_worker *worker, struct listener *listener)
+{
+    list_append(&worker->links->listeners, &listener->link);
+    worker->links->listener_count++;
 }
 
 unsigned listening_ports(qs_worker *worker, union ip_address ports[QS_MAX_LANES])
@@ -44,17 +70,12 @@ unsigned listening_ports(qs_worker *worker, union ip_address ports[QS_MAX_LANES]
 static qs_status listen_at(qs_worker *worker, struct endpoint *endpoint, struct failure *failure)
 {
     struct listener *listener = NULL;
+    qs_status status = listening_check_room(worker, failure);
 
-    if (worker->links->listener_count == MAX_LISTENERS)
-        return FAIL_INTO(failure, QS_TOO_BIG,
-                         "a worker listens in at most %d places; use another worker",
-                         MAX_LISTENERS);
-    qs_status status =
-        transport_of(endpoint->transport)->listen(worker, endpoint, &listener, failure);
-    if (status == QS_OK) {
-        list_append(&worker->links->listeners, &listener->link);
-        worker->links->listener_count++;
-    }
+    if (status == QS_OK)
+        status = transport_of(endpoint->transport)->listen(worker, endpoint, &listener, failure);
+    if (status == QS_OK)
+        listening_add(worker, listener);
     return status;
 }
 
@@ -155,8 +176,7 @@ static qs_status listen_on(qs_worker *worker, const struct address *address, con
     if (os_resolve(address->host, false, &ip, 1, &why) == 0)
         return FAIL(QS_NO_ADDRESS, "cannot find the host %s: %s; check its name", address->host,
                     why);
-    if (!ip_is_loopback(&ip) && !worker->links->secrets.keyed &&
-        !(worker->options.flags & QS_NO_AUTH))
+    if (!ip_is_loopback(&ip) && !listening_may_be_public(worker))
         return FAIL(QS_REFUSED,
                     "listening on %s lets other machines in; set a shared key, or QS_NO_AUTH",
                     address->host);
@@ -197,8 +217,7 @@ qs_status qs_listen_near(qs_worker *worker, const char *address, const char *hos
     }
     if (bound)
         memcpy(bound, list, strlen(list) + 1);
-    if (before == 0 && strlen(list) <= QS_MAX_NAME_BYTES)
-        memcpy(worker->links->name, list, strlen(list) + 1);
+    listening_offer_name(worker, list);
     return QS_OK;
 }
 

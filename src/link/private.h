@@ -17,6 +17,7 @@ struct links {
     struct secrets secrets;
     struct list listeners;
     uint32_t listener_count;
+    bool has_listened; /* On a list that could be its name. */
     char name[QS_MAX_NAME_BYTES + 1];
     struct list strangers; /* Oldest first. */
     uint32_t stranger_count;
@@ -35,6 +36,16 @@ struct lane *lane_dial(qs_worker *worker, const struct endpoint *endpoint, uint6
 struct lane *lane_dial_into(struct lane_set *set, struct lane_slot *slot, enum lane_role role,
                             const struct endpoint *endpoint, uint64_t within_ns,
                             struct failure *failure);
+/* Starts a lane on a channel that was accepted. */
+void stranger_start(struct lane *lane, struct channel *channel);
+/* Takes a stranger that has had no answer out of its worker, and leaves its channel open. */
+void stranger_forget(struct lane *lane);
+/* What a lane's chore usually does. */
+void lane_flush_chore(struct chore *chore);
+/* Has the worker's dispatcher pass on a stranger that has said this HELLO. */
+void handover_start(struct lane *lane, const struct frame *hello, const uint8_t *payload);
+/* Answers a HELLO that has this side's version. */
+void handshake_answer(struct lane *lane, const struct frame *hello);
 /* Says HELLO on a connection that this side has made. */
 void handshake_start(struct lane *lane);
 /* The worker with this id has answered a scout. */

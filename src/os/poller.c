@@ -128,6 +128,25 @@ int os_poller_wait(struct os_poller *poller, struct os_ready ready[OS_READY_MAX]
     return count < 0 ? -EINTR : count;
 }
 
+int os_event_open(void)
+{
+    int fd = PRIVATE_FD(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
+
+    return fd < 0 ? -errno : fd;
+}
+
+void os_event_set(int fd)
+{
+    eventfd_write(fd, 1);
+}
+
+void os_event_clear(int fd)
+{
+    eventfd_t count = 0;
+
+    eventfd_read(fd, &count);
+}
+
 int os_set_nonblocking(int fd)
 {
     int flags = fcntl(fd, F_GETFL);

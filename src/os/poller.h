@@ -34,6 +34,11 @@ void os_poller_wake(struct os_poller *poller);
 /* Returns the number of entries, or -EINTR. */
 int os_poller_wait(struct os_poller *poller, struct os_ready ready[OS_READY_MAX], bool block);
 
+/* Returns a descriptor that is readable from when any thread sets it until it is cleared. */
+int os_event_open(void);
+void os_event_set(int fd);
+void os_event_clear(int fd);
+
 int os_set_nonblocking(int fd);
 void os_close(int fd);
 

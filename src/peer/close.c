@@ -1,8 +1,8 @@
 /* The operations on a peer as a whole: connect, flush and close. */
 #include "peer/private.h"
 
-qs_status qs_connect(qs_worker *worker, const char *address, const qs_op_options *options,
-                     qs_peer *peer, qs_op *handle)
+static qs_status start_connecting(qs_worker *worker, const char *address, uint64_t choice,
+                                  const qs_op_options *options, qs_peer *peer, qs_op *handle)
 {
     struct address addresses[QS_MAX_LANES];
     qs_op_options room;
@@ -29,8 +29,27 @@ qs_status qs_connect(qs_worker *worker, const char *address, const qs_op_options
     added->ops.connector = op;
     peer->id = added->slot.handle;
     op_start_deadline(op);
+    added->lanes.choice = choice;
     peer_dial(added);
     return QS_OK;
+}
+
+/*
+ * The choice comes from the worker's random id. So all of its handles to one address lead to one
+ * worker there, which can then keep a stray write through one from landing over a later write.
+ */
+qs_status qs_connect(qs_worker *worker, const char *address, const qs_op_options *options,
+                     qs_peer *peer, qs_op *handle)
+{
+    uint64_t choice = WIRE_ANY_WORKER | (worker ? (uint32_t)worker->id : 0);
+
+    return start_connecting(worker, address, choice, options, peer, handle);
+}
+
+qs_status qs_connect_worker(qs_worker *worker, const char *address, uint32_t number,
+                            const qs_op_options *options, qs_peer *peer, qs_op *handle)
+{
+    return start_connecting(worker, address, number, options, peer, handle);
 }
 
 /* The operation stays out of the peer's lists, and completes after all that are in them. */

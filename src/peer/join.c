@@ -318,7 +318,7 @@ static void take_no_room(struct lane *lane)
 
 NOINLINE void join_take(struct lane *lane, const struct frame *frame, const uint8_t *payload)
 {
-    if (!handshake_take(lane, frame))
+    if (!handshake_take(lane, frame, payload))
         return;
     if (frame->type == FRAME_JOIN)
         take_join(lane, frame, payload);

@@ -33,6 +33,16 @@ void transports_close(qs_worker *worker)
     free(worker->transports);
 }
 
+void transports_set_dispatcher(qs_worker *worker, struct dispatcher *dispatcher)
+{
+    worker->transports->dispatcher = dispatcher;
+}
+
+struct dispatcher *transports_dispatcher(const qs_worker *worker)
+{
+    return worker->transports->dispatcher;
+}
+
 void transports_attach(qs_worker *worker, struct region *region)
 {
     verbs_attach(worker, region);

@@ -15,6 +15,7 @@ struct transport_context {
     uint64_t pin_budget_ns;     /* as of this time. */
     uint32_t mapped_pools;      /* Of peers on shared memory. */
     struct list pool_sharers;   /* Channels on shared memory whose peers map chunks of the pool. */
+    struct dispatcher *dispatcher; /* Mostly NULL. */
 };
 
 /* Calls one of the handlers: `REPORT(channel, input, bytes, size)`. */

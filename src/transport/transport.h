@@ -108,6 +108,28 @@ struct listener {
     struct link link; /* Its owner's. */
 };
 
+/* A connection that one worker has accepted and another is to serve. Meanwhile it has no worker. */
+struct handover {
+    /* Call once, on the new worker's thread. It closes one that is not wanted, and frees this. */
+    void (*finish)(struct handover *handover, qs_worker *worker, bool is_wanted);
+    struct link link; /* The dispatcher's. */
+};
+
+/* What makes a worker pass on every connection that it accepts, and serve none itself. */
+struct dispatcher {
+    /*
+     * Queues it for the worker of the dialer's choice, which gets it only after this poll. Refuses
+     * as QS_AGAIN if too many wait for that worker, and as QS_CLOSED if it has closed.
+     */
+    qs_status (*take)(struct dispatcher *dispatcher, uint64_t choice, struct handover *handover,
+                      struct failure *failure);
+};
+
+/* What a dialer reports when its connection is refused as QS_CLOSED. */
+#define FAILURE_OF_CLOSED_CHOICE(name)                                                             \
+    FAILURE(QS_PEER_CLOSED,                                                                        \
+            "the chosen worker at %s has closed; choose another, or restart the server", name)
+
 /* A function that is NULL has nothing to do on that transport. */
 struct transport {
     qs_transport kind;
@@ -133,6 +155,13 @@ struct transport {
     /* Calls no handler itself. connected() or lost() follows. */
     qs_status (*connect)(qs_worker *worker, const struct endpoint *endpoint,
                          struct channel **channel, struct failure *failure);
+    /*
+     * These move an accepted channel that has only read so far to another worker. move_in() returns
+     * 0 or -errno, and after either the channel is that worker's. A transport without them hands
+     * its connections over before it reports them.
+     */
+    void (*move_out)(struct channel *channel);
+    int (*move_in)(struct channel *channel, qs_worker *worker);
     /* Frees the transport's own state, once its listeners and channels are gone. */
     void (*shut_down)(qs_worker *worker);
 
@@ -236,6 +265,9 @@ qs_status transports_open(qs_worker *worker, const struct channel_handlers *hand
 void transports_shut_down(qs_worker *worker);
 void transports_close(qs_worker *worker);
 const struct transport *transport_of(qs_transport kind);
+void transports_set_dispatcher(qs_worker *worker, struct dispatcher *dispatcher);
+/* NULL for a worker that serves the connections that it accepts. */
+struct dispatcher *transports_dispatcher(const qs_worker *worker);
 /* Tells the transports that register memory of a region, and of its end. */
 void transports_attach(qs_worker *worker, struct region *region);
 void transports_detach(qs_worker *worker, struct region *region);

@@ -26,9 +26,10 @@ struct endpoint {
     union ip_address ip;
     char name[ADDRESS_MAX_NAME_BYTES + 1];
     /* The rest are wishes for a connection. */
-    bool is_wide; /* It is for heavy traffic, and may take much memory. */
-    bool is_rail; /* It is one of several, to spread over the NICs. */
-    uint8_t turn; /* Chooses among the local ports that could carry it. */
+    bool is_wide;    /* It is for heavy traffic, and may take much memory. */
+    bool is_rail;    /* It is one of several, to spread over the NICs. */
+    uint8_t turn;    /* Chooses among the local ports that could carry it. */
+    uint64_t choice; /* Among workers that share the address: see WIRE_ANY_WORKER. */
 };
 
 uint16_t ip_port(const union ip_address *ip);

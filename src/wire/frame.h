@@ -33,6 +33,12 @@
 #define WIRE_FREE_BYTES 32
 /* Urgent offers that have no answer yet. */
 #define WIRE_MAX_URGENT 8
+/*
+ * A dialer's *choice* among the workers that share an address is a 32-bit number, modulo their
+ * count. With this bit, the next one will do if that has closed. It starts a HELLO's payload.
+ */
+#define WIRE_ANY_WORKER (UINT64_C(1) << 32)
+#define WIRE_CHOICE_BYTES 8
 
 enum frame_type {
     /* The handshake. The first two fields of HELLO and REJECT are the same in every version. */

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#define MAX_SCENARIOS 128
+#define MAX_SCENARIOS 256
 #define SEEDS 8
 #define EXIT_USAGE 2
 

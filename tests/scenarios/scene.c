@@ -4,6 +4,7 @@
 #define PACKET_BYTES 1024
 #define EVENTS_PER_POLL 16
 #define MAX_COUNTS 256
+#define MAX_NODES 24
 
 struct block {
     struct block *next;
@@ -13,7 +14,7 @@ struct block {
 static struct {
     enum sim_profile profile;
     bool has_one_host;
-    struct node nodes[SIM_MAX_HOSTS];
+    struct node nodes[MAX_NODES];
     struct block *blocks;
     struct {
         const char *name;
@@ -54,7 +55,7 @@ void scene_use_one_host(void)
 
 void scene_finish(void)
 {
-    for (struct node *node = scene.nodes; node < scene.nodes + SIM_MAX_HOSTS; node++) {
+    for (struct node *node = scene.nodes; node < scene.nodes + MAX_NODES; node++) {
         if (node->process)
             node_stop(node);
     }
@@ -89,24 +90,57 @@ enum sim_profile scene_profile(void)
     return scene.profile;
 }
 
-struct node *node_start(uint32_t queue_depth)
+static bool some_node_is_on(unsigned host)
 {
+    for (const struct node *node = scene.nodes; node < scene.nodes + MAX_NODES; node++) {
+        if (node->process && node->host == host)
+            return true;
+    }
+    return false;
+}
+
+static bool some_node_is_in(const struct sim_process *process)
+{
+    for (const struct node *node = scene.nodes; node < scene.nodes + MAX_NODES; node++) {
+        if (node->process == process)
+            return true;
+    }
+    return false;
+}
+
+static struct node *open_node(const struct node *sibling, const char *key, uint32_t queue_depth)
+{
+    struct node *node = scene.nodes;
     unsigned host = 0;
 
-    while (scene.nodes[host].process)
-        assert_true(++host < SIM_MAX_HOSTS);
-    struct node *node = &scene.nodes[host];
-    host = scene.has_one_host ? 0 : host;
-    *node = (struct node){.host = host, .process = sim_process_start(host)};
-    sim_nics_install(host, scene.profile);
+    while (node->process)
+        assert_true(++node < scene.nodes + MAX_NODES);
+    if (sibling) {
+        *node = (struct node){.host = sibling->host, .process = sibling->process};
+    } else {
+        while (!scene.has_one_host && some_node_is_on(host))
+            assert_true(++host < SIM_MAX_HOSTS);
+        *node = (struct node){.host = host, .process = sim_process_start(host)};
+        sim_nics_install(host, scene.profile);
+    }
     sim_enter(node->process);
     assert_ok(qs_worker_open(
         &QS_WORKER_OPTIONS(.flags = QS_NO_AUTH, .lane_timeout_ns = LANE_TIMEOUT_NS,
                            .fence_grace_ns = GRACE_NS, .pool_step_bytes = LARGE_BYTES,
                            .slice_bytes = SLICE_BYTES, .queue_depth = queue_depth,
-                           .linger_ns = QS_MS),
+                           .linger_ns = QS_MS, .key = key, .key_size = key ? strlen(key) : 0),
         &node->worker));
     return node;
+}
+
+struct node *node_start(uint32_t queue_depth)
+{
+    return open_node(NULL, NULL, queue_depth);
+}
+
+struct node *node_start_with(const struct node *sibling, const char *key)
+{
+    return open_node(sibling, key, 0);
 }
 
 void node_stop(struct node *node)
@@ -116,8 +150,10 @@ void node_stop(struct node *node)
     qs_status status = qs_worker_close(at(node));
     assert_true(status == QS_OK || status == QS_UNCONFIRMED);
     sim_enter(NULL);
-    sim_process_exit(node->process);
+    struct sim_process *process = node->process;
     node->process = NULL;
+    if (!some_node_is_in(process))
+        sim_process_exit(process);
 }
 
 void node_kill(struct node *node)
@@ -171,7 +207,7 @@ void scene_step(uint64_t limit_ns)
 {
     bool polled = false;
 
-    for (struct node *node = scene.nodes; node < scene.nodes + SIM_MAX_HOSTS; node++) {
+    for (struct node *node = scene.nodes; node < scene.nodes + MAX_NODES; node++) {
         if (!node->process || node->frozen ||
             (node->asleep && !sim_fd_is_readable(qs_worker_fd(node->worker))))
             continue;

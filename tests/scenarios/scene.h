@@ -43,7 +43,7 @@ void scenario_register(struct scenario *scenario);
     }                                                                                              \
     static void name(void)
 
-/* One process with one worker, on a host of its own. */
+/* One worker. Mostly it has a process and a host of its own. */
 struct node {
     unsigned host;
     struct sim_process *process;
@@ -88,6 +88,8 @@ uint64_t scene_counted(const char *name);
 
 /* A queue depth of zero is the default. */
 struct node *node_start(uint32_t queue_depth);
+/* The node is in the process of `sibling` and has the key. Either may be NULL. */
+struct node *node_start_with(const struct node *sibling, const char *key);
 void node_stop(struct node *node);
 void node_kill(struct node *node);
 void node_freeze(struct node *node, bool frozen);

@@ -102,7 +102,7 @@ SCENARIO(replayed_client_is_refused)
     struct node *client = keyed_node(SHARED_KEY);
     struct node *rogue = keyed_node(NULL);
     struct silence real = silence_start(client, server);
-    size_t size = frame_head_size(FRAME_HELLO) + frame_head_size(FRAME_JOIN);
+    size_t size = frame_head_size(FRAME_HELLO) + WIRE_CHOICE_BYTES + frame_head_size(FRAME_JOIN);
 
     record_handshake(client, &real, real.dialer, size);
     say_all(rogue, silence_start(rogue, server).dialer, recording, size);
@@ -152,7 +152,7 @@ static struct node *connect_as(const char *name, const struct node *server)
     struct node *rogue = keyed_node(SHARED_KEY);
     qs_peer peer;
 
-    (void)snprintf(rogue->worker->links->name, sizeof(rogue->worker->links->name), "%s", name);
+    listening_offer_name(rogue->worker, name);
     assert_ok(qs_peer_add(at(rogue), server->address, &peer));
     assert_ok(qs_flush(at(rogue), peer, &outcome_new(0, 0)->options, NULL));
     return rogue;

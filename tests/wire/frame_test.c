@@ -132,6 +132,16 @@ UNIT_TEST(records_decode_to_their_frames)
     }
 }
 
+UNIT_TEST(hello_with_a_choice_of_worker_matches_its_record)
+{
+    const struct frame hello = {FRAME_HELLO, .payload_size = WIRE_CHOICE_BYTES,
+                                .hello = {GREETING, .nonce = {WORD(1), WORD(2)}}};
+    uint8_t bytes[RECORD_MAX_BYTES];
+
+    wire_store(frame_encode(&hello, bytes), WIRE_ANY_WORKER | 5);
+    assert_recorded("choosing-hello", bytes, frame_head_size(FRAME_HELLO) + WIRE_CHOICE_BYTES);
+}
+
 UNIT_TEST(limits_that_both_sides_assume_are_those_of_this_version)
 {
     assert_int_equal(frame_shapes[FRAME_MESSAGE].max_payload_size, 65000);

@@ -169,6 +169,25 @@ static void shm_release(struct channel *channel)
     free(shm);
 }
 
+/* A stranger may have sent notices of its chunks, and so be counted among the mapped pools. */
+static void shm_move_out(struct channel *channel)
+{
+    struct shm_channel *shm = shm_of(channel);
+
+    os_poller_remove(channel->worker->poller, shm->fd);
+    channel->worker->transports->mapped_pools -= shm->mapped.count > 0;
+}
+
+static int shm_move_in(struct channel *channel, qs_worker *worker)
+{
+    struct shm_channel *shm = shm_of(channel);
+
+    channel->worker = worker;
+    worker->transports->mapped_pools += shm->mapped.count > 0;
+    shm->process_is_unreadable = worker->options.flags & QS_NO_PROCESS_READ;
+    return os_poller_add(worker->poller, shm->fd, OS_READABLE, &shm->watch);
+}
+
 /* Takes over the socket. Returns 0 or -errno. */
 static int open_channel(qs_worker *worker, int fd, pid_t process, const struct endpoint *remote,
                         unsigned readiness, struct shm_channel **opened)
@@ -283,6 +302,8 @@ const struct transport shm_transport = {
     .check = shm_check,
     .listen = shm_listen,
     .connect = shm_connect,
+    .move_out = shm_move_out,
+    .move_in = shm_move_in,
     .write = shm_write,
     .can_keep = shm_can_keep,
     .write_kept = shm_write_kept,

@@ -162,24 +162,38 @@ static void tcp_release(struct channel *channel)
     free(tcp_of(channel));
 }
 
+static void tcp_move_out(struct channel *channel)
+{
+    os_poller_remove(channel->worker->poller, tcp_of(channel)->fd);
+}
+
+static int tcp_move_in(struct channel *channel, qs_worker *worker)
+{
+    struct tcp_channel *tcp = tcp_of(channel);
+    void **input = &worker->transports->tcp_input;
+
+    channel->worker = worker;
+    if (!*input)
+        *input = malloc(INPUT_BYTES);
+    return *input ? os_poller_add(worker->poller, tcp->fd,
+                                  OS_READABLE | (tcp->wants_room ? OS_WRITABLE : 0), &tcp->watch)
+                  : -ENOMEM;
+}
+
 /* Takes over the socket. Returns 0 or -errno. */
 static int open_channel(qs_worker *worker, int fd, const struct endpoint *remote, bool connecting,
                         struct tcp_channel **opened)
 {
-    void **input = &worker->transports->tcp_input;
     struct tcp_channel *tcp = malloc(sizeof(*tcp));
     int error = -ENOMEM;
 
-    if (!*input)
-        *input = malloc(INPUT_BYTES);
-    if (tcp && *input) {
+    if (tcp) {
         *tcp = (struct tcp_channel){.channel = {&tcp_transport, worker, NULL, *remote},
                                     .watch.ready = ready,
                                     .fd = fd,
                                     .connecting = connecting,
                                     .wants_room = connecting};
-        error = os_poller_add(worker->poller, fd, OS_READABLE | (connecting ? OS_WRITABLE : 0),
-                              &tcp->watch);
+        error = tcp_move_in(&tcp->channel, worker);
     }
     if (error) {
         free(tcp);
@@ -245,6 +259,8 @@ const struct transport tcp_transport = {
     .window_slices = 4,
     .listen = tcp_listen,
     .connect = tcp_connect,
+    .move_out = tcp_move_out,
+    .move_in = tcp_move_in,
     .shut_down = tcp_shut_down,
     .write = tcp_write,
     .poll = tcp_poll,

@@ -22,7 +22,16 @@ struct greeting {
     uint8_t scratch_address[8]; /* See path.c. */
     uint8_t scratch_key[8];
     uint8_t receive_bytes[8];
-    uint8_t is_wide[8];
+    uint8_t wishes[8]; /* Whether it is wide, and from CHOICE_SHIFT up the dialer's choice. */
+};
+
+#define WISH_WIDE 1
+#define CHOICE_SHIFT 8
+
+/* The private data of a rejection. */
+struct rejection {
+    uint8_t magic[8];
+    uint8_t reason[8]; /* A negated status. */
 };
 
 static void lower_mtu(struct verbs_channel *verbs, uint64_t mtu)
@@ -84,7 +93,8 @@ static int send_greeting(struct verbs_channel *verbs, const struct rdma_conn_par
     wire_store(greeting.scratch_address, (uintptr_t)verbs->device->scratch);
     wire_store(greeting.scratch_key, verbs->device->scratch_key->rkey);
     wire_store(greeting.receive_bytes, verbs->shape.receive_bytes);
-    wire_store(greeting.is_wide, verbs->shape.is_wide);
+    wire_store(greeting.wishes, (verbs->shape.is_wide ? WISH_WIDE : 0) |
+                                    verbs->channel.remote.choice << CHOICE_SHIFT);
 
     return (request ? rdma_accept : rdma_connect)(verbs->id, &parameters) == 0 ? 0 : errno;
 }
@@ -141,6 +151,26 @@ static qs_status take_answer(struct verbs_channel *verbs, const struct rdma_cm_e
     return QS_OK;
 }
 
+static qs_status take_rejection(const struct endpoint *remote, const struct rdma_cm_event *event,
+                                struct failure *failure)
+{
+    char text[ENDPOINT_TEXT_BYTES];
+    const struct rejection *rejection = event->param.conn.private_data;
+    uint64_t reason = wire_load(rejection->magic) == WIRE_MAGIC ? wire_load(rejection->reason) : 0;
+
+    if (event->status == REJECTED_AS_STALE)
+        return FAIL_INTO(failure, QS_AGAIN,
+                         "rdma://%s took the connection for an old one; try again", remote->name);
+    if (reason == -QS_AGAIN)
+        return FAIL_INTO(failure, QS_AGAIN,
+                         "rdma://%s has no room for another peer now; wait, or see its log",
+                         remote->name);
+    if (reason != -QS_CLOSED)
+        return connect_failure(remote, ECONNREFUSED, failure);
+    *failure = *FAILURE_OF_CLOSED_CHOICE(endpoint_format(remote, text));
+    return failure->status;
+}
+
 static qs_status take_step(struct verbs_channel *verbs, const struct rdma_cm_event *event,
                            struct failure *failure)
 {
@@ -161,11 +191,7 @@ static qs_status take_step(struct verbs_channel *verbs, const struct rdma_cm_eve
     case RDMA_CM_EVENT_ADDR_ERROR:
         return connect_failure(remote, event->status == -ENODEV ? ENODEV : EHOSTUNREACH, failure);
     case RDMA_CM_EVENT_REJECTED:
-        if (event->status == REJECTED_AS_STALE)
-            return FAIL_INTO(failure, QS_AGAIN,
-                             "rdma://%s took the connection for an old one; try again",
-                             remote->name);
-        return connect_failure(remote, ECONNREFUSED, failure);
+        return take_rejection(remote, event, failure);
     case RDMA_CM_EVENT_ROUTE_ERROR:
     case RDMA_CM_EVENT_CONNECT_ERROR:
     case RDMA_CM_EVENT_UNREACHABLE:
@@ -244,6 +270,23 @@ qs_status verbs_connect(qs_worker *worker, const struct endpoint *endpoint,
     return connect_failure(endpoint, error, failure);
 }
 
+void verbs_turn_away(struct rdma_cm_id *id, qs_status reason)
+{
+    struct rejection rejection;
+
+    wire_store(rejection.magic, WIRE_MAGIC);
+    wire_store(rejection.reason, (uint64_t)-reason);
+    rdma_reject(id, &rejection, sizeof(rejection));
+    rdma_destroy_id(id);
+}
+
+uint64_t verbs_choice_of(const struct rdma_cm_event *request)
+{
+    const struct greeting *greeting = request->param.conn.private_data;
+
+    return wire_load(greeting->wishes) >> CHOICE_SHIFT;
+}
+
 void verbs_accept(struct verbs_driver *driver, const struct rdma_cm_event *request)
 {
     const struct greeting *greeting = request->param.conn.private_data;
@@ -251,11 +294,10 @@ void verbs_accept(struct verbs_driver *driver, const struct rdma_cm_event *reque
 
     memcpy(&ip, rdma_get_peer_addr(request->id), sizeof(ip));
     struct endpoint remote = endpoint_at(QS_TRANSPORT_RDMA, &ip);
-    remote.is_wide = wire_load(greeting->is_wide) != 0;
+    remote.is_wide = wire_load(greeting->wishes) & WISH_WIDE;
     struct verbs_channel *verbs = new_channel(driver, &remote);
     if (!verbs || !read_greeting(verbs, request) || !REPORT(&verbs->channel, accepted)) {
-        rdma_reject(request->id, NULL, 0);
-        rdma_destroy_id(request->id);
+        verbs_turn_away(request->id, QS_OK);
         free(verbs);
         return;
     }

@@ -7,8 +7,6 @@
 
 /* Accepting a connection takes several system calls, so a poll handles only a few. */
 #define EVENTS_PER_POLL 4
-/* All that a connection request can carry. */
-#define PRIVATE_DATA_BYTES 56
 
 qs_status verbs_fail_no_device(struct failure *failure)
 {
@@ -33,7 +31,7 @@ static void notice_removed_devices(void)
 static bool take_event(struct verbs_driver *driver)
 {
     struct rdma_cm_event *original = NULL;
-    uint8_t private_data[PRIVATE_DATA_BYTES] = {0};
+    uint8_t private_data[VERBS_PRIVATE_DATA_BYTES] = {0};
 
     if (rdma_get_cm_event(driver->events, &original) != 0)
         return false;

@@ -109,7 +109,10 @@ static void listener_event(struct cm_owner *owner, const struct rdma_cm_event *e
     qs_worker *worker = listener->driver->worker;
 
     if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
-        verbs_accept(listener->driver, event);
+        if (worker->transports->dispatcher)
+            verbs_hand_over(worker, event);
+        else
+            verbs_accept(listener->driver, event);
     } else if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL ||
                event->event == RDMA_CM_EVENT_ADDR_CHANGE) {
         worker_log(worker, QS_LOG_WARNING, "a listener's RDMA device went away; waiting for it");

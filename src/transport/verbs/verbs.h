@@ -30,6 +30,8 @@
 #define VERBS_CALL_COST_BYTES (128 * KIB)
 #define VERBS_MIN_DEPTH 4
 #define VERBS_MAX_DEPTH 1024
+/* All that a connection request can carry. */
+#define VERBS_PRIVATE_DATA_BYTES 56
 
 /* A host to which larger packets were lost. */
 struct narrow_path {
@@ -389,6 +391,13 @@ void verbs_stages_destroy(struct verbs_device *device);
 qs_status verbs_connect(qs_worker *worker, const struct endpoint *endpoint,
                         struct channel **channel, struct failure *failure);
 void verbs_accept(struct verbs_driver *driver, const struct rdma_cm_event *request);
+/* Rejects a request and destroys its id. The reason is QS_AGAIN, QS_CLOSED, or QS_OK for none. */
+void verbs_turn_away(struct rdma_cm_id *id, qs_status reason);
+/* Which of the workers that share the address a connection request asks for. */
+uint64_t verbs_choice_of(const struct rdma_cm_event *request);
+
+/* handover.c: in place of verbs_accept(), for a worker that has a dispatcher. */
+void verbs_hand_over(qs_worker *worker, const struct rdma_cm_event *request);
 
 /* queue_pair.c */
 /* A channel that has its shape and nothing else. NULL if out of memory. */
