@@ -32,7 +32,7 @@ QS_BEGIN_DECLS
  * operation fails, so do the others on this peer, and the peer is freed with its completion.
  *
  * Where several workers share the address (see qs_listen_shared()), it reaches one at random. That
- * is the same one for every qs_connect() of this worker, for as long as it stays open.
+ * is the same one for every qs_connect() of this worker, until that one closes.
  *
  * @retval QS_BAD_ADDRESS  The list is malformed. An unknown host is the completion's QS_NO_ADDRESS.
  */

@@ -84,7 +84,16 @@ typedef struct qs_worker_options {
 
     /** How long a stop or a close goes on delivering sends that succeeded. Default 30 s. */
     uint64_t linger_ns;
+
+    /**
+     * QS_NUMA_NODE(n) has the pool prefer the memory of that node, whichever thread allocates it.
+     * A runner's thread then also keeps to that node's CPUs, if it may use any. Default: no node.
+     */
+    uint64_t numa_node;
 } qs_worker_options;
+
+/** The value of `numa_node` for the node that Linux numbers @p n. */
+#define QS_NUMA_NODE(n) ((uint64_t)(n) + 1)
 
 #define QS_WORKER_OPTIONS(...)                                                                     \
     ((qs_worker_options){.struct_size = sizeof(qs_worker_options), __VA_ARGS__})

@@ -220,6 +220,12 @@ void os_use_huge_pages(void *address, size_t size)
     (void)address, (void)size;
 }
 
+int os_prefer_node(void *address, size_t size, unsigned node)
+{
+    (void)address, (void)size;
+    return (int)node == sim_traits.memory_node ? 0 : -EINVAL;
+}
+
 void sim_set_memory_node(int node)
 {
     sim_traits.memory_node = node;

@@ -1,6 +1,7 @@
 /* The pool's buffers. */
 #include "memory/private.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 /* Empty chunks are kept up to this size or to that of the live buffers, so that few are remade. */
@@ -24,6 +25,14 @@ static size_t page_map_size(const struct pool *pool)
     return pool->area.size / OS_PAGE_BYTES * sizeof(struct extent *);
 }
 
+/* Returns 0 or -errno. Each new mapping needs this again. */
+static int prefer_own_node(const qs_worker *worker, void *address, uint64_t size)
+{
+    uint64_t option = worker->options.numa_node;
+
+    return option ? os_prefer_node(address, size, (unsigned)(option - QS_NUMA_NODE(0))) : 0;
+}
+
 qs_status pool_open(qs_worker *worker)
 {
     struct pool *pool = &worker->memory->pool;
@@ -38,6 +47,12 @@ qs_status pool_open(qs_worker *worker)
                     "cannot reserve %llu bytes of addresses for the pool; lower pool_bytes, or "
                     "raise the limit on them (ulimit -v)",
                     (unsigned long long)size);
+    /* Any other error means that the kernel or a container allows no choice, which does no harm. */
+    if (prefer_own_node(worker, pool->area.address, size) == -EINVAL)
+        return FAIL(QS_INVALID,
+                    "this process can have no memory on NUMA node %llu; give numa_node as "
+                    "QS_NUMA_NODE() of one that its cpuset allows, or 0",
+                    (unsigned long long)(worker->options.numa_node - QS_NUMA_NODE(0)));
     return QS_OK;
 }
 
@@ -192,6 +207,7 @@ static qs_status grow(qs_worker *worker, uint64_t size, bool is_public, struct c
         return QS_NO_RESOURCES;
     }
     pool->idle_bytes += gap.size;
+    prefer_own_node(worker, gap.address, gap.size);
     if (is_public)
         os_use_huge_pages(gap.address, gap.size);
     region_open(&chunk->region, worker);

@@ -148,6 +148,17 @@ void os_use_huge_pages(void *address, size_t size)
     }
 }
 
+int os_prefer_node(void *address, size_t size, unsigned node)
+{
+    uint64_t nodes[OS_MAX_NODES / 64] = {0};
+
+    nodes[node / 64] = UINT64_C(1) << node % 64;
+    /* The kernel reads one bit fewer than it is told. */
+    return syscall(SYS_mbind, address, size, MPOL_PREFERRED, nodes, OS_MAX_NODES + 1, 0) == 0
+               ? 0
+               : -errno;
+}
+
 int os_memory_node(const void *address)
 {
     int node = -1;

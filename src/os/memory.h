@@ -9,6 +9,7 @@
 
 #define OS_PAGE_BYTES UINT64_C(4096)
 #define OS_HUGE_PAGE_BYTES (2 * MIB)
+#define OS_MAX_NODES 1024
 
 enum os_sharing {
     OS_PEERS_READ,
@@ -33,6 +34,8 @@ int os_shared_map(int fd, size_t size, enum os_sharing sharing, void **address);
 void os_unmap(void *address, size_t size);
 /* Backs the range with huge pages where the kernel can, which may block. Its bytes are kept. */
 void os_use_huge_pages(void *address, size_t size);
+/* The range's pages come from this NUMA node while it has any, whoever touches them first. */
+int os_prefer_node(void *address, size_t size, unsigned node);
 /* The NUMA node of the page at this address, or -1. */
 int os_memory_node(const void *address);
 /* Gives back this process's share of mapped pages. Shared contents are kept. */

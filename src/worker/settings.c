@@ -37,6 +37,7 @@ static const struct setting settings[] = {
     {FIELD(replay_bytes), MIB, 256, GIB},
     {FIELD(queue_depth), 64, 4, 1024},
     {FIELD(linger_ns), 30 * QS_SECOND, 1, QS_FOREVER},
+    {FIELD(numa_node), 0, 1, OS_MAX_NODES},
 };
 
 static qs_status apply(const struct setting *setting, qs_worker_options *options)

@@ -13,3 +13,11 @@ if(QUIESCE_SANITIZE MATCHES thread)
 endif()
 add_test(NAME threads COMMAND ${launcher} $<TARGET_FILE:quiesce-threads>)
 set_tests_properties(threads PROPERTIES TIMEOUT 120)
+
+# The tests of groups again, with verbs and two NUMA nodes.
+if(NOT QUIESCE_SANITIZE)
+  add_test(NAME threads-verbs CONFIGURATIONS slow
+           COMMAND ${PROJECT_SOURCE_DIR}/tests/guest/with-verbs $<TARGET_FILE:quiesce-threads> group_*)
+  set_tests_properties(threads-verbs PROPERTIES LABELS verbs RESOURCE_LOCK guest TIMEOUT 300
+                       ENVIRONMENT QUIESCE_GUEST_NODES=2)
+endif()

@@ -3,11 +3,14 @@
  * thread holds it for each poll, and releases it to sleep on the worker's descriptor. Any call that
  * makes work disarms the worker, which wakes the thread.
  */
+#include "services/runner/runner.h"
+
 #include "base/list.h"
 #include "base/service.h"
 #include "base/sized.h"
 #include "base/thread.h"
 #include "services/runner/gate.h"
+#include "services/runner/numa.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -196,27 +199,51 @@ static void *run(void *argument)
     return NULL;
 }
 
-static qs_status open_worker(qs_runner *runner, const qs_runner_options *options)
+qs_status runner_read_options(const qs_runner_options *given, qs_runner_options *options,
+                              qs_worker_options *worker)
 {
-    qs_worker_options worker;
-    qs_status status =
-        sized_read(&runner->options, sizeof(runner->options), options, "qs_runner_options");
+    qs_status status = sized_read(options, sizeof(*options), given, "qs_runner_options");
 
-    if (status == QS_OK && runner->options.reserved)
+    if (status == QS_OK && options->reserved)
         status = fail_reserved("qs_runner_options");
     if (status == QS_OK)
-        status = sized_read(&worker, sizeof(worker), runner->options.worker, "qs_worker_options");
+        status = sized_read(worker, sizeof(*worker), options->worker, "qs_worker_options");
+    options->struct_size = sizeof(*options);
+    options->worker = worker;
+    worker->struct_size = sizeof(*worker);
+    return status;
+}
+
+static qs_status start_thread(qs_runner *runner, uint64_t numa_node)
+{
+    pthread_attr_t attributes;
+    struct failure failure;
+    cpu_set_t cpus;
+
+    pthread_attr_init(&attributes);
+    if (numa_node && numa_cpus_of((unsigned)(numa_node - QS_NUMA_NODE(0)), &cpus))
+        pthread_attr_setaffinity_np(&attributes, sizeof(cpus), &cpus);
+    qs_status status = thread_start(&runner->thread, &attributes, run, runner, &failure);
+    pthread_attr_destroy(&attributes);
+    return status == QS_OK ? QS_OK : fail_as(&failure);
+}
+
+static qs_status start(qs_runner *runner, const qs_runner_options *options)
+{
+    qs_worker_options worker;
+    qs_status status = runner_read_options(options, &runner->options, &worker);
+
+    runner->options.worker = NULL; /* It would outlive what it points to. */
     if (status != QS_OK)
         return status;
     runner->spin_ns =
         worker.spin_ns == 0 ? DEFAULT_SPIN_NS : min_u64(worker.spin_ns - 1, INT64_MAX);
-    return qs_worker_open(runner->options.worker, &runner->worker);
+    status = qs_worker_open(&worker, &runner->worker);
+    return status == QS_OK ? start_thread(runner, worker.numa_node) : status;
 }
 
 qs_status qs_runner_open(const qs_runner_options *options, qs_runner **runner)
 {
-    struct failure failure;
-
     if (!runner)
         return fail_null("the place for the runner");
     qs_runner *opened = calloc(1, sizeof(*opened));
@@ -225,9 +252,7 @@ qs_status qs_runner_open(const qs_runner_options *options, qs_runner **runner)
     gate_init(&opened->gate);
     list_init(&opened->postponed);
     list_init(&opened->waiters);
-    qs_status status = open_worker(opened, options);
-    if (status == QS_OK && thread_start(&opened->thread, NULL, run, opened, &failure) != QS_OK)
-        status = fail_as(&failure);
+    qs_status status = start(opened, options);
     if (status == QS_OK) {
         *runner = opened;
         return QS_OK;
@@ -259,6 +284,27 @@ void qs_runner_leave(qs_runner *runner)
 {
     if (runner && gate_is_held(&runner->gate))
         gate_leave(&runner->gate);
+}
+
+bool runner_is_this_thread(const qs_runner *runner)
+{
+    return own_runner == runner;
+}
+
+bool runner_is_entered(const qs_runner *runner)
+{
+    return gate_is_held(&runner->gate);
+}
+
+unsigned runner_suspend(qs_runner *runner)
+{
+    return gate_is_held(&runner->gate) ? gate_suspend(&runner->gate) : 0;
+}
+
+void runner_resume(qs_runner *runner, unsigned entries)
+{
+    if (entries > 0)
+        gate_resume(&runner->gate, entries);
 }
 
 struct waiter {
@@ -345,14 +391,21 @@ qs_status qs_runner_await(qs_runner *runner, qs_op op, qs_event *event)
     return result->status;
 }
 
-/* The thread has entered. */
-static qs_status close_entered(qs_runner *runner)
+void runner_start_closing(qs_runner *runner)
 {
+    gate_enter(&runner->gate);
     if (!runner->is_closing) {
         runner->is_closing = true;
         qs_worker_stop(runner->worker);
         qs_wake(runner->worker);
     }
+    gate_leave(&runner->gate);
+}
+
+/* The thread has entered. */
+static qs_status close_entered(qs_runner *runner)
+{
+    runner_start_closing(runner);
     if (own_runner == runner)
         return QS_OK;
     runner->closers++;
