@@ -233,15 +233,25 @@ UNIT_TEST(callbacks_of_all_runners_enter_and_close_the_group_at_once)
     qs_group_free(served.group);
 }
 
+static pthread_key_t thread_end;
+
+static void note_thread_end(void *unused)
+{
+    (void)unused;
+    served.arrived++;
+}
+
+/* Its own runner closes after it returns, so the test waits for the thread to end. */
 static void free_all(qs_worker *worker, const qs_event *event)
 {
     (void)worker, (void)event;
+    assert_int_equal(pthread_setspecific(thread_end, &served), 0);
     qs_group_free(served.group);
-    served.arrived++;
 }
 
 UNIT_TEST(callback_frees_its_own_group)
 {
+    assert_int_equal(pthread_key_create(&thread_end, note_thread_end), 0);
     open_group(NULL);
     qs_runner *runner = qs_group_runner(served.group, 1);
     assert_status(
@@ -249,6 +259,7 @@ UNIT_TEST(callback_frees_its_own_group)
         QS_OK);
     qs_runner_leave(runner);
     WAIT_UNTIL(served.arrived == 1);
+    assert_int_equal(pthread_key_delete(thread_end), 0);
 }
 
 UNIT_TEST(group_with_a_closed_runner_is_left_unentered)
