@@ -19,14 +19,15 @@ REQUIRED = {
     "libibverbs": "libibverbs-dev",
     "librdmacm": "librdmacm-dev",
     "libsodium": "libsodium-dev",
+    "liburing": "liburing-dev",
     "libxxhash": "libxxhash-dev",
 }
 # xxHash is used as a header alone.
-LINKED = ["libibverbs", "librdmacm", "libsodium"]
+LINKED = ["libibverbs", "librdmacm", "libsodium", "liburing"]
 # As in src/CMakeLists.txt. The package has no volumes.
 FOLDERS = [
     *["base", "os", "wire", "engine", "memory", "transport", "link", "peer", "access", "message"],
-    *["worker", "services/rpc", "services/runner"],
+    *["worker", "services/rpc", "services/runner", "services/cache/disk"],
 ]
 # The hot path crosses every layer, and is inlined across them at link time.
 OPTIONS = ["-O3", "-g0", "-flto=auto", "-fno-semantic-interposition", "-fno-plt", "-pthread"]

@@ -17,7 +17,7 @@ write_basic_package_version_file(QuiesceConfigVersion.cmake COMPATIBILITY SameMa
 install(FILES ${PROJECT_BINARY_DIR}/QuiesceConfigVersion.cmake DESTINATION ${package_folder})
 
 file(RELATIVE_PATH library_to_headers ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-set(private_modules "libibverbs librdmacm libsodium")
+set(private_modules "libibverbs librdmacm libsodium liburing")
 if(TARGET PkgConfig::HIREDIS)
   string(APPEND private_modules " hiredis")
 endif()

@@ -1,5 +1,6 @@
 pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET GLOBAL libsodium)
 pkg_check_modules(RDMA REQUIRED IMPORTED_TARGET GLOBAL libibverbs librdmacm)
+pkg_check_modules(URING REQUIRED IMPORTED_TARGET GLOBAL liburing>=2.2)
 pkg_check_modules(XXHASH REQUIRED libxxhash)
 pkg_check_modules(HIREDIS IMPORTED_TARGET GLOBAL hiredis)
 
@@ -14,10 +15,11 @@ target_include_directories(quiesce-portable PUBLIC . ${PROJECT_SOURCE_DIR}/inclu
                            ${RDMA_INCLUDE_DIRS} ${XXHASH_INCLUDE_DIRS})
 target_link_libraries(quiesce-portable PUBLIC PkgConfig::SODIUM)
 
-file(GLOB system_sources CONFIGURE_DEPENDS base/memory_limit.c os/*.c services/runner/*.c services/volume/*.c)
+file(GLOB system_sources CONFIGURE_DEPENDS base/memory_limit.c os/*.c services/runner/*.c
+     services/cache/disk/*.c services/volume/*.c)
 add_library(quiesce-system OBJECT ${system_sources})
-target_link_libraries(quiesce-system PUBLIC quiesce-portable PkgConfig::RDMA Threads::Threads
-    ${CMAKE_DL_LIBS})
+target_link_libraries(quiesce-system PUBLIC quiesce-portable PkgConfig::RDMA PkgConfig::URING
+    Threads::Threads ${CMAKE_DL_LIBS})
 if(HIREDIS_FOUND)
   file(GLOB directory_sources CONFIGURE_DEPENDS services/cache/redis/*.c)
   target_sources(quiesce-system PRIVATE ${directory_sources})
@@ -42,7 +44,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/SealedArchive.cmake)
 add_linked_object(quiesce-whole quiesce-system quiesce-portable)
 add_sealed_archive(quiesce-static quiesce-whole)
 target_link_libraries(quiesce-static INTERFACE
-                      ${SODIUM_LDFLAGS} ${RDMA_LDFLAGS} ${HIREDIS_LDFLAGS} -pthread)
+                      ${SODIUM_LDFLAGS} ${RDMA_LDFLAGS} ${URING_LDFLAGS} ${HIREDIS_LDFLAGS} -pthread)
 set_target_properties(quiesce-static PROPERTIES OUTPUT_NAME quiesce)
 
 foreach(library quiesce quiesce-static)

@@ -11,8 +11,14 @@ from install_harness import ROOT, InFolder, UsersOfPrefix, run
 
 PACKAGES = ROOT / "build" / "packages"
 DEPENDS = {
-    "libquiesce1": {"libc6", "libibverbs1", "librdmacm1", "libsodium23"},
-    "libquiesce-dev": {"libquiesce1", "libibverbs-dev", "librdmacm-dev", "libsodium-dev"},
+    "libquiesce1": {"libc6", "libibverbs1", "librdmacm1", "libsodium23", "liburing2"},
+    "libquiesce-dev": {
+        "libquiesce1",
+        "libibverbs-dev",
+        "librdmacm-dev",
+        "libsodium-dev",
+        "liburing-dev",
+    },
     "quiesce": {"libquiesce1", "libcjson1", "libmicrohttpd12"},
     "nbdkit-plugin-quiesce": {"libquiesce1", "nbdkit"},
     "libfabric-provider-quiesce": {"libquiesce1", "libfabric1"},
