@@ -8,8 +8,9 @@ static uint64_t life_of(const struct rig *rig, unsigned number)
 
 UNIT_TEST(disk_gives_back_blocks_of_every_size_in_any_runs)
 {
-    static const uint64_t sizes[] = {1,    63,   64,        240,           241,         4095,
-                                     4096, 4097, 256 * KIB, 256 * KIB + 1, 5 * MIB / 2, 7};
+    static const uint64_t sizes[] = {
+        1,           63, 64, 240, 241, 4095, 4096, 4097, DISK_REQUEST_BYTES, DISK_REQUEST_BYTES + 1,
+        5 * MIB / 2, 7};
     struct rig *rig = rig_new_open(8 * MIB + 123);
     struct batch *batch = rig_batch(rig, true);
 

@@ -27,6 +27,21 @@ static inline void block_cursor_start(struct block_cursor *cursor, const struct 
     cursor->run_offset = 0;
 }
 
+/* Only on x86, and only if the processor has AVX2. */
+void block_cursor_sum_avx2(struct block_cursor *cursor, const uint8_t *bytes, uint64_t size);
+
+static inline void block_cursor_sum(struct block_cursor *cursor, const uint8_t *bytes,
+                                    uint64_t size)
+{
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2")) {
+        block_cursor_sum_avx2(cursor, bytes, size);
+        return;
+    }
+#endif
+    XXH3_64bits_update(&cursor->sum, bytes, size);
+}
+
 /* The sum is of the bounce buffer, so it is of exactly what the disk gave or gets. */
 static inline void block_cursor_copy(struct block_cursor *cursor, enum copy_direction direction,
                                      uint8_t *bounce, uint64_t size)
@@ -46,7 +61,7 @@ static inline void block_cursor_copy(struct block_cursor *cursor, enum copy_dire
         cursor->run_offset += piece;
         done += piece;
     }
-    XXH3_64bits_update(&cursor->sum, bounce, size);
+    block_cursor_sum(cursor, bounce, size);
 }
 
 static inline uint64_t block_cursor_checksum(const struct block_cursor *cursor)

@@ -11,7 +11,9 @@
 
 #define WRITE_SLOT DISK_READ_JOBS
 #define SLOTS (DISK_READ_JOBS + 1)
-#define BUFFER_BYTES (SLOTS * DISK_RING_BYTES)
+#define HUGE_PAGE_BYTES (2 * MIB)
+/* With room to start at a huge page. */
+#define MAPPING_BYTES (SLOTS * DISK_RING_BYTES + HUGE_PAGE_BYTES)
 
 struct slot {
     struct thread_job work;
@@ -27,7 +29,8 @@ struct disk_queue {
     qs_op watch; /* Of the pool's descriptor, or the timer that stands in. Zero if neither. */
     struct disk *disk;
     struct thread_pool *pool;
-    uint8_t *buffer;
+    void *mapping;
+    uint8_t *buffers; /* The rings', end to end within the mapping. */
     size_t ring_count;
     size_t job_count;
     struct slot slots[SLOTS];
@@ -113,22 +116,25 @@ uint64_t disk_silent_ns(const struct disk_queue *queue, bool writes)
     return now_ns - since_ns;
 }
 
-static qs_status map_buffer(struct disk_queue *queue, struct failure *failure)
+/* In huge pages, a request is one piece for the kernel to pin and for the device to fill. */
+static qs_status map_buffers(struct disk_queue *queue, struct failure *failure)
 {
-    void *buffer =
-        mmap(NULL, BUFFER_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    uint8_t *mapping =
+        mmap(NULL, MAPPING_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
-    if (buffer == MAP_FAILED)
+    if (mapping == MAP_FAILED)
         return out_of_memory(failure);
+    queue->mapping = mapping;
+    queue->buffers = mapping + (round_up((uintptr_t)mapping, HUGE_PAGE_BYTES) - (uintptr_t)mapping);
+    (void)madvise(queue->buffers, SLOTS * DISK_RING_BYTES, MADV_HUGEPAGE);
     /* After a fork, a read in flight could land in the child's copy of a page. */
-    (void)madvise(buffer, BUFFER_BYTES, MADV_DONTFORK);
-    queue->buffer = buffer;
+    (void)madvise(mapping, MAPPING_BYTES, MADV_DONTFORK);
     return QS_OK;
 }
 
 static qs_status equip(struct disk_queue *queue, struct failure *failure)
 {
-    if (map_buffer(queue, failure) != QS_OK)
+    if (map_buffers(queue, failure) != QS_OK)
         return failure->status;
     for (; queue->ring_count < SLOTS; queue->ring_count++) {
         struct slot *slot = &queue->slots[queue->ring_count];
@@ -136,7 +142,7 @@ static qs_status equip(struct disk_queue *queue, struct failure *failure)
         slot->work.run = run_job;
         slot->disk = queue->disk;
         if (disk_ring_open(&slot->ring, &queue->disk->file,
-                           queue->buffer + queue->ring_count * DISK_RING_BYTES, failure) != QS_OK)
+                           queue->buffers + queue->ring_count * DISK_RING_BYTES, failure) != QS_OK)
             return failure->status;
     }
     if (thread_pool_open_fixed(&queue->pool, SLOTS, failure) != QS_OK)
@@ -177,8 +183,8 @@ void disk_queue_close(struct disk_queue *queue)
         thread_pool_close(queue->pool);
     for (size_t i = 0; i < queue->ring_count; i++)
         disk_ring_close(&queue->slots[i].ring);
-    if (queue->buffer)
-        munmap(queue->buffer, BUFFER_BYTES);
+    if (queue->mapping)
+        munmap(queue->mapping, MAPPING_BYTES);
     disk_release(queue->disk);
     free(queue);
 }

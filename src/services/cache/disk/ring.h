@@ -13,7 +13,7 @@
 
 #define DISK_RING_REQUESTS 32
 #define DISK_RING_BYTES MIB
-#define DISK_REQUEST_BYTES (256 * KIB)
+#define DISK_REQUEST_BYTES (512 * KIB)
 
 /* A read or a write of whole pages of the data log, which does not pass the log's end. */
 struct disk_request {
