@@ -1,6 +1,6 @@
 pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET GLOBAL libsodium)
 pkg_check_modules(RDMA REQUIRED IMPORTED_TARGET GLOBAL libibverbs librdmacm)
-pkg_check_modules(URING REQUIRED IMPORTED_TARGET GLOBAL liburing>=2.2)
+pkg_check_modules(URING REQUIRED IMPORTED_TARGET GLOBAL liburing)
 pkg_check_modules(XXHASH REQUIRED libxxhash)
 pkg_check_modules(HIREDIS IMPORTED_TARGET GLOBAL hiredis)
 

@@ -34,7 +34,7 @@ void thread_pool_submit(struct thread_pool *pool, struct thread_job *job);
 /* A job that has run, or NULL. */
 struct thread_job *thread_pool_take(struct thread_pool *pool);
 
-/* The rest serve the cache's directory and the volume's disk. The simulator has neither. */
+/* The rest serve the cache's directory and the services' disks. The simulator has none. */
 
 /* Opens a pool of exactly `thread_count` threads, which all start now. */
 qs_status thread_pool_open_fixed(struct thread_pool **pool, unsigned thread_count,

@@ -202,20 +202,39 @@ UNIT_TEST(disk_stays_closed_if_a_visit_fails)
     rig_free(rig);
 }
 
+static qs_status count_entry(void *user, const struct key *key, uint64_t size,
+                             const struct disk_place *place)
+{
+    (void)key;
+    (void)size;
+    (void)place;
+    ((struct rig *)user)->visits++;
+    return QS_OK;
+}
+
+/* A system call fails while its fourth argument, which for a read is the offset, is in a range. */
 struct hindered_open {
     struct rig *rig;
     unsigned system_call;
     int error;
+    uint32_t first;
+    uint32_t last;
     struct failure result;
 };
 
-static void *open_hindered(void *argument)
+#define FOURTH_ARGUMENT_LOW_HALF                                                                   \
+    (offsetof(struct seccomp_data, args[3]) + (BYTE_ORDER == BIG_ENDIAN ? 4 : 0))
+
+static void *open_under_filter(void *argument)
 {
     struct hindered_open *attempt = argument;
     struct rig *rig = attempt->rig;
     struct sock_filter filter[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, attempt->system_call, 0, 1),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, attempt->system_call, 0, 4),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, FOURTH_ARGUMENT_LOW_HALF),
+        BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, attempt->first, 0, 2),
+        BPF_JUMP(BPF_JMP | BPF_JGT | BPF_K, attempt->last, 1, 0),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | (unsigned)attempt->error),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
@@ -224,20 +243,41 @@ static void *open_hindered(void *argument)
         prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT_OF(filter), filter}))
         failure_format(&attempt->result, QS_BROKEN, "cannot set a seccomp filter");
     else
-        keep_refusal(&attempt->result, disk_open(rig->path, rig->file_bytes, refuse_entry,
-                                                 &(unsigned){0}, &rig->disk));
+        keep_refusal(&attempt->result,
+                     disk_open(rig->path, rig->file_bytes, count_entry, rig, &rig->disk));
     return NULL;
 }
 
-/* Opens the file on a thread of its own, where a seccomp filter makes one system call fail. */
-static qs_status open_without(struct rig *rig, unsigned system_call, int error)
+/* Opens the file on a thread of its own, so that the seccomp filter ends with it. */
+static qs_status open_hindered(struct hindered_open attempt)
 {
-    struct hindered_open attempt = {rig, system_call, error};
     pthread_t thread;
 
-    assert_int_equal(pthread_create(&thread, NULL, open_hindered, &attempt), 0);
+    assert_int_equal(pthread_create(&thread, NULL, open_under_filter, &attempt), 0);
     assert_int_equal(pthread_join(thread, NULL), 0);
     return fail_as(&attempt.result);
+}
+
+static qs_status open_without(struct rig *rig, unsigned system_call, int error)
+{
+    return open_hindered((struct hindered_open){rig, system_call, error, 0, UINT32_MAX});
+}
+
+UNIT_TEST(disk_opens_past_a_journal_page_that_cannot_be_read)
+{
+    struct rig *rig = rig_new_open(MIB);
+    struct hindered_open attempt = {rig, SYS_pread64, EIO, FORMAT_HEADER_BYTES, UINT32_MAX};
+
+    rig_put(rig, 0, 2, 100);
+    rig_reopen(rig);
+    rig_put(rig, 2, 3, 100);
+    rig_close(rig);
+    rig->visits = 0;
+    assert_fails(open_hindered(attempt), QS_IO_ERROR, "cannot read");
+    attempt.last = attempt.first;
+    assert_int_equal(open_hindered(attempt), QS_OK);
+    assert_int_equal(rig->visits, 3);
+    rig_free(rig);
 }
 
 UNIT_TEST(disk_names_what_the_system_refuses_and_leaves_no_file)

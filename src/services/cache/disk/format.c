@@ -39,9 +39,9 @@ enum {
 /* No file lives to reach this, and sums of smaller positions and sequences cannot overflow. */
 #define COUNTER_LIMIT (UINT64_C(1) << 63)
 
-static_assert(QS_MAX_BLOCK_BYTES <= FORMAT_MOST_BLOCK_BYTES &&
-                  QS_MAX_NAMESPACE_BYTES <= UINT8_MAX && QS_MAX_BLOCK_KEY_BYTES <= UINT8_MAX,
-              "larger blocks or longer keys need a new version of the format");
+static_assert(QS_MAX_BLOCK_BYTES <= FORMAT_MOST_BLOCK_BYTES, "larger blocks need a new version");
+static_assert(QS_MAX_NAMESPACE_BYTES <= UINT8_MAX, "longer namespaces need a new version");
+static_assert(QS_MAX_BLOCK_KEY_BYTES <= UINT8_MAX, "longer keys need a new version");
 
 static struct disk_layout lay_out(uint64_t file_bytes, uint64_t journal_pages, uint64_t salt)
 {

@@ -112,7 +112,7 @@ void disk_run_read(const struct disk *disk, struct disk_ring *ring, struct disk_
         job->items[i].status = QS_OK;
         reader.sorted[i] = &job->items[i];
     }
-    qsort(reader.sorted, job->count, sizeof(reader.sorted[0]), by_position);
+    qsort(reader.sorted, job->count, sizeof(struct disk_item *), by_position);
     while (reader.arrived.index < job->count) {
         while (add_request(&reader, ring))
             continue;

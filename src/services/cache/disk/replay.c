@@ -58,7 +58,9 @@ static qs_status visit_entries(struct replay *replay, const uint8_t *page,
     return QS_OK;
 }
 
-/* A page that the disk cannot read is like a damaged one, and must not take its neighbours along.
+/*
+ * A page that the disk cannot read counts as damaged, and its neighbours are kept. If none of
+ * several can be read the disk has failed, and trying the rest could take hours.
  */
 static int read_pages(const struct replay *replay, uint64_t size, uint64_t offset)
 {
@@ -75,7 +77,7 @@ static int read_pages(const struct replay *replay, uint64_t size, uint64_t offse
         else
             memset(page, 0, FORMAT_PAGE_BYTES);
     }
-    return has_read_any ? 0 : error;
+    return has_read_any || size == FORMAT_PAGE_BYTES ? 0 : error;
 }
 
 /* Skips room that was reserved and never written, where the file system can tell. */

@@ -79,7 +79,7 @@ static void prepare(struct disk_ring *ring, struct disk_request *request)
     io_uring_prep_rw(request->writes ? IORING_OP_WRITE : IORING_OP_READ, entry, ring->file->fd,
                      request->bytes + moved, (unsigned)(request->size - moved),
                      format_data_offset(&ring->file->layout, request->position) + moved);
-    io_uring_sqe_set_data64(entry, (uint64_t)(request - ring->requests));
+    io_uring_sqe_set_data(entry, request);
 }
 
 static struct disk_request *oldest(struct disk_ring *ring)
@@ -128,7 +128,7 @@ static void reap(struct disk_ring *ring)
     struct io_uring_cqe *completion = NULL;
 
     while (io_uring_peek_cqe(&ring->uring, &completion) == 0) {
-        note_result(ring, &ring->requests[completion->user_data], completion->res);
+        note_result(ring, io_uring_cqe_get_data(completion), completion->res);
         io_uring_cqe_seen(&ring->uring, completion);
         atomic_store_explicit(&ring->progress_ns, qs_now_ns(), memory_order_relaxed);
     }
