@@ -4,7 +4,7 @@ option(QUIESCE_FUZZ "Build the fuzzers, which need clang; see tests/fuzz/run" OF
 add_library(quiesce-fuzz-support STATIC bytes.c script.c slices.c)
 target_link_libraries(quiesce-fuzz-support PUBLIC quiesce-rogue)
 
-set(names frame handshake input address grant order)
+set(names frame handshake input address grant order disk)
 if(TARGET PkgConfig::HIREDIS)
   list(APPEND names redis)
 endif()
@@ -16,6 +16,10 @@ foreach(name IN LISTS names)
   if(name STREQUAL redis)
     target_sources(quiesce-target-redis PRIVATE ${PROJECT_SOURCE_DIR}/src/services/cache/redis/address.c)
     target_link_libraries(quiesce-target-redis PRIVATE PkgConfig::HIREDIS)
+  endif()
+
+  if(name STREQUAL disk)
+    target_sources(quiesce-target-disk PRIVATE ${PROJECT_SOURCE_DIR}/src/services/cache/disk/format.c)
   endif()
 
   add_executable(quiesce-seeds-${name} seeds_main.c)
