@@ -41,7 +41,7 @@ sanitized:
 
 # What is too slow for `make test`: see docs/testing.md.
 test-slow: test
-	ctest --preset release -C slow -R '^(fabric-(mpi|guest|full-domain)|python-guest|threads-verbs|guest)$$'
+	ctest --preset release -C slow -R '^(fabric-(mpi|guest|full-domain)|python-guest|threads-verbs|guest|directory-failover)$$'
 	ctest --test-dir build/sanitize --output-on-failure -j 2 -LE verbs
 	ctest --test-dir build/sanitize --output-on-failure -R '^contract-verbs$$'
 
@@ -75,7 +75,7 @@ docs:
 	@$(PYTHON) -B -m scripts.api_reference
 
 # `make bench BENCH=sweep` runs one part, and BENCH_OPTIONS=--help then lists its options.
-BENCH_PARTS = table sweep counts idle lateness crowd volume fabric cache pages model
+BENCH_PARTS = table sweep counts idle lateness crowd volume fabric cache directory pages model
 BENCH = $(BENCH_PARTS)
 bench:
 	$(if $(filter-out $(BENCH_PARTS),$(BENCH)),$(error BENCH must be among: $(BENCH_PARTS)))

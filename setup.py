@@ -24,10 +24,13 @@ REQUIRED = {
 }
 # xxHash is used as a header alone.
 LINKED = ["libibverbs", "librdmacm", "libsodium", "liburing"]
+# Without these the cache has no directory.
+DIRECTORY = ["hiredis", "openssl >= 3"]
 # As in src/CMakeLists.txt. The package has no volumes.
 FOLDERS = [
     *["base", "os", "wire", "engine", "memory", "transport", "link", "peer", "access", "message"],
     *["worker", "services/rpc", "services/runner", "services/cache/disk"],
+    *["services/cache/client", "services/cache/node"],
 ]
 # The hot path crosses every layer, and is inlined across them at link time.
 OPTIONS = ["-O3", "-g0", "-flto=auto", "-fno-semantic-interposition", "-fno-plt", "-pthread"]
@@ -58,7 +61,7 @@ def check_prerequisites(compiler: str) -> None:
         raise SystemExit(
             "error: quiesce needs tools or headers that are missing. On Debian or Ubuntu, run:\n"
             f"    apt-get install {missing}\n"
-            "and add libhiredis-dev for redis:// directories."
+            "and add libhiredis-dev and libssl-dev for redis:// directories."
         )
 
 
@@ -71,7 +74,7 @@ class BuildNative(build_ext):  # type: ignore[misc]
 
     def build_extension(self, extension: Extension) -> None:
         check_prerequisites(self.compiler.compiler_so[0])
-        optional = ["hiredis"] if has_library("hiredis") else []
+        optional = DIRECTORY if all(map(has_library, DIRECTORY)) else []
         extension.sources += sources(
             f"src/services/cache/{'redis' if optional else 'no_redis'}/*.c"
         )
@@ -98,6 +101,7 @@ NATIVE = Extension(
     extra_compile_args=["-std=gnu11", "-fvisibility=hidden", *OPTIONS],
     # The library's API is hidden too, so that it never meets a libquiesce in the same process.
     extra_link_args=["-Wl,--version-script=python/native/exports.map", *OPTIONS],
+    libraries=["m"],
     py_limited_api=True,
 )
 

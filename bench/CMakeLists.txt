@@ -7,6 +7,9 @@ target_link_libraries(quiesce-crowd PRIVATE Quiesce::quiesce)
 if(TARGET PkgConfig::HIREDIS)
   add_executable(quiesce-fetch fetch.c fetch_cache.c fetch_redis.c)
   target_link_libraries(quiesce-fetch PRIVATE Quiesce::quiesce PkgConfig::HIREDIS)
+
+  add_executable(quiesce-directory-load directory.c)
+  target_link_libraries(quiesce-directory-load PRIVATE quiesce-system quiesce-portable)
 endif()
 
 add_executable(quiesce-copy copy.c)

@@ -19,7 +19,7 @@ install(FILES ${PROJECT_BINARY_DIR}/QuiesceConfigVersion.cmake DESTINATION ${pac
 file(RELATIVE_PATH library_to_headers ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 set(private_modules "libibverbs librdmacm libsodium liburing")
 if(TARGET PkgConfig::HIREDIS)
-  string(APPEND private_modules " hiredis")
+  string(APPEND private_modules " hiredis openssl")
 endif()
 configure_file(cmake/quiesce.pc.in quiesce.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/quiesce.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

@@ -1,8 +1,9 @@
-# The library's own objects, on stand-ins for src/os, libibverbs, librdmacm, CUDA and Redis.
+# The library's own objects, on stand-ins for src/os, libibverbs, librdmacm, CUDA, Redis and disks.
 #
 # The stand-ins stay out of link-time optimisation: the compiler takes malloc() to touch no state
 # that it can see, and the linker wraps only references that leave the optimised unit.
-file(GLOB stand_in_sources CONFIGURE_DEPENDS world/*.c os/*.c verbs/*.c cuda/*.c directory/*.c)
+file(GLOB stand_in_sources CONFIGURE_DEPENDS world/*.c os/*.c verbs/*.c cuda/*.c directory/*.c
+     disk/*.c)
 add_library(quiesce-stand-ins OBJECT ${stand_in_sources})
 target_include_directories(quiesce-stand-ins PUBLIC .)
 target_link_libraries(quiesce-stand-ins PUBLIC quiesce-portable)

@@ -2,18 +2,20 @@ pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET GLOBAL libsodium)
 pkg_check_modules(RDMA REQUIRED IMPORTED_TARGET GLOBAL libibverbs librdmacm)
 pkg_check_modules(URING REQUIRED IMPORTED_TARGET GLOBAL liburing)
 pkg_check_modules(XXHASH REQUIRED libxxhash)
-pkg_check_modules(HIREDIS IMPORTED_TARGET GLOBAL hiredis)
+# The cache's directory needs both, so this target stands for the two.
+pkg_check_modules(HIREDIS IMPORTED_TARGET GLOBAL hiredis openssl>=3)
 
 # Everything that makes no system call of its own. The simulator links this too.
 file(GLOB_RECURSE portable_sources CONFIGURE_DEPENDS
      base/*.c wire/*.c engine/*.c memory/*.c transport/*.c link/*.c peer/*.c access/*.c
      message/*.c worker/*.c services/rpc/*.c)
 list(FILTER portable_sources EXCLUDE REGEX /base/memory_limit.c$)
-file(GLOB cache_sources CONFIGURE_DEPENDS services/cache/*.c)
+file(GLOB cache_sources CONFIGURE_DEPENDS
+     services/cache/*.c services/cache/client/*.c services/cache/node/*.c)
 add_library(quiesce-portable OBJECT ${portable_sources} ${cache_sources})
 target_include_directories(quiesce-portable PUBLIC . ${PROJECT_SOURCE_DIR}/include
                            ${RDMA_INCLUDE_DIRS} ${XXHASH_INCLUDE_DIRS})
-target_link_libraries(quiesce-portable PUBLIC PkgConfig::SODIUM)
+target_link_libraries(quiesce-portable PUBLIC PkgConfig::SODIUM m)
 
 file(GLOB system_sources CONFIGURE_DEPENDS base/memory_limit.c os/*.c services/runner/*.c
      services/cache/disk/*.c services/volume/*.c)
@@ -44,7 +46,8 @@ include(${PROJECT_SOURCE_DIR}/cmake/SealedArchive.cmake)
 add_linked_object(quiesce-whole quiesce-system quiesce-portable)
 add_sealed_archive(quiesce-static quiesce-whole)
 target_link_libraries(quiesce-static INTERFACE
-                      ${SODIUM_LDFLAGS} ${RDMA_LDFLAGS} ${URING_LDFLAGS} ${HIREDIS_LDFLAGS} -pthread)
+                      ${SODIUM_LDFLAGS} ${RDMA_LDFLAGS} ${URING_LDFLAGS} ${HIREDIS_LDFLAGS} -lm
+                      -pthread)
 set_target_properties(quiesce-static PROPERTIES OUTPUT_NAME quiesce)
 
 foreach(library quiesce quiesce-static)

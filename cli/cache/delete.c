@@ -16,6 +16,6 @@ const struct command cache_delete_command = {
     .action = "delete",
     .operands = {"ADDRESS", "KEY"},
     .summary = "Remove a block from every node",
-    .rules = key_rules,
+    .rules = KEY_RULES,
     .run = run_delete,
 };

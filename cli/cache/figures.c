@@ -12,18 +12,29 @@
 
 const struct figure cache_figures[] = {
     {CACHE(nodes), AMOUNT, QUANTITY_COUNT, "Nodes that these figures cover"},
-    {CACHE(listed_nodes), AMOUNT, QUANTITY_COUNT, "Nodes whose blocks a directory lists"},
+    {CACHE(unreachable_nodes), AMOUNT, QUANTITY_COUNT, "Nodes in the directory that gave none"},
+    {CACHE(listed_nodes), AMOUNT, QUANTITY_COUNT, "Nodes that a directory lists"},
+    {CACHE(workers), AMOUNT, QUANTITY_COUNT, "Threads that serve"},
     {CACHE(memory_bytes), AMOUNT, QUANTITY_SIZE, "The limit on memory for blocks"},
     {CACHE(blocks), AMOUNT, QUANTITY_COUNT, "Blocks that can be fetched"},
     {CACHE(bytes), AMOUNT, QUANTITY_SIZE, "The size of the blocks that can be fetched"},
+    {CACHE(indexed_blocks), AMOUNT, QUANTITY_COUNT, "Blocks that have an entry in the directory"},
+    {CACHE(disk_size_bytes), AMOUNT, QUANTITY_SIZE, "The size of the disk's file"},
+    {CACHE(disk_blocks), AMOUNT, QUANTITY_COUNT, "Blocks that are on disk"},
+    {CACHE(disk_bytes), AMOUNT, QUANTITY_SIZE, "The size of the blocks that are on disk"},
     {CACHE(leases), AMOUNT, QUANTITY_COUNT, "Leases that are held"},
-    {CACHE(held_bytes), AMOUNT, QUANTITY_SIZE, "Memory that leases and unfinished puts hold"},
+    {CACHE(held_bytes), AMOUNT, QUANTITY_SIZE, "Memory that leases, puts and the disk hold"},
     {CACHE(hits), TOTAL, QUANTITY_COUNT, "Blocks that a fetch or a pin found"},
-    {CACHE(misses), TOTAL, QUANTITY_COUNT, "Blocks that a fetch or a pin asked a node for in vain"},
+    {CACHE(misses), TOTAL, QUANTITY_COUNT, "Blocks that a fetch or a pin did not find"},
+    {CACHE(unreachable), TOTAL, QUANTITY_COUNT, "Blocks not found while their node was down"},
     {CACHE(puts), TOTAL, QUANTITY_COUNT, "Blocks that were stored"},
-    {CACHE(evictions), TOTAL, QUANTITY_COUNT, "Blocks that made room for others"},
+    {CACHE(evictions), TOTAL, QUANTITY_COUNT, "Blocks that left memory to make room"},
+    {CACHE(disk_hits), TOTAL, QUANTITY_COUNT, "Blocks that came back from disk"},
+    {CACHE(disk_writes), TOTAL, QUANTITY_COUNT, "Blocks that went to disk"},
+    {CACHE(disk_drops), TOTAL, QUANTITY_COUNT, "Evicted blocks that did not go to disk"},
+    {CACHE(disk_errors), TOTAL, QUANTITY_COUNT, "Blocks that the disk failed to take or give back"},
     {CACHE(expired_leases), TOTAL, QUANTITY_COUNT, "Leases that lapsed"},
-    {CACHE(directory_failures), TOTAL, QUANTITY_COUNT, "Updates of the directory that failed"},
+    {CACHE(directory_failures), TOTAL, QUANTITY_COUNT, "Requests to the directory that failed"},
     {0},
 };
 
@@ -56,6 +67,15 @@ uint64_t figure_value(const struct figure *figure, const void *stats)
 
     memcpy(&value, (const char *)stats + figure->offset, sizeof value);
     return value;
+}
+
+void figures_add(const struct figure *figure, void *sums, const void *stats)
+{
+    for (; figure->name; figure++) {
+        uint64_t sum = figure_value(figure, sums) + figure_value(figure, stats);
+
+        memcpy((char *)sums + figure->offset, &sum, sizeof sum);
+    }
 }
 
 static bool print_as_json(const qs_cache_stats *stats)

@@ -22,6 +22,9 @@ extern const struct figure transport_figures[];
 
 uint64_t figure_value(const struct figure *figure, const void *stats);
 
+/** Adds each figure of the list in @p stats to that in @p sums. */
+void figures_add(const struct figure *figure, void *sums, const void *stats);
+
 /** Prints @p stats on standard output, as a table or as JSON. */
 bool print_cache_stats(const qs_cache_stats *stats, bool as_json);
 

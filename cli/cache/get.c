@@ -42,6 +42,6 @@ const struct command cache_get_command = {
     .action = "get",
     .operands = {"ADDRESS", "KEY", "FILE"},
     .summary = "Fetch a block into a file, or to standard output for -",
-    .rules = key_rules,
+    .rules = KEY_RULES,
     .run = run_get,
 };

@@ -5,14 +5,13 @@
 
 #include <inttypes.h>
 #include <microhttpd.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define MAX_SCRAPERS 256U
 #define SILENCE_LIMIT_S 10U
-/** How often to look for scrapers while the worker has no operation to spare for a watch. */
-#define RETRY_NS (100 * QS_MS)
 
 static void write_figures(FILE *page, const char *group, const struct figure *figure,
                           const void *stats)
@@ -31,8 +30,7 @@ static void write_figures(FILE *page, const char *group, const struct figure *fi
 /** Returns NULL if memory is short. */
 static char *write_page(const struct metrics *metrics)
 {
-    qs_cache_stats cache = QS_INIT(qs_cache_stats);
-    qs_worker_stats transport = QS_INIT(qs_worker_stats);
+    const struct node_figures figures = node_figures(metrics->node);
     char *text = NULL;
     size_t size = 0;
     FILE *page = open_memstream(&text, &size);
@@ -40,10 +38,8 @@ static char *write_page(const struct metrics *metrics)
     if (!page) {
         return NULL;
     }
-    qs_cache_server_query(metrics->node, &cache);
-    qs_worker_query(metrics->worker, &transport);
-    write_figures(page, "cache", cache_figures, &cache);
-    write_figures(page, "transport", transport_figures, &transport);
+    write_figures(page, "cache", cache_figures, &figures.cache);
+    write_figures(page, "transport", transport_figures, &figures.transport);
     bool is_whole = !ferror(page);
     if (fclose(page) == 0 && is_whole) {
         return text;
@@ -89,59 +85,27 @@ static enum MHD_Result answer(void *metrics, struct MHD_Connection *connection, 
 
 bool metrics_open(struct metrics *metrics, const char *address)
 {
-    int listener = listener_open("--metrics", address, metrics->address);
-
-    if (listener < 0) {
-        return false;
-    }
-    metrics->daemon =
-        MHD_start_daemon(MHD_USE_EPOLL, 0, NULL, NULL, answer, metrics, MHD_OPTION_LISTEN_SOCKET,
-                         listener, MHD_OPTION_CONNECTION_LIMIT, MAX_SCRAPERS,
-                         MHD_OPTION_CONNECTION_TIMEOUT, SILENCE_LIMIT_S, MHD_OPTION_END);
-    return metrics->daemon ||
-           fail("cannot serve metrics on %s; check the limits on memory and open files", address);
+    metrics->listener = listener_open("--metrics", address, metrics->address);
+    return metrics->listener >= 0;
 }
 
-static void socket_is_ready(qs_worker *worker, const qs_event *event)
+bool metrics_start(struct metrics *metrics, const struct node *node)
 {
-    struct metrics *metrics = event->user;
+    sigset_t all;
+    sigset_t before;
 
-    (void)worker;
-    metrics->is_watching = false;
-    metrics->due_ns = 0;
-}
-
-static void run_daemon(struct metrics *metrics, uint64_t now_ns)
-{
-    const qs_op_options watch =
-        QS_OP_OPTIONS(.timeout_ns = QS_FOREVER, .user = metrics, .callback = socket_is_ready);
-    int descriptor = MHD_get_daemon_info(metrics->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
-    MHD_UNSIGNED_LONG_LONG timeout_ms = 0;
-
-    MHD_run(metrics->daemon);
-    metrics->is_watching =
-        metrics->is_watching || qs_watch(metrics->worker, descriptor, &watch, NULL) == QS_OK;
-    if (!metrics->is_watching) {
-        metrics->due_ns = now_ns + RETRY_NS;
-    } else if (MHD_get_timeout(metrics->daemon, &timeout_ms) == MHD_YES) {
-        metrics->due_ns = now_ns + timeout_ms * QS_MS;
-    } else {
-        metrics->due_ns = QS_FOREVER;
-    }
-}
-
-uint64_t metrics_poll(struct metrics *metrics, qs_worker *worker, const qs_cache_server *node)
-{
-    if (!metrics->daemon || metrics->due_ns == QS_FOREVER) {
-        return QS_FOREVER;
-    }
-    uint64_t now_ns = qs_now_ns();
-    if (now_ns >= metrics->due_ns) {
-        metrics->worker = worker;
-        metrics->node = node;
-        run_daemon(metrics, now_ns);
-    }
-    return metrics->due_ns == QS_FOREVER ? QS_FOREVER : metrics->due_ns - now_ns;
+    metrics->node = node;
+    /* Its thread inherits the mask, which leaves signals to this one. */
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
+    metrics->daemon = MHD_start_daemon(
+        MHD_USE_EPOLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer, metrics,
+        MHD_OPTION_LISTEN_SOCKET, metrics->listener, MHD_OPTION_CONNECTION_LIMIT, MAX_SCRAPERS,
+        MHD_OPTION_CONNECTION_TIMEOUT, SILENCE_LIMIT_S, MHD_OPTION_END);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return metrics->daemon || fail("cannot serve metrics on %s; check the limits on memory and "
+                                   "open files",
+                                   metrics->address);
 }
 
 void metrics_close(struct metrics *metrics)

@@ -1,34 +1,28 @@
 /**
  * @file
- * Serves a node's figures as Prometheus text. It runs in the worker's own loop, on sockets that
- * never block, so it needs no lock and a slow scraper costs only a connection.
+ * Serves a node's figures as Prometheus text. It has a thread of its own, so a slow scraper costs
+ * only a connection.
  */
 #ifndef CLI_CACHE_METRICS_H
 #define CLI_CACHE_METRICS_H
 
 #include "cache/listener.h"
-
-#include <quiesce/quiesce.h>
-#include <stdbool.h>
+#include "cache/node.h"
 
 /** All zero, it serves nothing. */
 struct metrics {
+    int listener;
     struct MHD_Daemon *daemon;
     char address[LISTENER_NAME_BYTES];
-    qs_worker *worker;
-    const qs_cache_server *node;
-    bool is_watching;
-    uint64_t due_ns; /**< When the daemon must run, even if no socket is ready. */
+    const struct node *node;
 };
 
-/** Starts listening. No request is answered until the first metrics_poll(). */
+/** Starts listening. No request is answered until metrics_start(). */
 bool metrics_open(struct metrics *metrics, const char *address);
 
-/** Runs the HTTP server if it is due. Call it before each wait, which may last as long as it says.
- */
-uint64_t metrics_poll(struct metrics *metrics, qs_worker *worker, const qs_cache_server *node);
+bool metrics_start(struct metrics *metrics, const struct node *node);
 
-/** Call after the worker has closed. */
+/** Call before the node closes. */
 void metrics_close(struct metrics *metrics);
 
 #endif

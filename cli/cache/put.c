@@ -56,6 +56,9 @@ static bool run_put(const struct arguments *arguments)
     say("%s %s on %s",
         outcome.status == QS_EXISTS ? "the key already exists: kept its first block of" : "stored",
         format_size(outcome.size).text, outcome.holder);
+    if (outcome.copies > 1) {
+        say("%u nodes have it", outcome.copies);
+    }
     return true;
 }
 
@@ -64,6 +67,6 @@ const struct command cache_put_command = {
     .action = "put",
     .operands = {"ADDRESS", "KEY", "FILE"},
     .summary = "Store a file, or standard input for -, unless the key exists",
-    .rules = key_rules,
+    .rules = put_rules,
     .run = run_put,
 };

@@ -10,13 +10,18 @@
 
 static const char *name_space = "";
 static qs_cache_options options = {.struct_size = sizeof options};
+static uint64_t replicas;
 
-const struct option_rule key_rules[] = {
+const struct option_rule put_rules[] = {
+    {"replicas", "N", "with a directory: store it on this many nodes (default 1)",
+     .number = &replicas, .quantity = QUANTITY_COUNT, .least = 1, .most = QS_MAX_REPLICAS},
     {"namespace", "NAME", "keys match only within one (default the empty one)",
      .text = &name_space},
     {"node-timeout", "TIME", "with a directory: wait this long for it or for one node (default 1s)",
      .number = &options.node_timeout_ns, .quantity = QUANTITY_TIME, .least = QS_MS,
      .most = 3600 * QS_SECOND},
+    {"password-file", "FILE", "the directory's password (default from the environment)",
+     .text = &options.password_file},
     {0},
 };
 
@@ -75,7 +80,7 @@ static bool take_outcome(const qs_block *block, struct outcome *outcome)
             "not found: the cache has no block '%s'%s%s; it was evicted, deleted or never put",
             (const char *)block->key, *name_space ? " in the namespace " : "", name_space);
     }
-    *outcome = (struct outcome){block->status, block->size};
+    *outcome = (struct outcome){block->status, block->size, block->copies};
     (void)snprintf(outcome->holder, sizeof outcome->holder, "%s",
                    block->holder ? block->holder : "");
     return true;
@@ -86,7 +91,8 @@ bool request_block(const struct arguments *arguments, batch_call call, qs_range 
 {
     const char *key = arguments->operands[1];
     qs_block block = {key, strlen(key), &range, 1};
-    const qs_batch batch = QS_BATCH(.name_space = name_space, .blocks = &block, .count = 1);
+    const qs_batch batch = QS_BATCH(.replicas = (uint32_t)replicas, .name_space = name_space,
+                                    .blocks = &block, .count = 1);
     qs_worker *worker = open_worker(arguments);
     qs_cache *cache = NULL;
     qs_op op;
@@ -120,6 +126,9 @@ bool print_outcome(const struct outcome *outcome, const char *result)
 
     cJSON_AddStringToObject(object, "result", result);
     cJSON_AddNumberToObject(object, "bytes", (double)outcome->size);
+    if (outcome->copies > 0) {
+        cJSON_AddNumberToObject(object, "copies", outcome->copies);
+    }
     if (outcome->holder[0]) {
         cJSON_AddStringToObject(object, "holder", outcome->holder);
     }

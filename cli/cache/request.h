@@ -6,10 +6,12 @@
 
 #include <quiesce/quiesce.h>
 
-/** The options of a command with a KEY. */
-extern const struct option_rule key_rules[];
-/** The same, less the namespace. */
-#define KEYLESS_RULES (key_rules + 1)
+/** The options of `cache put`. */
+extern const struct option_rule put_rules[];
+/** The same less the replicas, for other commands with a KEY. */
+#define KEY_RULES (put_rules + 1)
+/** The same, less the namespace too. */
+#define KEYLESS_RULES (put_rules + 2)
 
 typedef qs_status (*batch_call)(qs_cache *cache, const qs_batch *batch,
                                 const qs_op_options *options, qs_op *op);
@@ -18,6 +20,7 @@ typedef qs_status (*batch_call)(qs_cache *cache, const qs_batch *batch,
 struct outcome {
     qs_status status; /**< QS_OK or QS_EXISTS. */
     uint64_t size;
+    unsigned copies;               /**< After a put. */
     char holder[QS_ADDRESS_BYTES]; /**< Empty after a delete. */
 };
 

@@ -4,33 +4,41 @@
 #include "common/commands.h"
 #include "common/endpoint.h"
 #include "common/output.h"
+#include "common/signals.h"
 
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-/** Pool memory for the keys of calls under way. Keys that do not fit go on the heap. */
-#define SPARE_POOL_BYTES (16 * MIB)
-/** Each of a node's 65,536 leases is an operation, and calls need theirs too. */
-#define MAX_OPERATIONS (2 * 65536)
-#define EVENT_BATCH 16
 /** How long the start waits for a dead node's listing at the same address to lapse. */
 #define EARLIER_LISTING_WAIT_NS (10 * QS_SECOND)
+#define FIRST_LISTING_PERIOD_NS QS_MS
+#define NEWS_PERIOD_NS (20 * QS_MS)
 
 static qs_cache_server_options options = {.struct_size = sizeof options};
 static uint64_t max_blocks;
+static uint64_t thread_count = 1;
 static const char *metrics_address;
 
 static const struct option_rule rules[] = {
     {"memory", "SIZE", "memory for blocks (required)", .number = &options.memory_bytes,
      .quantity = QUANTITY_SIZE, .least = KIB, .most = 8 * TIB},
-    {"max-blocks", "N", "the most blocks (default one for each KiB, and at least 4096)",
+    {"threads", "N", "serve from this many threads, each with its share (default 1)",
+     .number = &thread_count, .quantity = QUANTITY_COUNT, .least = 1,
+     .most = QS_MAX_SHARING_WORKERS},
+    {"disk", "FILE", "keep evicted blocks in this file, and all of them over a restart",
+     .text = &options.disk},
+    {"disk-size", "SIZE", "the size of that file", .number = &options.disk_bytes,
+     .quantity = QUANTITY_SIZE, .least = MIB, .most = 1024 * TIB},
+    {"max-blocks", "N", "the most in memory (default one for each KiB, and at least 4096)",
      .number = &max_blocks, .quantity = QUANTITY_COUNT, .least = 1, .most = UINT32_MAX},
     {"max-lease", "TIME", "the longest that a silent client keeps memory (default 60s)",
      .number = &options.max_lease_ns, .quantity = QUANTITY_TIME, .least = QS_MS,
      .most = 24 * 3600 * QS_SECOND},
-    {"directory", "redis://HOST:PORT", "list this node's blocks in Redis or Valkey",
+    {"directory", "redis://HOST:PORT", "join the nodes that this Redis or Valkey lists",
      .text = &options.directory},
+    {"password-file", "FILE", "the directory's password (default from the environment)",
+     .text = &options.password_file},
     {"advertise", "ADDRESS", "where the directory sends clients (default where it listens)",
      .text = &options.address},
     {"listing-lifetime", "TIME", "how long the directory lists a silent node (default 5s)",
@@ -41,14 +49,6 @@ static const struct option_rule rules[] = {
     {0},
 };
 
-struct node {
-    qs_worker *worker;
-    qs_cache_server *server;
-    struct metrics metrics;
-    char bound[QS_ADDRESS_BYTES];
-    char trouble[QS_TEXT_BYTES]; /**< The directory's last reported error, or empty. */
-};
-
 static bool check_options(void)
 {
     uint64_t machine_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
@@ -56,132 +56,111 @@ static bool check_options(void)
     if (options.memory_bytes == 0) {
         return fail_usage("--memory is missing; give a size such as --memory 4GiB");
     }
-    if (!options.directory && (options.address || options.listing_ns)) {
+    if (!options.directory && (options.address || options.listing_ns || options.password_file)) {
         return fail_usage("--%s is for a directory; give --directory too",
-                          options.address ? "advertise" : "listing-lifetime");
+                          options.address      ? "advertise"
+                          : options.listing_ns ? "listing-lifetime"
+                                               : "password-file");
+    }
+    if (!options.disk != !options.disk_bytes) {
+        return fail_usage("--%s is missing; a disk needs both --disk FILE and --disk-size SIZE",
+                          options.disk ? "disk-size" : "disk");
+    }
+    if (options.disk && is_standard_stream(options.disk)) {
+        return fail_usage("--disk cannot be '-'; name a file");
     }
     if (options.address && qs_address_check(options.address) != QS_OK) {
         return fail_usage("--advertise: %s", qs_last_error());
     }
-    /* Memory is touched only as blocks arrive, so too much would get the node killed later. */
+    /* Taking too much would get the node killed, with no message. */
     return options.memory_bytes <= machine_bytes ||
            fail("this machine has only %s of memory; lower --memory",
                 format_size(machine_bytes).text);
-}
-
-static qs_cache_stats stats_of(const struct node *node)
-{
-    qs_cache_stats stats = QS_INIT(qs_cache_stats);
-
-    qs_cache_server_query(node->server, &stats);
-    return stats;
-}
-
-/** The node's own work is all in callbacks. */
-static void work(struct node *node)
-{
-    qs_event events[EVENT_BATCH];
-    int count = qs_wait(node->worker, events, EVENT_BATCH,
-                        metrics_poll(&node->metrics, node->worker, node->server));
-
-    for (int index = 0; index < count; index++) {
-        endpoint_drop_stray(node->worker, &events[index]);
-    }
 }
 
 /**
  * Waits until the directory lists the node, since a script may look for it as soon as its address
  * is printed. A directory that is down is no failure, but an address that it rejects is.
  */
-static bool await_first_listing(struct node *node)
+static bool await_first_listing(const struct node *node)
 {
     uint64_t give_up_ns = qs_now_ns() + EARLIER_LISTING_WAIT_NS;
     qs_status status = QS_OK;
 
-    while (options.directory && (status = qs_cache_server_listed(node->server)) == QS_AGAIN &&
-           qs_now_ns() < give_up_ns && !endpoint_was_signalled()) {
-        work(node);
+    while (options.directory && (status = node_listed(node)) == QS_AGAIN &&
+           qs_now_ns() < give_up_ns && !signals_await_for(FIRST_LISTING_PERIOD_NS)) {
     }
     return (status != QS_ADDRESS_IN_USE && status != QS_BAD_ADDRESS) || fail_refused();
 }
 
-static void say_directory_news(struct node *node)
-{
-    const char *trouble = qs_cache_server_trouble(node->server);
+/** A kind of trouble, and what was last said of it. */
+struct news {
+    node_trouble_function *ask;
+    const char *bad;
+    const char *good;
+    char trouble[QS_TEXT_BYTES];
+};
 
-    if (strncmp(trouble ? trouble : "", node->trouble, sizeof node->trouble - 1) == 0) {
+static void say_news(const struct node *node, struct news *news)
+{
+    char trouble[QS_TEXT_BYTES];
+
+    node_trouble(node, news->ask, trouble);
+    if (strcmp(trouble, news->trouble) == 0) {
         return;
     }
-    (void)snprintf(node->trouble, sizeof node->trouble, "%s", trouble ? trouble : "");
-    if (trouble) {
-        say("not listed: %s", trouble);
+    memcpy(news->trouble, trouble, sizeof trouble);
+    if (trouble[0]) {
+        say("%s: %s", news->bad, trouble);
     } else {
-        say("listed: the directory has this node's blocks");
+        say("%s", news->good);
     }
 }
 
-static bool listen_for_clients(struct node *node, const char *address)
+static void serve(const struct node *node, const struct metrics *metrics)
 {
-    qs_status status = qs_cache_listen(node->worker, address, options.directory, node->bound);
+    struct news directory = {qs_cache_server_trouble, "not listed",
+                             "listed: the directory has this node's blocks"};
+    struct news disk = {qs_cache_server_disk_trouble, "disk trouble", "the disk works again"};
 
-    /* The address needs a key. endpoint_bind() fails the same way, with a better message. */
-    return status == QS_REFUSED ? endpoint_bind(node->worker, address, node->bound)
-                                : is_accepted(status);
-}
-
-static bool start(struct node *node, const char *address)
-{
-    qs_cache_server_options chosen = options;
-
-    chosen.max_blocks = (uint32_t)max_blocks;
-    chosen.address = options.address ? options.address : node->bound;
-    return (!metrics_address || metrics_open(&node->metrics, metrics_address)) &&
-           listen_for_clients(node, address) &&
-           is_accepted(qs_cache_server_open(node->worker, &chosen, &node->server)) &&
-           await_first_listing(node);
-}
-
-static void serve(struct node *node)
-{
     endpoint_announce(node->bound);
     if (metrics_address) {
-        say("metrics on http://%s/metrics", node->metrics.address);
+        say("metrics on http://%s/metrics", metrics->address);
     }
-    while (!endpoint_was_signalled()) {
-        say_directory_news(node);
-        work(node);
-    }
+    do {
+        say_news(node, &directory);
+        say_news(node, &disk);
+    } while (!signals_await_for(options.directory || options.disk ? NEWS_PERIOD_NS : QS_FOREVER));
 }
 
 static bool run_server(const struct arguments *arguments)
 {
-    struct node node = {0};
+    struct node node = {.count = (unsigned)thread_count};
+    struct metrics metrics = {0};
     qs_cache_stats stats;
 
     if (!check_options()) {
         return false;
     }
-    node.worker = endpoint_open(
-        arguments, QS_WORKER_OPTIONS(.pool_bytes = options.memory_bytes + SPARE_POOL_BYTES,
-                                     .max_operations = MAX_OPERATIONS));
-    if (!node.worker) {
-        return false;
+    options.max_blocks = (uint32_t)max_blocks;
+    signals_catch_for_server();
+    bool is_well = (!metrics_address || metrics_open(&metrics, metrics_address)) &&
+                   node_open(&node, arguments, options) && await_first_listing(&node) &&
+                   (!metrics_address || metrics_start(&metrics, &node));
+    if (is_well) {
+        serve(&node, &metrics);
+        is_well = node_drain(&node);
+        stats = node_figures(&node).cache;
     }
-    bool started = start(&node, arguments->operands[0]);
-    if (started) {
-        serve(&node);
-        stats = stats_of(&node);
-    }
-    bool closed = endpoint_close(node.worker);
-    metrics_close(&node.metrics);
-    return started && closed && (!arguments->json || print_cache_stats(&stats, true));
+    metrics_close(&metrics);
+    return node_close(&node) && is_well && (!arguments->json || print_cache_stats(&stats, true));
 }
 
 const struct command cache_serve_command = {
     .name = "cache",
     .action = "serve",
     .operands = {"ADDRESS"},
-    .summary = "Keep blocks in memory for any number of clients, until SIGTERM",
+    .summary = "Keep blocks in memory and on disk for any number of clients, until SIGTERM",
     .rules = rules,
     .run = run_server,
 };

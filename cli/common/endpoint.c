@@ -45,8 +45,11 @@ bool endpoint_close(qs_worker *worker)
 
 bool endpoint_bind(qs_worker *worker, const char *address, char bound[QS_ADDRESS_BYTES])
 {
-    qs_status status = qs_listen(worker, address, bound);
+    return endpoint_is_bound(qs_listen(worker, address, bound), address);
+}
 
+bool endpoint_is_bound(qs_status status, const char *address)
+{
     if (status == QS_REFUSED) {
         return fail("%s can be reached from other machines, and there is no key; make one with "
                     "'quiesce keygen' and give --key-file, or give --no-auth",

@@ -27,6 +27,9 @@ bool endpoint_close(qs_worker *worker);
 /** Listens, and stores the address for clients in @p bound. */
 bool endpoint_bind(qs_worker *worker, const char *address, char bound[QS_ADDRESS_BYTES]);
 
+/** Whether listening on @p address gave @p status QS_OK. If not, records why. */
+bool endpoint_is_bound(qs_status status, const char *address);
+
 /** Prints the line that scripts wait for. */
 void endpoint_announce(const char *bound);
 

@@ -1,6 +1,7 @@
 #include "common/signals.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdatomic.h>
 
@@ -80,13 +81,22 @@ bool signals_have_come(void)
     return noted_ns != 0;
 }
 
-void signals_await(void)
+bool signals_await_for(uint64_t timeout_ns)
 {
+    const struct timespec timeout = {(time_t)(timeout_ns / QS_SECOND),
+                                     (long)(timeout_ns % QS_SECOND)};
     sigset_t before;
 
     pthread_sigmask(SIG_BLOCK, &stop_signals, &before);
-    while (!signals_have_come()) {
-        sigsuspend(&before);
+    if (!signals_have_come()) {
+        ppoll(NULL, 0, timeout_ns == QS_FOREVER ? NULL : &timeout, &before);
     }
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return signals_have_come();
+}
+
+void signals_await(void)
+{
+    while (!signals_await_for(QS_FOREVER)) {
+    }
 }

@@ -26,4 +26,7 @@ bool signals_have_come(void);
 /** Waits until one has come. Every other thread must have them masked. */
 void signals_await(void);
 
+/** The same, for no longer than this. Returns whether one has come. */
+bool signals_await_for(uint64_t timeout_ns);
+
 #endif

@@ -19,6 +19,8 @@ QS_BEGIN_DECLS
 #define QS_MAX_BLOCK_BYTES (UINT64_C(256) << 20)
 /** The most blocks in one batch. */
 #define QS_MAX_BLOCKS 65536
+/** The most nodes that one put stores a block on. */
+#define QS_MAX_REPLICAS 8
 
 /** A client. It belongs to its worker's thread, and its peers' events come with the worker's. */
 typedef struct qs_cache qs_cache;
@@ -28,6 +30,11 @@ typedef struct qs_cache_options {
     uint32_t reserved;
     /** With a directory: how long it or a node may be silent before the next try. Default 1 s. */
     uint64_t node_timeout_ns;
+    /**
+     * A file with the directory's password, for an address that has none. Default: the file that
+     * QUIESCE_DIRECTORY_PASSWORD_FILE names, or else the value of QUIESCE_DIRECTORY_PASSWORD.
+     */
+    const char *password_file;
 } qs_cache_options;
 
 #define QS_CACHE_OPTIONS(...)                                                                      \
@@ -35,14 +42,21 @@ typedef struct qs_cache_options {
 
 /**
  * Opens a client, which connects when it must and again after any failure. @p address is one
- * server's, as for qs_connect(), or that of a directory of several in Redis or Valkey:
- * `redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE]`. Closing the worker closes the client too.
+ * node's, as for qs_connect(), or that of a directory of several in Redis or Valkey, clustered or
+ * not: `redis://[[USER]:PASSWORD@]HOST[:PORT][,HOST[:PORT]...][/DATABASE]`, or `rediss://` for TLS.
+ * Blocks while it reads the password file. Closing the worker closes the client too.
  */
 QS_API qs_status qs_cache_open(qs_worker *worker, const char *address,
                                const qs_cache_options *options, qs_cache **cache);
 
 /** Ends its leases, and its operations, whose completions follow as QS_CLOSED. NULL is allowed. */
 QS_API void qs_cache_close(qs_cache *cache);
+
+/**
+ * Why the client goes on with only the nodes that it knows, or NULL while its directory works.
+ * Valid until the next poll.
+ */
+QS_API const char *qs_cache_trouble(const qs_cache *cache);
 
 /** One block of a batch. */
 typedef struct qs_block {
@@ -57,8 +71,10 @@ typedef struct qs_block {
     /** The address of the node that has it, or NULL. Valid until the next poll or wait. */
     const char *holder;
     qs_status status;
+    /** Put: how many nodes have it. That is fewer than `replicas` if no more could take it. */
+    uint32_t copies;
 
-    uint32_t reserved[3];
+    uint32_t reserved[2];
 } qs_block;
 
 /** Blocks that stay in their nodes' memory until the lease lapses or is released. */
@@ -69,7 +85,8 @@ typedef struct qs_lease {
 /** The blocks of one operation. */
 typedef struct qs_batch {
     uint32_t struct_size; /**< sizeof(qs_batch). */
-    uint32_t reserved;
+    /** Put, with a directory: how many nodes store each block. Default 1, at most 8. */
+    uint32_t replicas;
     const char *name_space; /**< Keys match only within one. NULL is the empty one. */
     /** Unlike other lists, this and what it points to are the library's until the completion. */
     qs_block *blocks;
@@ -96,6 +113,11 @@ typedef struct qs_batch {
  * QS_OK, and its `data` those of them that come before any other. It succeeds if every block is
  * QS_OK, QS_NOT_FOUND or QS_EXISTS, and otherwise has the status of the first that is not. Blocks
  * that succeeded stay so.
+ *
+ * A batch is taken for a chain, in which each block is of use only with those before it. So its
+ * last blocks are evicted first.
+ *
+ * With a directory, a block that only nodes out of reach have is QS_NOT_FOUND.
  */
 
 /**
@@ -124,8 +146,9 @@ QS_API qs_status qs_cache_delete(qs_cache *cache, const qs_batch *batch,
  * Reads blocks into their ranges, and renews their lease meanwhile for as long as the worker polls.
  * Unless the batch names a lease, the fetch takes one, and releases it once every read is quiet. A
  * block's status is QS_OK, QS_NOT_FOUND, QS_TRUNCATED if it does not fit and so was not read,
- * QS_EXPIRED, or why its holders failed. After either of the last two its ranges' contents are
- * unspecified and will not change.
+ * QS_AGAIN if it is on a disk and leases hold the memory that it needs, QS_EXPIRED, or why its
+ * holders failed. If a read had begun, as before either of the last two or before a miss at a node
+ * that fell out of reach, its ranges' contents are unspecified and will not change.
  *
  * @retval QS_STALE  The batch's lease has been released.
  */
@@ -153,23 +176,38 @@ typedef struct qs_cache_stats {
     /* Totals since the node started. */
     uint64_t hits; /**< Blocks that a fetch or a pin found. */
     uint64_t misses;
-    uint64_t puts; /**< Blocks that were stored. */
-    uint64_t evictions;
+    uint64_t puts;      /**< Blocks that were stored. */
+    uint64_t evictions; /**< Blocks that left memory to make room. */
     uint64_t expired_leases;
     uint64_t directory_failures;
     /* Amounts now. */
     uint64_t nodes;
     uint64_t listed_nodes; /**< Those whose blocks a directory has. */
     uint64_t memory_bytes; /**< The limit. */
-    uint64_t blocks;
+    uint64_t blocks;       /**< In memory or on disk. */
     uint64_t bytes;
     uint64_t leases;
-    uint64_t held_bytes; /**< Memory that leases and unfinished puts keep from reuse. */
+    uint64_t held_bytes; /**< Memory that leases, unfinished puts and the disk keep from reuse. */
+    /* More totals. */
+    /** Blocks that were looked for in vain while a node that may have them was out of reach. */
+    uint64_t unreachable;
+    uint64_t disk_hits;   /**< Blocks that came back from a disk. */
+    uint64_t disk_writes; /**< Blocks that went there. */
+    uint64_t disk_drops;  /**< Blocks that were evicted and did not, as when it was too slow. */
+    uint64_t disk_errors; /**< Blocks that a disk failed to take, or did not give back whole. */
+    /* More amounts. */
+    uint64_t unreachable_nodes; /**< Those in the directory that gave no figures. */
+    uint64_t workers;
+    uint64_t indexed_blocks; /**< Those that need an entry in the directory to be found. */
+    uint64_t disk_blocks;
+    uint64_t disk_bytes;
+    uint64_t disk_size_bytes; /**< The limit. */
 } qs_cache_stats;
 
 /**
- * Adds up the nodes' figures in @p stats, which is the library's until the completion. If a node
- * fails, so does the operation, and the sums are those of the others.
+ * Adds up the nodes' figures in @p stats, which is the library's until the completion. The sums
+ * include this client's own `directory_failures`, and the `unreachable` blocks that it could tell
+ * no node of. With a directory, a node that is out of reach only adds to `unreachable_nodes`.
  */
 QS_API qs_status qs_cache_stat(qs_cache *cache, qs_cache_stats *stats, const qs_op_options *options,
                                qs_op *op);
@@ -186,12 +224,22 @@ QS_API qs_status qs_listen_near(qs_worker *worker, const char *address, const ch
 QS_API qs_status qs_cache_listen(qs_worker *worker, const char *address, const char *directory,
                                  char *bound);
 
-/** A node. It is its worker's server for calls, and belongs to that worker's thread. */
+/** The same for a node of several workers, as qs_listen_shared(). */
+QS_API qs_status qs_cache_listen_shared(qs_worker *const *workers, unsigned count,
+                                        const char *address, const char *directory, char *bound);
+
+/**
+ * A node, or one worker's share of it. It is its worker's server for calls, and belongs to that
+ * worker's thread.
+ */
 typedef struct qs_cache_server qs_cache_server;
 
 typedef struct qs_cache_server_options {
     uint32_t struct_size; /**< sizeof(qs_cache_server_options). */
-    /** Default: one for each KiB, and at least 4,096. Each takes 128 bytes of heap and its key. */
+    /**
+     * The most blocks in memory. Default: one for each KiB, and at least 4,096. Each takes 170
+     * bytes of heap and its key.
+     */
     uint32_t max_blocks;
     /** Taken at once from the worker's pool, and used in units of 64 bytes. Default 256 MiB. */
     uint64_t memory_bytes;
@@ -202,6 +250,10 @@ typedef struct qs_cache_server_options {
     const char *address;
     /** How long the listing outlives the node. Default 5 s, from 100 ms to an hour. */
     uint64_t listing_ns;
+    const char *password_file; /**< As in qs_cache_options. */
+    /** NULL, or the file to which evicted blocks go. It is made if it is missing. */
+    const char *disk;
+    uint64_t disk_bytes; /**< The size of that file, from 1 MiB to 1 PiB. */
 } qs_cache_server_options;
 
 #define QS_CACHE_SERVER_OPTIONS(...)                                                               \
@@ -209,20 +261,46 @@ typedef struct qs_cache_server_options {
 
 /**
  * Starts a node, which clients reach wherever the worker listens. The directory may come later.
- * Blocks while the pool grows, and for an `address` that only this machine can reach, while it
- * looks up the directory's host. Closing the worker closes the node too.
+ * Blocks while the pool grows, while it reads which blocks the disk has, and for an `address` that
+ * only this machine can reach, while it looks up the directory's host. Closing the worker closes
+ * the node too.
  *
- * @retval QS_BUSY         The worker has a server already.
+ * @retval QS_BUSY         The worker has a server already, or another node has the disk.
  * @retval QS_BAD_ADDRESS  The `address` is a wildcard, or is loopback or shared memory while the
  *                         directory is on another machine.
  */
 QS_API qs_status qs_cache_server_open(qs_worker *worker, const qs_cache_server_options *options,
                                       qs_cache_server **server);
 
-/** Revokes the leases, and frees the memory once it is quiet. NULL is allowed. */
+/**
+ * Starts one node on the @p count workers of a qs_cache_listen_shared(), in the same order. The
+ * caller must own them all during the call. Each gets an equal share of the memory and of the keys,
+ * and a server of its own in @p servers. A block must fit in one share.
+ */
+QS_API qs_status qs_cache_server_open_shared(qs_worker *const *workers, unsigned count,
+                                             const qs_cache_server_options *options,
+                                             qs_cache_server **servers);
+
+/**
+ * Prepares a node for its close, so that no client notices and nothing is lost. It writes its
+ * memory out to its disk while it still serves, leaves the directory, and gives leases 2 s and
+ * puts 10 s to end. After that it takes no more requests, whatever the completion says. With no
+ * deadline of its own it has none. The completion is QS_EVENT_CACHE.
+ *
+ * It fails as QS_IO_ERROR if the disk does, or gets nowhere for 30 s.
+ *
+ * @retval QS_BUSY  It is being drained already.
+ */
+QS_API qs_status qs_cache_server_drain(qs_cache_server *server, const qs_op_options *options,
+                                       qs_op *op);
+
+/**
+ * Revokes the leases, and frees the memory once it is quiet. Blocks that have not reached the disk
+ * are lost. The poll that frees it waits for what the disk has begun. NULL is allowed.
+ */
 QS_API void qs_cache_server_close(qs_cache_server *server);
 
-/** Reads this node's figures. */
+/** Reads this server's figures. Those of a node's servers add up to the node's. */
 QS_API qs_status qs_cache_server_query(const qs_cache_server *server, qs_cache_stats *stats);
 
 /**
@@ -239,6 +317,9 @@ QS_API qs_status qs_cache_server_listed(const qs_cache_server *server);
 
 /** Why the directory last failed, or NULL if it has worked since. Valid until the next poll. */
 QS_API const char *qs_cache_server_trouble(const qs_cache_server *server);
+
+/** Why the disk last failed or is not waited for, or NULL. Valid until the next poll. */
+QS_API const char *qs_cache_server_disk_trouble(const qs_cache_server *server);
 
 QS_END_DECLS
 

@@ -143,9 +143,9 @@ static PyObject *prepare_batch(PyObject *module, PyObject *arguments)
     int action = 0;
 
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "O!KisO!O!OKK", service_type, &service, &options.timeout_ns,
+    if (!PyArg_ParseTuple(arguments, "O!KisO!O!OKKO&", service_type, &service, &options.timeout_ns,
                           &action, &head.name_space, &PyTuple_Type, &keys, &PyTuple_Type, &buffers,
-                          &pages, &head.lease_ns, &head.lease.id))
+                          &pages, &head.lease_ns, &head.lease.id, to_u32, &head.replicas))
         return NULL;
     if (action < ACTION_PUT || action > ACTION_PIN)
         return PyErr_Format(PyExc_ValueError, "%d is no action", action);
@@ -180,8 +180,9 @@ static PyObject *block_of(PyObject *module, PyObject *arguments)
     if (operation->start != start_batch || index >= batch->batch.count)
         return PyErr_Format(PyExc_IndexError, "the batch has no such block");
     const qs_block *block = &batch->blocks[index];
-    return batch->has_results ? Py_BuildValue("iKz", block->status, block->size, block->holder)
-                              : Py_BuildValue("iiz", operation->event.status, 0, NULL);
+    return batch->has_results
+               ? Py_BuildValue("iKzI", block->status, block->size, block->holder, block->copies)
+               : Py_BuildValue("iizi", operation->event.status, 0, NULL, 0);
 }
 
 static qs_status start_renew(struct operation *operation, qs_worker *worker)
@@ -254,6 +255,12 @@ static PyObject *stats_of(PyObject *module, PyObject *arguments)
     return PyBytes_FromStringAndSize(operation->room, sizeof(qs_cache_stats));
 }
 
+/* Takes bytes, which the call's arguments keep alive, or None. */
+static int to_path(PyObject *object, void *path)
+{
+    return object == Py_None || PyBytes_AsStringAndSize(object, path, NULL) == 0;
+}
+
 static void close_client(struct service *service, qs_worker *worker)
 {
     (void)worker;
@@ -268,8 +275,8 @@ static PyObject *open_client(PyObject *module, PyObject *arguments)
     qs_cache *cache = NULL;
 
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "O!sK", engine_type, &engine, &address,
-                          &options.node_timeout_ns))
+    if (!PyArg_ParseTuple(arguments, "O!sKO&", engine_type, &engine, &address,
+                          &options.node_timeout_ns, to_path, &options.password_file))
         return NULL;
     struct service *service = service_new(engine, close_client);
     if (!service)
@@ -294,9 +301,10 @@ static PyObject *open_node(PyObject *module, PyObject *arguments)
     qs_cache_server *node = NULL;
 
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "O!O&O&Kzz", engine_type, &engine, to_u64,
+    if (!PyArg_ParseTuple(arguments, "O!O&O&KzzO&O&O&", engine_type, &engine, to_u64,
                           &options.memory_bytes, to_u32, &options.max_blocks, &options.max_lease_ns,
-                          &options.directory, &options.address))
+                          &options.directory, &options.address, to_path, &options.password_file,
+                          to_path, &options.disk, to_u64, &options.disk_bytes))
         return NULL;
     struct service *service = service_new(engine, close_node);
     if (!service)
@@ -323,9 +331,49 @@ static PyObject *query_node(PyObject *module, PyObject *arguments)
                                     : raise_refusal(turn.status);
 }
 
+static qs_status start_drain(struct operation *operation, qs_worker *worker)
+{
+    (void)worker;
+    return qs_cache_server_drain(operation->service->handle, &operation->options,
+                                 &operation->handle);
+}
+
+static PyObject *prepare_drain(PyObject *module, PyObject *arguments)
+{
+    qs_op_options options = QS_OP_OPTIONS();
+    struct service *service = NULL;
+
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "O!K", service_type, &service, &options.timeout_ns))
+        return NULL;
+    return (PyObject *)service_operation_new(service, &options, start_drain);
+}
+
+/* Of a client's directory, or of a node's directory or disk. None if there is none. */
+static PyObject *trouble_of(PyObject *module, PyObject *arguments)
+{
+    char copy[QS_TEXT_BYTES] = "";
+    struct service *service = NULL;
+    const char *text = NULL;
+    int is_disk = 0;
+
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "O!p", service_type, &service, &is_disk))
+        return NULL;
+    struct turn turn = service_turn_begin(service);
+    if (turn.status == QS_OK && service->close == close_client)
+        text = qs_cache_trouble(service->handle);
+    else if (turn.status == QS_OK)
+        text = (is_disk ? qs_cache_server_disk_trouble : qs_cache_server_trouble)(service->handle);
+    (void)snprintf(copy, sizeof(copy), "%s", text ? text : "");
+    return turn_end(&turn) == QS_OK ? Py_BuildValue("z", text ? copy : NULL)
+                                    : raise_refusal(turn.status);
+}
+
 PyMethodDef cache_functions[] = {
     {"open_cache", open_client, METH_VARARGS},      {"batch", prepare_batch, METH_VARARGS},
     {"block_of", block_of, METH_VARARGS},           {"renew_lease", prepare_renew, METH_VARARGS},
     {"release_lease", release_lease, METH_VARARGS}, {"stat", prepare_stat, METH_VARARGS},
     {"stats_of", stats_of, METH_VARARGS},           {"open_node", open_node, METH_VARARGS},
-    {"query_node", query_node, METH_VARARGS},       {0}};
+    {"query_node", query_node, METH_VARARGS},       {"drain_node", prepare_drain, METH_VARARGS},
+    {"trouble_of", trouble_of, METH_VARARGS},       {0}};

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import math
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias, overload
 
@@ -21,6 +22,8 @@ class Block:
     size: int
     holder: str | None
     """The address of the node that has it."""
+    copies: int = dataclasses.field(default=0, compare=False)
+    """After a put, how many nodes have it."""
 
     def __bool__(self) -> bool:
         return self.status is Status.OK
@@ -53,8 +56,8 @@ class Blocks(Sequence[Block]):
     def __getitem__(self, index: int | slice) -> Block | Sequence[Block]:
         if isinstance(index, slice):
             return [self[each] for each in range(self._length)[index]]
-        status, size, holder = _native.block_of(self._batch, range(self._length)[index])
-        return Block(Status(status), size, holder)
+        status, size, holder, copies = _native.block_of(self._batch, range(self._length)[index])
+        return Block(Status(status), size, holder, copies)
 
     def __repr__(self) -> str:
         return f"<quiesce.Blocks: {self.succeeded} of {self._length} succeeded>"
@@ -62,7 +65,7 @@ class Blocks(Sequence[Block]):
 
 @dataclasses.dataclass(frozen=True)
 class CacheStats:
-    """Totals since the nodes started, and from `nodes` on, amounts now."""
+    """The figures of a cache: totals since its nodes started, and amounts now."""
 
     hits: int
     misses: int
@@ -77,6 +80,17 @@ class CacheStats:
     bytes: int
     leases: int
     held_bytes: int
+    unreachable: int
+    disk_hits: int
+    disk_writes: int
+    disk_drops: int
+    disk_errors: int
+    unreachable_nodes: int
+    workers: int
+    indexed_blocks: int
+    disk_blocks: int
+    disk_bytes: int
+    disk_size_bytes: int
 
 
 class _Action(enum.IntEnum):
@@ -94,6 +108,7 @@ class _Batch:
     namespace: str
     keys: tuple[Key, ...]
     lease: int = 0
+    replicas: int = 1
 
     def prepare(
         self,
@@ -115,6 +130,7 @@ class _Batch:
             None if pages is None else index_tuple(pages),
             nanoseconds(lifetime),
             self.lease,
+            self.replicas,
         )
 
     def perform(self, operation: _native.Operation) -> Steps[Blocks]:
@@ -186,6 +202,11 @@ class Cache(Closing):
         """Ends the client's operations and leases."""
         self._service.close()
 
+    @property
+    def trouble(self) -> str | None:
+        """Why the client goes on with only the nodes that it knows, while its directory fails."""
+        return _native.trouble_of(self._service, False)
+
     def _batch(self, keys: Iterable[Key], namespace: str) -> _Batch:
         if isinstance(keys, bytes | str):
             raise TypeError("keys is a list of keys, not one key")
@@ -197,11 +218,18 @@ class Cache(Closing):
         buffers: Iterable[Buffers],
         *,
         pages: Iterable[int] | None = None,
+        replicas: int = 1,
         namespace: str = "",
         timeout: float | None = None,
     ) -> Steps[Blocks]:
-        """Stores blocks, laid out as for fetch(). A key that has one keeps it, and says EXISTS."""
-        return self._batch(keys, namespace).run(_Action.PUT, timeout, buffers, pages)
+        """Stores blocks, laid out as for fetch(). A key that has one keeps it, and says EXISTS.
+
+        With a directory, each goes to `replicas` nodes, or to as many as can take it.
+        """
+        if replicas < 1:
+            raise ValueError(f"replicas is at least 1, not {replicas}")
+        batch = dataclasses.replace(self._batch(keys, namespace), replicas=replicas)
+        return batch.run(_Action.PUT, timeout, buffers, pages)
 
     def _fetch(
         self,
@@ -274,13 +302,40 @@ class Cache(Closing):
 class CacheServer(Closing):
     """A node, which serves on the library's thread until it is closed or collected."""
 
-    def __init__(self, context: Context, service: _native.Service) -> None:
+    def __init__(self, context: Context, service: _native.Service, has_disk: bool) -> None:
         self._context = context
         self._service = service
+        self._has_unsaved = has_disk
+
+    def _drain(self, *, timeout: float | None = None) -> Steps[None]:
+        """Writes memory out to the disk, leaves the directory and lets requests end."""
+        self._has_unsaved = False
+        yield from perform(
+            _native.drain_node(self._service, nanoseconds(math.inf if timeout is None else timeout))
+        )
+
+    drain, drain_async = both_forms(_drain)
 
     def close(self) -> None:
-        """Revokes the leases and drops the blocks."""
-        self._service.close()
+        """Revokes the leases and frees the memory. A node with a disk is drained first."""
+        try:
+            if self._has_unsaved:
+                self.drain()
+        except Error as error:
+            if error.status is not Status.CLOSED:  # The worker was closed first.
+                raise
+        finally:
+            self._service.close()
 
     def stats(self) -> CacheStats:
         return read_counters(CacheStats, _native.query_node(self._service))
+
+    @property
+    def trouble(self) -> str | None:
+        """Why the directory last failed, unless it has worked since."""
+        return _native.trouble_of(self._service, False)
+
+    @property
+    def disk_trouble(self) -> str | None:
+        """Why the disk last failed or stalled, unless it has worked since."""
+        return _native.trouble_of(self._service, True)

@@ -66,6 +66,10 @@ class WorkerStats:
     pool_used_bytes: int
 
 
+def _path_bytes(path: str | os.PathLike[str] | None) -> bytes | None:
+    return None if path is None else os.fsencode(path)
+
+
 class Worker:
     """Listens, and owns peers, memory and operations. Any thread or event loop may use it.
 
@@ -186,9 +190,17 @@ class Worker:
         )
         return Server(self._context, service, handlers)
 
-    def cache(self, address: str, *, node_timeout: float | None = None) -> Cache:
+    def cache(
+        self,
+        address: str,
+        *,
+        node_timeout: float | None = None,
+        password_file: str | os.PathLike[str] | None = None,
+    ) -> Cache:
         """Opens a client of one node, or of those in a redis:// directory. It does not wait."""
-        service = _native.open_cache(self._engine, address, nanoseconds(node_timeout))
+        service = _native.open_cache(
+            self._engine, address, nanoseconds(node_timeout), _path_bytes(password_file)
+        )
         return Cache(self._context, service)
 
     def cache_server(
@@ -199,12 +211,26 @@ class Worker:
         max_lease: float | None = None,
         directory: str | None = None,
         address: str | None = None,
+        password_file: str | os.PathLike[str] | None = None,
+        disk: str | os.PathLike[str] | None = None,
+        disk_bytes: int | None = None,
     ) -> CacheServer:
-        """Starts a node with memory from the pool. A `directory` lists it under `address`."""
+        """Starts a node with memory from the pool. A `directory` lists it under `address`.
+
+        Evicted blocks go to the file `disk`, which has the size `disk_bytes`.
+        """
         service = _native.open_node(
-            self._engine, memory_bytes, max_blocks or 0, nanoseconds(max_lease), directory, address
+            self._engine,
+            memory_bytes,
+            max_blocks or 0,
+            nanoseconds(max_lease),
+            directory,
+            address,
+            _path_bytes(password_file),
+            _path_bytes(disk),
+            disk_bytes or 0,
         )
-        return CacheServer(self._context, service)
+        return CacheServer(self._context, service, disk is not None)
 
     def _handle_of(self, peer: Peer | None) -> int:
         if peer is None:

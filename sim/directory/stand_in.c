@@ -10,8 +10,8 @@
 
 #include <stdlib.h>
 
-#define MAX_LISTINGS 8
-#define MAX_DIGESTS 256
+#define MAX_MEMBERS 16
+#define INDEX_SLOTS 65536
 #define LONGEST_DELAY_NS (500 * QS_US)
 
 struct directory {
@@ -22,18 +22,32 @@ struct directory {
 struct answer {
     qs_op task;
     qs_status status;
-    struct holders *holders;
-    struct holders **destination;
+    struct directory_answer *result;
+    struct directory_answer **destination;
 };
 
-static struct listing {
+struct listing {
+    struct member member;
     char address[QS_ADDRESS_BYTES];
-    uint64_t id;
-    uint64_t version;
+    unsigned host;
     uint64_t expires_ns;
+};
+
+/* A slot of the index, which is never given back. */
+struct holding {
+    uint64_t digest;
+    uint64_t id;
+    bool is_present;
+};
+
+static struct {
+    struct roster_version version;
     size_t count;
-    uint64_t digests[MAX_DIGESTS];
-} listings[MAX_LISTINGS];
+    struct listing listings[MAX_MEMBERS];
+    size_t holding_count;
+    struct holding *holdings;
+    uint64_t index_epoch;
+} stored;
 
 static enum sim_directory_fault current_fault;
 
@@ -44,98 +58,180 @@ void sim_directory_set_fault(enum sim_directory_fault fault)
 
 void sim_directory_forget(void)
 {
-    memset(listings, 0, sizeof(listings));
+    sim_free(stored.holdings);
+    memset(&stored, 0, sizeof(stored));
 }
 
-static bool is_live(const struct listing *listing)
+size_t sim_directory_nodes(void)
 {
-    return listing->expires_ns > sim_now_ns();
+    return stored.count;
 }
 
 size_t sim_directory_blocks(void)
 {
     size_t count = 0;
 
-    for (size_t i = 0; i < MAX_LISTINGS; i++)
-        count += is_live(&listings[i]) ? listings[i].count : 0;
+    for (size_t i = 0; stored.holdings && i < INDEX_SLOTS; i++)
+        count += stored.holdings[i].is_present;
     return count;
 }
 
-/* The count, if the listing lacks it. */
-static size_t place_of(const struct listing *listing, uint64_t digest)
+/* The next slot from *slot on that has the digest, or else the empty one that ends the search. */
+static struct holding *next_holding(uint64_t digest, size_t *slot)
+{
+    for (;; ++*slot) {
+        struct holding *holding = &stored.holdings[(digest + *slot) % INDEX_SLOTS];
+
+        if (holding->id == 0 || holding->digest == digest) {
+            ++*slot;
+            return holding;
+        }
+    }
+}
+
+static void change(uint64_t id, uint64_t digest, bool is_present)
+{
+    size_t slot = 0;
+
+    if (!stored.holdings)
+        stored.holdings = sim_alloc(INDEX_SLOTS * sizeof(struct holding));
+    struct holding *holding = next_holding(digest, &slot);
+    while (holding->id != 0 && holding->id != id)
+        holding = next_holding(digest, &slot);
+    stored.holding_count += holding->id == 0;
+    if (stored.holding_count > INDEX_SLOTS / 2)
+        sim_fail("the simulated index has room for only %d entries", INDEX_SLOTS / 2);
+    *holding = (struct holding){digest, id, is_present};
+}
+
+static size_t find_holders(uint64_t digest, uint64_t *ids)
+{
+    size_t count = 0;
+
+    if (current_fault == SIM_DIRECTORY_OVERSTATING) {
+        for (; count < min_u64(stored.count, DIRECTORY_MAX_HOLDERS); count++)
+            ids[count] = stored.listings[count].member.id;
+        return count;
+    }
+    for (size_t slot = 0; stored.holdings && count < DIRECTORY_MAX_HOLDERS;) {
+        const struct holding *holding = next_holding(digest, &slot);
+
+        if (holding->id == 0)
+            break;
+        ids[count] = holding->id;
+        count += holding->is_present;
+    }
+    return count;
+}
+
+static void remove_listing(size_t place)
+{
+    memmove(stored.listings + place, stored.listings + place + 1,
+            (--stored.count - place) * sizeof(struct listing));
+    stored.version.changes++;
+}
+
+/* The count, if the roster lacks it. */
+static size_t place_of(const struct member *member)
 {
     size_t place = 0;
 
-    while (place < listing->count && listing->digests[place] != digest)
+    while (place < stored.count && stored.listings[place].member.id != member->id)
         place++;
     return place;
 }
 
-static struct listing *listing_for(const char *address)
+/* Returns whether the member is new to the roster. */
+static bool beat(const struct directory_update *update)
 {
-    for (struct listing *listing = listings; listing < listings + MAX_LISTINGS; listing++) {
-        if (!listing->address[0])
-            memcpy(listing->address, address, strlen(address) + 1);
-        if (strcmp(listing->address, address) == 0)
-            return listing;
+    size_t place = place_of(&update->self);
+    bool enters = place == stored.count ||
+                  stored.listings[place].member.incarnation != update->self.incarnation;
+
+    if (enters && place < stored.count)
+        remove_listing(place);
+    if (enters && stored.count == MAX_MEMBERS)
+        sim_fail("the simulated directory has room for only %d nodes", MAX_MEMBERS);
+    struct listing *listing = &stored.listings[enters ? stored.count++ : place];
+    if (stored.version.epoch == 0)
+        stored.version.epoch = sim_random() | 1;
+    stored.version.changes += enters || listing->member.is_new != update->self.is_new;
+    if (enters) {
+        *listing = (struct listing){update->self, .host = sim_process_host(sim_current())};
+        listing->member.joined = stored.version.changes;
+        memcpy(listing->address, update->self.address, strlen(update->self.address) + 1);
     }
-    sim_fail("the simulated directory has room for only %d nodes", MAX_LISTINGS);
-}
-
-static void change(struct listing *listing, uint64_t digest, bool is_present)
-{
-    size_t place = place_of(listing, digest);
-
-    if (is_present && place == MAX_DIGESTS)
-        sim_fail("a simulated listing has room for only %d blocks", MAX_DIGESTS);
-    if (is_present && place == listing->count)
-        listing->digests[listing->count++] = digest;
-    else if (!is_present && place < listing->count)
-        listing->digests[place] = listing->digests[--listing->count];
-}
-
-static qs_status apply(const struct listing_update *update)
-{
-    struct listing *listing = listing_for(update->address);
-
-    if (update->version == 0 && update->lifetime_ns > 0) {
-        listing->id = update->listing;
-        listing->count = 0;
-    } else if (listing->id != update->listing || !is_live(listing) ||
-               (update->lifetime_ns > 0 && listing->version != update->version)) {
-        sim_count("directory: a step finds its listing lost");
-        return QS_STALE;
-    }
-    listing->version = update->version + 1;
+    listing->member.is_new = update->self.is_new;
     listing->expires_ns = sim_now_ns() + update->lifetime_ns;
-    for (size_t i = 0; i < update->count; i++)
-        change(listing, update->digests[i], !update->is_present || update->is_present[i]);
-    return QS_OK;
+    for (size_t i = stored.count; update->prunes && i > 0; i--) {
+        if (stored.listings[i - 1].expires_ns < sim_now_ns())
+            remove_listing(i - 1);
+    }
+    return enters;
 }
 
-static struct holders *look_up(const uint64_t *digests, size_t count)
+static void apply(const struct directory_update *update, struct directory_answer *answer)
 {
-    bool overstates = current_fault == SIM_DIRECTORY_OVERSTATING;
-    size_t room = QS_ADDRESS_BYTES + (count + 7) / 8;
-    struct holders *holders =
-        calloc(1, sizeof(*holders) + MAX_LISTINGS * (sizeof(struct listed_node) + room));
+    size_t place = place_of(&update->self);
 
-    for (size_t i = 0; holders && i < MAX_LISTINGS; i++) {
-        if (!is_live(&listings[i]) && !(overstates && listings[i].address[0]))
-            continue;
-        uint8_t *address = (uint8_t *)(holders->nodes + MAX_LISTINGS) + i * room;
-        uint8_t *holds = address + QS_ADDRESS_BYTES;
-        struct listed_node *node = &holders->nodes[holders->count++];
-
-        *node = (struct listed_node){memcpy(address, listings[i].address, QS_ADDRESS_BYTES), holds};
-        for (size_t index = 0; index < count; index++) {
-            bool is_held = overstates || place_of(&listings[i], digests[index]) < listings[i].count;
-
-            holds[index / 8] |= (uint8_t)(is_held << index % 8);
-            node->held_count += is_held;
-        }
+    if (update->withdraws) {
+        if (place < stored.count &&
+            stored.listings[place].member.incarnation == update->self.incarnation)
+            remove_listing(place);
+        return;
     }
-    return holders;
+    answer->was_entered = update->lifetime_ns > 0 && beat(update);
+    for (size_t i = 0; i < update->count; i++)
+        change(update->self.id, update->digests[i], update->is_present[i]);
+    if (update->checks_index && stored.index_epoch == 0)
+        stored.index_epoch = sim_random() | 1;
+    answer->index_epoch = update->checks_index ? stored.index_epoch : 0;
+}
+
+/* Returns false if out of memory. */
+static bool add_roster(struct roster_version known, struct directory_answer *answer)
+{
+    if (known.epoch == stored.version.epoch && known.changes == stored.version.changes)
+        return true;
+    struct roster *roster = answer->roster =
+        malloc(sizeof(*roster) + stored.count * (sizeof(struct member) + QS_ADDRESS_BYTES));
+    if (!roster)
+        return false;
+    *roster = (struct roster){stored.version, stored.count};
+    for (size_t i = 0; i < stored.count; i++) {
+        const struct listing *listing = &stored.listings[i];
+
+        roster->members[i] = listing->member;
+        roster->members[i].nearness = listing->host == sim_process_host(sim_current());
+        roster->members[i].address =
+            memcpy((char *)(roster->members + stored.count) + i * QS_ADDRESS_BYTES,
+                   listing->address, QS_ADDRESS_BYTES);
+    }
+    return true;
+}
+
+static struct directory_answer *look_up(const uint64_t *digests, size_t count)
+{
+    size_t id_room = count * DIRECTORY_MAX_HOLDERS;
+    struct directory_answer *answer =
+        calloc(1, sizeof(*answer) + id_room * sizeof(uint64_t) + (count + 1) * sizeof(uint32_t));
+
+    if (!answer)
+        return NULL;
+    uint64_t *ids = (uint64_t *)(answer + 1);
+    uint32_t *starts = (uint32_t *)(ids + id_room);
+    for (size_t i = 0; i < count; i++)
+        starts[i + 1] = starts[i] + (uint32_t)find_holders(digests[i], ids + starts[i]);
+    answer->ids = ids;
+    answer->starts = starts;
+    return answer;
+}
+
+static void result_free(struct directory_answer *result)
+{
+    if (result)
+        free(result->roster);
+    free(result);
 }
 
 static void finish(qs_worker *worker, void *state, qs_event *event)
@@ -144,9 +240,9 @@ static void finish(qs_worker *worker, void *state, qs_event *event)
 
     (void)worker;
     if (event->status == QS_OK && answer->destination)
-        *answer->destination = answer->holders;
+        *answer->destination = answer->result;
     else
-        free(answer->holders);
+        result_free(answer->result);
     free(answer);
 }
 
@@ -167,7 +263,7 @@ static qs_status answer_later(const struct directory *directory, struct answer g
                               : out_of_memory(failure);
 
     if (status != QS_OK) {
-        free(given.holders);
+        result_free(given.result);
         free(answer);
         return status;
     }
@@ -201,14 +297,14 @@ qs_status directory_check_node(const char *address, const char *node_address)
     return QS_OK;
 }
 
-qs_status directory_open(qs_worker *worker, qs_op owner, const char *address, uint64_t timeout_ns,
+qs_status directory_open(qs_worker *worker, qs_op owner, const struct directory_options *options,
                          struct directory **directory)
 {
-    (void)owner, (void)address;
+    (void)owner;
     *directory = malloc(sizeof(**directory));
     if (!*directory)
         return fail_with(QS_NO_RESOURCES);
-    **directory = (struct directory){worker, timeout_ns};
+    **directory = (struct directory){worker, options->timeout_ns};
     return QS_OK;
 }
 
@@ -217,21 +313,32 @@ void directory_close(struct directory *directory)
     free(directory);
 }
 
-qs_status directory_find(struct directory *directory, const uint64_t *digests, size_t count,
-                         struct holders **holders, const qs_op_options *options,
-                         struct failure *failure)
+qs_status directory_find(struct directory *directory, struct roster_version known,
+                         const uint64_t *digests, size_t count, struct directory_answer **answer,
+                         const qs_op_options *options, struct failure *failure)
 {
-    const struct answer answer = {.holders = look_up(digests, count), .destination = holders};
+    const struct answer given = {.result = look_up(digests, count), .destination = answer};
 
-    return answer.holders ? answer_later(directory, answer, options, failure)
-                          : out_of_memory(failure);
+    sim_count("directory: a lookup");
+    if (given.result && add_roster(known, given.result))
+        return answer_later(directory, given, options, failure);
+    result_free(given.result);
+    return out_of_memory(failure);
 }
 
-qs_status directory_update(struct directory *directory, const struct listing_update *update,
-                           const qs_op_options *options, struct failure *failure)
+qs_status directory_update(struct directory *directory, const struct directory_update *update,
+                           struct directory_answer **answer, const qs_op_options *options,
+                           struct failure *failure)
 {
-    qs_status status = current_fault == SIM_DIRECTORY_DOWN ? QS_UNREACHABLE : apply(update);
+    struct answer given = {.result = look_up(NULL, 0), .destination = answer};
+    bool takes_writes =
+        current_fault != SIM_DIRECTORY_DOWN && current_fault != SIM_DIRECTORY_READ_ONLY;
 
-    return options ? answer_later(directory, (struct answer){.status = status}, options, failure)
-                   : QS_OK;
+    given.status = takes_writes ? QS_OK : QS_FAILED;
+    if (given.result && takes_writes)
+        apply(update, given.result);
+    if (given.result && options && add_roster(update->known, given.result))
+        return answer_later(directory, given, options, failure);
+    result_free(given.result);
+    return options ? out_of_memory(failure) : QS_OK;
 }

@@ -12,14 +12,17 @@ enum sim_directory_fault {
     SIM_DIRECTORY_SOUND,
     SIM_DIRECTORY_DOWN,        /* Requests fail at once, and change nothing. */
     SIM_DIRECTORY_SILENT,      /* They take effect, and then time out. */
-    SIM_DIRECTORY_OVERSTATING, /* Each node seems to hold every block, and no listing expires. */
+    SIM_DIRECTORY_OVERSTATING, /* Each node seems to hold every block. */
+    SIM_DIRECTORY_READ_ONLY,   /* Lookups work, and updates fail. */
     SIM_DIRECTORY_FAULTS
 };
 
 void sim_directory_set_fault(enum sim_directory_fault fault);
-/* Loses every listing, as a restart does. Call it after each world that had a directory, too. */
+/* Loses everything, as a restart does. Call it before each world that had a directory closes, too.
+ */
 void sim_directory_forget(void);
-/* How many blocks the live listings have. */
+size_t sim_directory_nodes(void);
+/* How many entries the index has. */
 size_t sim_directory_blocks(void);
 
 #endif

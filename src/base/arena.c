@@ -2,20 +2,21 @@
 
 #include <stdlib.h>
 
-#define LONG_RUN_BYTES 4096
 /* A bin holds runs that are too short as well, and is searched only this far. */
 #define BIN_SEARCH_LIMIT 8
 
 static void add_to_bin(struct arena *arena, struct run *run)
 {
     list_prepend(&arena->bins[log2_floor(run->size)], &run->in_bin);
-    arena->long_free_bytes += run->size >= LONG_RUN_BYTES ? run->size : 0;
+    arena->bin_bytes[log2_floor(run->size)] += run->size;
+    arena->free_bytes += run->size;
 }
 
 static void remove_from_bin(struct arena *arena, struct run *run)
 {
     list_remove(&run->in_bin);
-    arena->long_free_bytes -= run->size >= LONG_RUN_BYTES ? run->size : 0;
+    arena->bin_bytes[log2_floor(run->size)] -= run->size;
+    arena->free_bytes -= run->size;
 }
 
 void arena_init(struct arena *arena)
@@ -118,12 +119,24 @@ qs_status arena_take_whole(struct arena *arena, uint64_t size, struct run **run)
     return *run ? QS_OK : QS_NO_RESOURCES;
 }
 
-qs_status arena_take(struct arena *arena, uint64_t size, struct run **runs)
+uint64_t arena_free_bytes(const struct arena *arena, uint64_t least_run_bytes)
+{
+    uint64_t bytes = arena->free_bytes;
+
+    for (unsigned bin = log2_floor(ARENA_UNIT_BYTES); bin < log2_floor(least_run_bytes); bin++)
+        bytes -= arena->bin_bytes[bin];
+    return bytes;
+}
+
+qs_status arena_take(struct arena *arena, uint64_t size, uint64_t least_run_bytes,
+                     struct run **runs)
 {
     uint64_t left = round_up(size, ARENA_UNIT_BYTES);
-    struct run *whole = find_whole(arena, left, BIN_SEARCH_LIMIT);
 
-    if (!whole && arena->long_free_bytes < left)
+    if (arena->free_bytes < left)
+        return QS_AGAIN;
+    struct run *whole = find_whole(arena, left, BIN_SEARCH_LIMIT);
+    if (!whole && arena_free_bytes(arena, least_run_bytes) < left)
         return QS_AGAIN;
     for (struct run **last = runs; left > 0; last = &(*last)->next) {
         *last = cut(arena, whole ? whole : find_longest(arena), left);
@@ -136,9 +149,15 @@ qs_status arena_take(struct arena *arena, uint64_t size, struct run **runs)
     return QS_OK;
 }
 
-static void merge_neighbour(struct arena *arena, struct run *run, struct link *place)
+struct run *arena_neighbour(const struct arena *arena, const struct run *run, bool is_after)
 {
-    struct run *neighbour = list_item(&arena->runs, place, offsetof(struct run, in_arena));
+    return list_item(&arena->runs, is_after ? run->in_arena.next : run->in_arena.previous,
+                     offsetof(struct run, in_arena));
+}
+
+static void merge_neighbour(struct arena *arena, struct run *run, bool is_after)
+{
+    struct run *neighbour = arena_neighbour(arena, run, is_after);
 
     if (!neighbour || !is_linked(&neighbour->in_bin))
         return;
@@ -150,14 +169,17 @@ static void merge_neighbour(struct arena *arena, struct run *run, struct link *p
     free(neighbour);
 }
 
-void arena_give(struct arena *arena, struct run *runs)
+struct run *arena_give(struct arena *arena, struct run *runs)
 {
-    while (runs) {
-        struct run *run = runs;
+    struct run *run = NULL;
 
+    while (runs) {
+        run = runs;
         runs = run->next;
-        merge_neighbour(arena, run, run->in_arena.previous);
-        merge_neighbour(arena, run, run->in_arena.next);
+        run->owner = NULL;
+        merge_neighbour(arena, run, false);
+        merge_neighbour(arena, run, true);
         add_to_bin(arena, run);
     }
+    return run;
 }

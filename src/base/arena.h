@@ -15,13 +15,15 @@ struct run {
     struct link in_arena; /* By address. */
     struct link in_bin;   /* Linked while free. */
     struct run *next;     /* Of the same allocation. */
+    void *owner;          /* Whatever its taker sets. */
 };
 
 struct arena {
     struct list runs;
     struct list bins[ARENA_BINS]; /* By the logarithm of the size. */
+    uint64_t bin_bytes[ARENA_BINS];
     uint64_t size;
-    uint64_t long_free_bytes; /* In runs of at least a page. */
+    uint64_t free_bytes;
 };
 
 void arena_init(struct arena *arena);
@@ -34,10 +36,16 @@ void arena_close(struct arena *arena);
 /* Takes one run. QS_AGAIN if none is long enough. */
 qs_status arena_take_whole(struct arena *arena, uint64_t size, struct run **run);
 /*
- * Takes whole units: one run if it soon finds one, and otherwise several of at least a page each.
- * So room is a matter of free bytes. QS_AGAIN if there is none.
+ * Takes whole units: one run if it soon finds one, and otherwise the longest that there are.
+ * QS_AGAIN if any but the last would be under `least_run_bytes`, which is a power of two.
  */
-qs_status arena_take(struct arena *arena, uint64_t size, struct run **runs);
-void arena_give(struct arena *arena, struct run *runs);
+qs_status arena_take(struct arena *arena, uint64_t size, uint64_t least_run_bytes,
+                     struct run **runs);
+/* Returns the free run that the last of them has become a part of. */
+struct run *arena_give(struct arena *arena, struct run *runs);
+/* The free bytes in runs of at least this size, which is a power of two. */
+uint64_t arena_free_bytes(const struct arena *arena, uint64_t least_run_bytes);
+/* The run just after this one in memory, or just before it. NULL at the arena's edge. */
+struct run *arena_neighbour(const struct arena *arena, const struct run *run, bool is_after);
 
 #endif

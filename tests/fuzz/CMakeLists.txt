@@ -4,18 +4,13 @@ option(QUIESCE_FUZZ "Build the fuzzers, which need clang; see tests/fuzz/run" OF
 add_library(quiesce-fuzz-support STATIC bytes.c script.c slices.c)
 target_link_libraries(quiesce-fuzz-support PUBLIC quiesce-rogue)
 
-set(names frame handshake input address grant order disk)
-if(TARGET PkgConfig::HIREDIS)
-  list(APPEND names redis)
-endif()
-
-foreach(name IN LISTS names)
+foreach(name frame handshake input address grant order disk redis)
   add_library(quiesce-target-${name} OBJECT ${name}_target.c)
   target_link_libraries(quiesce-target-${name} PUBLIC quiesce-fuzz-support)
 
   if(name STREQUAL redis)
-    target_sources(quiesce-target-redis PRIVATE ${PROJECT_SOURCE_DIR}/src/services/cache/redis/address.c)
-    target_link_libraries(quiesce-target-redis PRIVATE PkgConfig::HIREDIS)
+    set(redis ${PROJECT_SOURCE_DIR}/src/services/cache/redis)
+    target_sources(quiesce-target-redis PRIVATE ${redis}/address.c ${redis}/record.c)
   endif()
 
   if(name STREQUAL disk)

@@ -1,44 +1,141 @@
 #include "cluster.h"
 
+#include "services/cache/wire.h"
+
 qs_transport transport;
+
+static struct node *thread_of(const struct holder *holder, unsigned number)
+{
+    return number == 0 ? holder->node : holder->siblings[number - 1];
+}
+
+static qs_cache_server *server_of(const struct holder *holder, unsigned number)
+{
+    return number == 0 ? holder->server : holder->sibling_servers[number - 1];
+}
+
+static unsigned enter_all(const struct holder *holder, qs_worker *workers[MAX_THREADS])
+{
+    for (unsigned i = 0; i <= holder->sibling_count; i++)
+        workers[i] = at(thread_of(holder, i));
+    return holder->sibling_count + 1;
+}
+
+struct holder listeners_start(unsigned number, unsigned lanes, unsigned threads)
+{
+    struct holder holder = {node_start(0)};
+    qs_worker *workers[MAX_THREADS];
+    char list[QS_ADDRESS_BYTES] = "";
+
+    while (holder.sibling_count + 1 < threads)
+        holder.siblings[holder.sibling_count++] = node_start_with(holder.node, NULL);
+    for (unsigned link = 0; link < lanes && transport != QS_TRANSPORT_SHM; link++)
+        (void)snprintf(list + strlen(list), sizeof(list) - strlen(list), "%s%s://10.0.%u.%u:7471",
+                       link ? "," : "", transport == QS_TRANSPORT_TCP ? "tcp" : "rdma", link,
+                       holder.node->host + 1);
+    if (transport == QS_TRANSPORT_SHM)
+        (void)snprintf(list, sizeof(list), "shm://cache-%u", number);
+    unsigned count = enter_all(&holder, workers);
+    assert_ok(qs_cache_listen_shared(workers, count, list, NULL, holder.node->address));
+    return holder;
+}
 
 struct node *listener_start(unsigned number, unsigned lanes)
 {
-    struct node *node = node_start(0);
-    char name[QS_ADDRESS_BYTES];
-
-    (void)snprintf(name, sizeof(name), "shm://cache-%u", number);
-    if (transport == QS_TRANSPORT_SHM)
-        assert_ok(qs_listen(at(node), name, node->address));
-    else
-        node_listen(node, transport == QS_TRANSPORT_TCP ? "tcp://" : "rdma://", lanes);
-    return node;
+    return listeners_start(number, lanes, 1).node;
 }
 
 qs_status holder_open(struct holder *holder, qs_cache_server_options options, bool is_listed)
 {
+    qs_worker *workers[MAX_THREADS];
+    qs_cache_server *servers[MAX_THREADS] = {0};
+    unsigned count = enter_all(holder, workers);
+
     options.directory = is_listed ? SIM_DIRECTORY : NULL;
     options.address = holder->node->address;
-    options.listing_ns = LISTING_NS;
-    return qs_cache_server_open(at(holder->node), &options, &holder->server);
+    options.listing_ns = options.listing_ns ? options.listing_ns : LISTING_NS;
+    qs_status status = qs_cache_server_open_shared(workers, count, &options, servers);
+    holder->server = servers[0];
+    memcpy(holder->sibling_servers, servers + 1, sizeof(holder->sibling_servers));
+    return status;
+}
+
+struct holder holder_start_with(unsigned number, unsigned threads, qs_cache_server_options options,
+                                bool is_listed)
+{
+    struct holder holder = listeners_start(number, 1, threads);
+
+    assert_ok(holder_open(&holder, options, is_listed));
+    for (unsigned i = 0; i < threads && is_listed; i++)
+        RUN_UNTIL(qs_cache_server_listed(server_of(&holder, i)) == QS_OK);
+    return holder;
 }
 
 struct holder holder_start(unsigned number, uint64_t memory_bytes, bool is_listed)
 {
-    struct holder holder = {listener_start(number, 1)};
+    return holder_start_with(number, 1, QS_CACHE_SERVER_OPTIONS(.memory_bytes = memory_bytes),
+                             is_listed);
+}
 
-    assert_ok(
-        holder_open(&holder, QS_CACHE_SERVER_OPTIONS(.memory_bytes = memory_bytes), is_listed));
-    RUN_UNTIL(holder_stats(&holder).listed_nodes == is_listed);
-    return holder;
+void holder_close(struct holder *holder)
+{
+    for (unsigned i = 0; i <= holder->sibling_count; i++) {
+        at(thread_of(holder, i));
+        qs_cache_server_close(server_of(holder, i));
+    }
+    holder->server = NULL;
+}
+
+void holder_freeze(const struct holder *holder, bool frozen)
+{
+    for (unsigned i = 0; i <= holder->sibling_count; i++)
+        node_freeze(thread_of(holder, i), frozen);
+}
+
+void holder_kill(const struct holder *holder)
+{
+    node_kill(holder->node);
+    for (unsigned i = 0; i < holder->sibling_count; i++)
+        holder->siblings[i]->process = NULL;
+}
+
+void holder_stop(const struct holder *holder)
+{
+    for (unsigned i = 0; i <= holder->sibling_count; i++)
+        node_stop(thread_of(holder, i));
+}
+
+qs_status holder_drain(const struct holder *holder)
+{
+    struct outcome *drained[MAX_THREADS];
+    qs_status first = QS_OK;
+
+    for (unsigned i = 0; i <= holder->sibling_count; i++) {
+        drained[i] = outcome_new(0, 0);
+        at(thread_of(holder, i));
+        qs_status status = qs_cache_server_drain(server_of(holder, i), &drained[i]->options, NULL);
+        if (status != QS_OK)
+            *drained[i] = (struct outcome){.done = true, .event.status = status};
+    }
+    for (unsigned i = 0; i <= holder->sibling_count; i++) {
+        while (!drained[i]->done)
+            run_for(QS_MS);
+        first = first != QS_OK ? first : drained[i]->event.status;
+    }
+    return first;
 }
 
 qs_cache_stats holder_stats(const struct holder *holder)
 {
-    qs_cache_stats stats = {.struct_size = sizeof(stats)};
+    qs_cache_stats sums = {0};
 
-    assert_ok(qs_cache_server_query(holder->server, &stats));
-    return stats;
+    for (unsigned i = 0; i <= holder->sibling_count; i++) {
+        qs_cache_stats stats = {.struct_size = sizeof(stats)};
+
+        assert_ok(qs_cache_server_query(server_of(holder, i), &stats));
+        stats_add(&sums, &stats);
+    }
+    return sums;
 }
 
 bool holds_nothing(const struct holder *holder)
@@ -127,15 +224,58 @@ unsigned pattern_of(unsigned key)
     return 1 + key * 263;
 }
 
-qs_status put_blocks(const struct client *client, unsigned first, size_t count, size_t size)
+struct batch *put_start(const struct client *client, unsigned first, size_t count, size_t size,
+                        uint32_t replicas)
 {
     struct batch *batch = batch_new(client, first, count, size);
 
     for (unsigned i = 0; i < count; i++)
         fill(batch->bytes + i * size, size, pattern_of(first + i));
-    qs_status status = batch_run(client, qs_cache_put, batch);
+    batch->list.replicas = replicas;
+    batch_start(client, qs_cache_put, batch, 0);
+    return batch;
+}
+
+qs_status put_blocks(const struct client *client, unsigned first, size_t count, size_t size)
+{
+    struct batch *batch = put_start(client, first, count, size, 0);
+    qs_status status = await(batch->outcome);
+
     assert_ok(qs_free(at(client->node), batch->bytes));
     return status;
+}
+
+size_t fetch_blocks(const struct client *client, unsigned first, size_t count, size_t size)
+{
+    struct batch *batch = batch_new(client, first, count, size);
+
+    assert_ok(batch_run(client, qs_cache_fetch, batch));
+    for (unsigned i = 0; i < count; i++) {
+        if (batch->list.blocks[i].status == QS_OK)
+            assert_true(holds(batch->bytes + i * size, size, pattern_of(first + i)));
+    }
+    assert_ok(qs_free(at(client->node), batch->bytes));
+    return batch->outcome->event.size;
+}
+
+size_t prefix_length(const struct client *client, unsigned first, size_t count)
+{
+    struct batch *batch = batch_new(client, first, count, 1);
+
+    assert_ok(batch_run(client, qs_cache_prefix, batch));
+    assert_ok(qs_free(at(client->node), batch->bytes));
+    return batch->outcome->event.data;
+}
+
+qs_cache_stats client_stats(const struct client *client)
+{
+    struct outcome *counted = outcome_new(0, 0);
+    qs_cache_stats stats = {.struct_size = sizeof(stats)};
+
+    at(client->node);
+    assert_ok(qs_cache_stat(client->cache, &stats, &counted->options, NULL));
+    assert_ok(await(counted));
+    return stats;
 }
 
 void expect_blocks(const struct batch *batch)

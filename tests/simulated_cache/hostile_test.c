@@ -91,6 +91,7 @@ static void answer_at_random(qs_server *server, const qs_incoming *call)
     uint8_t answer[ANSWER_BYTES(BLOCKS + 1)];
 
     memcpy(answer, call->user, QS_GRANT_BYTES);
+    node_state_encode(&(struct node_state){sim_one_in(20) ? sim_random_below(3) : 1}, answer);
     for (size_t i = 0; i <= BLOCKS; i++)
         answer_set(answer, i, sim_one_in(3) ? (qs_status) - (int)sim_random_below(40) : QS_OK,
                    sim_one_in(4) ? (uint32_t)sim_random() * sim_one_in(2)

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#define MAX_TESTS 64
+#define MAX_TESTS 96
 #define EXIT_USAGE 2
 
 static const struct variant {
@@ -29,8 +29,9 @@ static uint64_t running_seed; /* Zero unless a scene is open. */
 static void end_scene(void)
 {
     running_seed = 0;
-    scene_close();
     sim_directory_forget();
+    sim_disk_forget();
+    scene_close();
     sim_directory_set_fault(SIM_DIRECTORY_SOUND);
 }
 
@@ -67,6 +68,17 @@ void test_register(struct test *test)
     tests[test_count++] = (struct CMUnitTest){test->name, conduct, NULL, clean_up, test};
 }
 
+static void leave_out_tests_that_run_once(void)
+{
+    size_t kept = 0;
+
+    for (size_t i = 0; i < test_count; i++) {
+        if (!((const struct test *)tests[i].initial_state)->runs_once)
+            tests[kept++] = tests[i];
+    }
+    test_count = kept;
+}
+
 static void simulator_failed(const char *text)
 {
     fail_msg("%s", text);
@@ -101,6 +113,8 @@ int main(int argc, char **argv)
     if (argc > 2)
         cmocka_set_test_filter(argv[2]);
     transport = variant->transport;
+    if (transport != QS_TRANSPORT_SHM)
+        leave_out_tests_that_run_once();
     sim_on_failure(simulator_failed);
     int failures = _cmocka_run_group_tests(variant->name, tests, test_count, NULL, NULL);
     if (first_seed < last_seed)

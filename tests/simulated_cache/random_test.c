@@ -9,6 +9,7 @@
 struct cluster {
     bool has_directory;
     unsigned lanes;
+    uint64_t disk_bytes;
     unsigned holder_count;
     struct holder holders[MAX_HOLDERS]; /* A server is NULL while it is closed. */
     struct user users[USERS];
@@ -25,6 +26,7 @@ enum fault {
     FAULT_RESTART,
     FAULT_CLOSE_NODE,
     FAULT_DIRECTORY,
+    FAULT_DISK,
     FAULTS
 };
 
@@ -43,18 +45,22 @@ static struct node *process_at(const struct cluster *cluster, unsigned number)
 
 static void open_server(const struct cluster *cluster, struct holder *holder)
 {
+    static const char *const disks[MAX_HOLDERS] = {"first", "second", "third"};
     qs_cache_server_options options = QS_CACHE_SERVER_OPTIONS(.max_lease_ns = MAX_LEASE_NS);
 
     options.memory_bytes = random_scale(8 * KIB, 64 * KIB);
     options.max_blocks = sim_one_in(4) ? 4 : 0;
-    holder->server = NULL;
+    options.disk = cluster->disk_bytes ? disks[holder - cluster->holders] : NULL;
+    options.disk_bytes = cluster->disk_bytes;
     qs_status status = holder_open(holder, options, cluster->has_directory);
     assert_true(status == QS_OK || status == QS_NO_RESOURCES);
 }
 
 static void start_holder(struct cluster *cluster, unsigned number)
 {
-    cluster->holders[number].node = listener_start(number, cluster->lanes);
+    unsigned threads = sim_one_in(3) ? 1 + (unsigned)sim_random_below(MAX_THREADS) : 1;
+
+    cluster->holders[number] = listeners_start(number, cluster->lanes, threads);
     open_server(cluster, &cluster->holders[number]);
 }
 
@@ -62,6 +68,7 @@ static void start_cluster(struct cluster *cluster, bool has_faults)
 {
     cluster->has_directory = !sim_one_in(3);
     cluster->lanes = 1 + sim_one_in(2);
+    cluster->disk_bytes = sim_one_in(2) ? random_scale(16 * KIB, 256 * KIB) : 0;
     cluster->holder_count = 1 + (cluster->has_directory ? (unsigned)sim_random_below(3) : 0);
     for (size_t i = 0; i < KEYS; i++)
         cluster->sizes[i] = 1 + sim_random_below(sim_one_in(3) ? 200 : MAX_BLOCK_BYTES);
@@ -92,6 +99,7 @@ static void heal(struct cluster *cluster)
             *sim_path(i, j / SIM_LINKS, j % SIM_LINKS) = (struct sim_path){.delay_ns = 3 * QS_US};
     }
     sim_directory_set_fault(SIM_DIRECTORY_SOUND);
+    sim_disk_set_fault(SIM_DISK_SOUND);
     for (unsigned i = 0; i < cluster->holder_count; i++) {
         if (!cluster->holders[i].server)
             open_server(cluster, &cluster->holders[i]);
@@ -102,11 +110,15 @@ static void restart(struct cluster *cluster, unsigned number)
 {
     struct node *node = process_at(cluster, number);
     bool is_holder = number < cluster->holder_count;
+    bool kills = node->frozen || sim_one_in(2);
 
-    if (node->frozen || sim_one_in(2))
+    if (is_holder && !kills && cluster->holders[number].server && sim_one_in(2))
+        sim_count(holder_drain(&cluster->holders[number]) == QS_OK ? "cache: a drain succeeds"
+                                                                   : "cache: a drain fails");
+    if (is_holder)
+        (kills ? holder_kill : holder_stop)(&cluster->holders[number]);
+    else if (kills)
         node_kill(node);
-    else if (is_holder)
-        node_stop(node);
     else
         user_stop(&cluster->users[number - cluster->holder_count]);
     /* The scene polls nobody else while a close waits for its peers. */
@@ -122,9 +134,8 @@ static void close_server(const struct cluster *cluster, struct holder *holder)
 {
     if (holder->node->frozen)
         return;
-    at(holder->node);
-    qs_cache_server_close(holder->server);
-    holder->server = NULL;
+    if (holder->server)
+        holder_close(holder);
     if (sim_one_in(2))
         open_server(cluster, holder);
 }
@@ -151,6 +162,8 @@ static void inject(struct cluster *cluster, enum fault fault)
         restart(cluster, number);
     else if (fault == FAULT_CLOSE_NODE)
         close_server(cluster, &cluster->holders[number % cluster->holder_count]);
+    else if (fault == FAULT_DISK)
+        sim_disk_set_fault((enum sim_disk_fault)sim_random_below(SIM_DISK_FAULTS));
     else if (fault == FAULT_DIRECTORY && sim_one_in(4))
         sim_directory_forget();
     else if (fault == FAULT_DIRECTORY)
@@ -166,9 +179,9 @@ static bool is_settled(const struct cluster *cluster)
 
         if (!holds_nothing(&cluster->holders[i]) || stats.listed_nodes != cluster->has_directory)
             return false;
-        blocks += stats.blocks;
+        blocks += stats.indexed_blocks;
     }
-    return !cluster->has_directory || sim_directory_blocks() == blocks;
+    return !cluster->has_directory || sim_directory_blocks() >= blocks;
 }
 
 /* A lane may take a while to come back, and an exchange with the directory may have yet to fail. */

@@ -169,9 +169,11 @@ static qs_status call_cache(struct slot *slot, const qs_op_options *options)
                                         [VERB_PREFIX] = qs_cache_prefix,
                                         [VERB_DELETE] = qs_cache_delete};
     qs_cache *cache = slot->user->client.cache;
+    bool is_listed = strcmp(slot->user->address, SIM_DIRECTORY) == 0;
     const qs_batch batch =
-        QS_BATCH(.blocks = slot->blocks, .count = slot->count,
-                 .lease_ns = random_scale(QS_MS, QS_SECOND), .lease = slot->lease);
+        QS_BATCH(.replicas = is_listed && sim_one_in(3) ? 2 : 0, .blocks = slot->blocks,
+                 .count = slot->count, .lease_ns = random_scale(QS_MS, QS_SECOND),
+                 .lease = slot->lease);
 
     if (slot->verb == VERB_PIN)
         return qs_cache_pin(cache, &batch, options, &slot->lease, &slot->op);

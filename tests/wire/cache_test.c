@@ -1,20 +1,21 @@
 #include "recording.h"
 #include "services/cache/wire.h"
 
-static const struct call_header header = {.lease_id = WORD(1), .lease_ns = WORD(2), .count = 2};
+static const struct call_header header = {
+    .lease_id = WORD(1), .lease_ns = WORD(2), .count = 2, .flags = 5, .worker_count = 3};
 static const struct name space = {(const uint8_t *)"model", 5};
 static const struct name names[] = {{(const uint8_t *)"a", 1}, {(const uint8_t *)"key", 3}};
 static const uint64_t sizes[] = {0x030201, 4096};
 
 UNIT_TEST(cache_methods_keep_their_names)
 {
-    assert_string_equal(METHOD_PUT, "qs.cache.1.put");
-    assert_string_equal(METHOD_EXISTS, "qs.cache.1.exists");
-    assert_string_equal(METHOD_DELETE, "qs.cache.1.delete");
-    assert_string_equal(METHOD_LEASE, "qs.cache.1.lease");
-    assert_string_equal(METHOD_RENEW, "qs.cache.1.renew");
-    assert_string_equal(METHOD_RELEASE, "qs.cache.1.release");
-    assert_string_equal(METHOD_STAT, "qs.cache.1.stat");
+    assert_string_equal(METHOD_PUT, "qs.cache.2.put");
+    assert_string_equal(METHOD_EXISTS, "qs.cache.2.exists");
+    assert_string_equal(METHOD_DELETE, "qs.cache.2.delete");
+    assert_string_equal(METHOD_LEASE, "qs.cache.2.lease");
+    assert_string_equal(METHOD_RENEW, "qs.cache.2.renew");
+    assert_string_equal(METHOD_RELEASE, "qs.cache.2.release");
+    assert_string_equal(METHOD_STAT, "qs.cache.2.stat");
 }
 
 UNIT_TEST(cache_request_encodes_to_its_records)
@@ -60,11 +61,15 @@ UNIT_TEST(recorded_cache_requests_decode)
 UNIT_TEST(cache_answer_matches_its_record)
 {
     const qs_status statuses[] = {QS_OK, QS_NOT_FOUND, STATUS_DEFERRED};
+    const struct node_state state = {.worker_count = 3, .horizon_ns = WORD(1)};
     uint8_t bytes[ANSWER_BYTES(3)] = {0};
 
+    node_state_encode(&state, bytes);
     for (size_t i = 0; i < COUNT_OF(statuses); i++)
         answer_set(bytes, i, statuses[i], i == 0 ? sizes[0] : 0);
     struct record record = assert_recorded("cache-answer", bytes, sizeof(bytes));
+    const struct node_state got = node_state_decode(record.bytes);
+    assert_memory_equal(&got, &state, sizeof(state));
     for (size_t i = 0; i < COUNT_OF(statuses); i++) {
         assert_int_equal(answer_status(record.bytes, i), statuses[i]);
         assert_int_equal(answer_size(record.bytes, i), i == 0 ? sizes[0] : 0);

@@ -1,5 +1,6 @@
 /*
- * The directory, where nodes list their blocks. A listing is only a hint, and the node's own answer
+ * The directory. It has the *roster* of a cache's nodes, and an *index* of the few blocks that lie
+ * on a node other than their home (see placement.h). Both are hints, and a node's own answer
  * decides. Each directory request is an operation that takes the usual options. The implementation
  * is in src/services/cache/redis/.
  */
@@ -10,39 +11,81 @@
 
 #define DIRECTORY_SCHEME "redis://"
 #define DIRECTORY_TLS_SCHEME "rediss://"
-#define DIRECTORY_MAX_NODES 256
+#define DIRECTORY_MAX_NODES 4096
 #define DIRECTORY_HOST_BYTES 256
+/* The index keeps the latest so many holders of a block. */
+#define DIRECTORY_MAX_HOLDERS 8
+/* How long an entry of the index lasts unless it is written again. */
+#define DIRECTORY_INDEX_LIFETIME_NS (3600 * QS_SECOND)
 
 struct directory;
 
-struct listed_node {
+struct directory_options {
     const char *address;
-    const uint8_t *holds; /* A bit for each digest that was asked about. */
-    size_t held_count;
+    const char *password_file; /* NULL for the address's password, or else the environment's. */
+    uint64_t timeout_ns;       /* For each exchange. */
 };
 
-/* One block from malloc(). */
-struct holders {
+/* A node of the roster. */
+struct member {
+    const char *address;
+    uint64_t id;          /* Follows from the address. The index names holders by it. */
+    uint64_t incarnation; /* Differs each time that the node starts. */
+    uint64_t memory_bytes;
+    uint32_t worker_count;
+    bool is_new; /* Others may still hold its blocks without having indexed them. */
+    /* The directory sets these two. */
+    uint8_t nearness; /* To the reader: 0 on another machine, and higher for a shorter way. */
+    uint64_t joined;  /* The roster's count of changes when this incarnation was entered. */
+};
+
+struct roster_version {
+    uint64_t epoch; /* Drawn anew when the directory has lost the roster. Zero if it has none. */
+    uint64_t changes;
+};
+
+/* One block from malloc(), with the addresses. It leaves out nodes that the reader cannot reach. */
+struct roster {
+    struct roster_version version;
     size_t count;
-    struct listed_node nodes[];
+    struct member members[]; /* In the order in which they joined. */
 };
 
-static inline bool node_holds(const struct listed_node *node, size_t index)
-{
-    return node->holds[index / 8] >> index % 8 & 1;
-}
+/* What a request came to. Its owner frees it, and before that its roster. */
+struct directory_answer {
+    struct roster *roster; /* NULL if the request knew this version. */
+    /* QS_OK, or why some of the index was not read or written. The roster was, all the same. */
+    struct failure trouble;
 
-/*
- * A step in one node's listing. It fails as QS_STALE if the directory lacks the step before it. A
- * first step fails as qs_cache_server_listed() says if the node may not have its address.
- */
-struct listing_update {
-    const char *address;
-    uint64_t listing;     /* Names the listing. A new one replaces the node's last. */
-    uint64_t version;     /* Counts its steps from zero. */
-    uint64_t lifetime_ns; /* Zero withdraws it. */
+    /* For an update. */
+    bool was_entered; /* The roster lacked this incarnation until now. */
+    /* With `checks_index` and no trouble: a number that changes when the index has lost a part. */
+    uint64_t index_epoch;
+
+    /* For a lookup: the ids of digest i's holders are from ids[starts[i]] to ids[starts[i + 1]]. */
+    const uint32_t *starts;
+    const uint64_t *ids;
+};
+
+/* One step of a node's worker: a heartbeat, changes to the index, or both. */
+struct directory_update {
+    struct member self;
+    struct roster_version known;
+    /*
+     * Unless it is zero, `self` is entered in the roster for this long. That fails as
+     * qs_cache_server_listed() says if the node may not have its address.
+     */
+    uint64_t lifetime_ns;
+    /*
+     * Removes the members whose time is up. Nothing else does, so a directory that takes no writes
+     * keeps its roster.
+     */
+    bool prunes;
+    bool withdraws; /* Removes `self` from the roster, if it is there, and does nothing else. */
+    bool checks_index;
+    /* Applied in order: `self` now holds each block, or no longer does. */
     const uint64_t *digests;
-    const bool *is_present; /* NULL if all are. */
+    const bool *is_present;
     size_t count;
 };
 
@@ -50,17 +93,25 @@ qs_status directory_host(const char *address, char host[DIRECTORY_HOST_BYTES]);
 /* Refuses a node's address that the directory's users cannot reach. It may look up a host. */
 qs_status directory_check_node(const char *address, const char *node_address);
 
-/* The directory's own operations are parts of `owner`. Each exchange has `timeout_ns`. */
-qs_status directory_open(qs_worker *worker, qs_op owner, const char *address, uint64_t timeout_ns,
+/* The directory's own operations are parts of `owner`. It blocks while it reads the password. */
+qs_status directory_open(qs_worker *worker, qs_op owner, const struct directory_options *options,
                          struct directory **directory);
-/* No request may be pending but a withdrawal, for which it blocks briefly. NULL is allowed. */
+/* No request may be pending but one with no options, for which it blocks briefly. NULL is allowed.
+ */
 void directory_close(struct directory *directory);
-/* These copy their arguments. After a success, *holders is the caller's. */
-qs_status directory_find(struct directory *directory, const uint64_t *digests, size_t count,
-                         struct holders **holders, const qs_op_options *options,
-                         struct failure *failure);
-/* A withdrawal takes no options and has no completion. */
-qs_status directory_update(struct directory *directory, const struct listing_update *update,
-                           const qs_op_options *options, struct failure *failure);
+
+/*
+ * These two copy their arguments, and run in the order in which they were made. They fail only if
+ * the roster could not be read or written. After a success, *answer is the caller's.
+ */
+
+/* Reads the roster unless it is `known`, and the holders of the digests, which may be none. */
+qs_status directory_find(struct directory *directory, struct roster_version known,
+                         const uint64_t *digests, size_t count, struct directory_answer **answer,
+                         const qs_op_options *options, struct failure *failure);
+/* `answer` may be NULL. With NULL for `options` too, it has no completion. */
+qs_status directory_update(struct directory *directory, const struct directory_update *update,
+                           struct directory_answer **answer, const qs_op_options *options,
+                           struct failure *failure);
 
 #endif

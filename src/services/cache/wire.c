@@ -25,6 +25,7 @@ void call_header_encode(const struct call_header *header, uint8_t *bytes)
     wire_store(bytes, header->lease_id);
     wire_store(bytes + 8, header->lease_ns);
     wire_store(bytes + 16, header->count);
+    wire_store(bytes + 24, (uint64_t)header->worker_count << 32 | header->flags);
 }
 
 /* Returns false unless the name, and as many bytes again as `after`, are there. */
@@ -68,7 +69,9 @@ qs_status call_header_decode(const qs_incoming *call, bool is_put, struct call_h
     *keys = (struct key_reader){.has_sizes = is_put};
     if (call->size != (is_put ? PUT_HEADER_BYTES : HEADER_BYTES))
         return QS_BROKEN;
-    *header = (struct call_header){wire_load(body), wire_load(body + 8), wire_load(body + 16)};
+    uint64_t last = wire_load(body + 24);
+    *header = (struct call_header){wire_load(body), wire_load(body + 8), wire_load(body + 16),
+                                   (uint32_t)last, (uint32_t)(last >> 32)};
     return open_keys(call, header->count, keys) ? QS_OK : QS_BROKEN;
 }
 
@@ -76,6 +79,18 @@ void key_reader_next(struct key_reader *keys)
 {
     take_key(keys);
     keys->key.digest = key_digest(keys->seed, keys->key.name);
+}
+
+void node_state_encode(const struct node_state *state, uint8_t *answer)
+{
+    wire_store(answer + QS_GRANT_BYTES, state->worker_count);
+    wire_store(answer + QS_GRANT_BYTES + 8, state->horizon_ns);
+}
+
+struct node_state node_state_decode(const uint8_t *answer)
+{
+    return (struct node_state){wire_load(answer + QS_GRANT_BYTES),
+                               wire_load(answer + QS_GRANT_BYTES + 8)};
 }
 
 void stats_encode(const qs_cache_stats *stats, uint8_t *bytes)
@@ -95,4 +110,12 @@ void stats_add_encoded(qs_cache_stats *stats, const uint8_t *bytes, size_t size)
     for (size_t i = 0; i < min_u64(STAT_WORDS, size / 8); i++)
         words[1 + i] += wire_load(bytes + 8 * i);
     memcpy(stats, words, sizeof(words));
+}
+
+void stats_add(qs_cache_stats *stats, const qs_cache_stats *more)
+{
+    uint8_t bytes[8 * STAT_WORDS];
+
+    stats_encode(more, bytes);
+    stats_add_encoded(stats, bytes, sizeof(bytes));
 }

@@ -58,13 +58,14 @@ UNIT_TEST(arena_gives_each_unit_to_one_block_and_refuses_only_without_room)
         mark(owners, taken[owner], owner, 0);
         arena_give(&arena, taken[owner]);
         fail_allocations(sim_one_in(10));
-        qs_status status = arena_take(&arena, size, &taken[owner]);
+        qs_status status = arena_take(&arena, size, 4096, &taken[owner]);
         if (status == QS_OK)
             assert_int_equal(mark(owners, taken[owner], 0, owner), units);
         else
             taken[owner] = NULL;
         assert_true(status != QS_AGAIN || units_in_long_gaps(owners) < units);
-        assert_int_equal(arena.long_free_bytes, units_in_long_gaps(owners) * ARENA_UNIT_BYTES);
+        assert_int_equal(arena_free_bytes(&arena, 4096),
+                         units_in_long_gaps(owners) * ARENA_UNIT_BYTES);
         seen[0] += status == QS_AGAIN;
         seen[1] += status == QS_NO_RESOURCES;
         seen[2] += taken[owner] && taken[owner]->next;
@@ -73,7 +74,7 @@ UNIT_TEST(arena_gives_each_unit_to_one_block_and_refuses_only_without_room)
     assert_true(seen[0] > 0 && seen[1] > 0 && seen[2] > 0);
     for (size_t owner = 1; owner <= OWNERS; owner++)
         arena_give(&arena, taken[owner]);
-    assert_int_equal(arena_take(&arena, sizeof(memory), taken), QS_OK);
+    assert_int_equal(arena_take(&arena, sizeof(memory), 4096, taken), QS_OK);
     assert_null(taken[0]->next);
     arena_close(&arena);
 }

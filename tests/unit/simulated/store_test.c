@@ -1,6 +1,8 @@
 /* A cache node's blocks, against a model that keeps the time of each one's last use. */
 #include "fixture.h"
-#include "services/cache/store.h"
+#include "services/cache/node/store.h"
+
+#include <stdlib.h>
 
 #define BLOCK_BYTES 4096
 #define CAPACITY 6
@@ -19,16 +21,9 @@ struct model {
     struct store store;
     struct record records[CAPACITY];
     unsigned now;
-    int64_t heard_blocks;
 };
 
 static char memory[CAPACITY * BLOCK_BYTES];
-
-static void hear(struct store *store, uint64_t digest, bool is_visible)
-{
-    (void)digest;
-    CONTAINER_OF(store, struct model, store)->heard_blocks += is_visible ? 1 : -1;
-}
 
 /* Digests collide, and pairs of keys differ only in where the namespace ends. */
 static struct key key_for(uint8_t number)
@@ -65,13 +60,16 @@ static void reserve(struct model *model, uint8_t number)
 {
     struct record *place = next_to_go(model);
     const struct key key = key_for(number);
-    struct block *block = NULL;
+    struct block *block = block_new(&key, sizeof(memory) + 1);
 
-    assert_int_equal(store_reserve(&model->store, &key, sizeof(memory) + 1, &block), QS_TOO_BIG);
-    assert_int_equal(store_reserve(&model->store, &key, BLOCK_BYTES, &block),
-                     place ? QS_OK : QS_AGAIN);
-    if (!place)
+    model->store.steps_left = STORE_STEPS;
+    assert_int_equal(store_give_memory(&model->store, block, true), QS_TOO_BIG);
+    block->size = BLOCK_BYTES;
+    assert_int_equal(store_give_memory(&model->store, block, true), place ? QS_OK : QS_AGAIN);
+    if (!place) {
+        free(block);
         return;
+    }
     *place = (struct record){block, number, .pins = 1};
     if (sim_one_in(5))
         return;
@@ -111,7 +109,6 @@ static void compare(struct model *model)
     }
     for (size_t i = 0; i < CAPACITY; i++)
         pinned += model->records[i].pins > 0;
-    assert_int_equal(model->heard_blocks, blocks);
     assert_int_equal(model->store.stats.blocks, blocks);
     assert_int_equal(model->store.stats.bytes, blocks * BLOCK_BYTES);
     assert_int_equal(model->store.stats.held_bytes, pinned * BLOCK_BYTES);
@@ -119,10 +116,9 @@ static void compare(struct model *model)
 
 UNIT_TEST(store_evicts_by_last_use_and_never_what_is_pinned)
 {
-    struct model model = {.store = {.max_blocks = 2 * CAPACITY, .changed = hear}};
+    struct model model = {.store = {.max_blocks = 2 * CAPACITY}};
 
-    store_init(&model.store, 1);
-    arena_init(&model.store.arena);
+    assert_int_equal(store_open(&model.store, 1), QS_OK);
     assert_int_equal(arena_add(&model.store.arena, memory, sizeof(memory), NULL), QS_OK);
     for (unsigned step = 0; step < 20000; step++) {
         if (sim_one_in(4))
@@ -136,5 +132,56 @@ UNIT_TEST(store_evicts_by_last_use_and_never_what_is_pinned)
         while (model.records[i].pins-- > 0)
             store_unpin(&model.store, model.records[i].block);
     }
-    store_destroy(&model.store);
+    store_close(&model.store);
+}
+
+static struct key numbered_key(const uint64_t *number)
+{
+    const struct name name = {(const uint8_t *)number, sizeof(*number)};
+
+    return (struct key){{name.bytes, 0}, name, key_digest(0, name)};
+}
+
+static struct block *add_block(struct store *store, uint64_t number, uint64_t size,
+                               unsigned *pauses)
+{
+    const struct key key = numbered_key(&number);
+    struct block *block = block_new(&key, size);
+    qs_status status = QS_OK;
+
+    for (; (status = store_give_memory(store, block, true)) == QS_BUSY; ++*pauses)
+        store->steps_left = STORE_STEPS;
+    assert_int_equal(status, QS_OK);
+    store_publish(store, block);
+    store_unpin(store, block);
+    return block;
+}
+
+/* Its memory is never touched. */
+UNIT_TEST(store_makes_room_for_a_very_large_block_in_steps_and_in_few_runs)
+{
+    const uint64_t count = 256 * KIB;
+    const uint64_t size = 5 * MIB;
+    struct store store = {.max_blocks = UINT32_MAX};
+    char *room = sim_alloc(count * ARENA_UNIT_BYTES);
+    unsigned pauses = 0;
+
+    assert_int_equal(store_open(&store, 1), QS_OK);
+    assert_int_equal(arena_add(&store.arena, room, count * ARENA_UNIT_BYTES, NULL), QS_OK);
+    for (uint64_t number = 0; number < count; number++)
+        add_block(&store, number, 1, &pauses);
+    for (uint64_t i = 0; i < count; i++) {
+        const uint64_t number = i * 7919 % count;
+        const struct key key = numbered_key(&number);
+
+        store_place(&store, store_find(&store, &key), NULL);
+    }
+    pauses = 0;
+    const struct block *large = add_block(&store, count, size, &pauses);
+    assert_in_range(large->run_count, 2, QS_MAX_RANGES / 2 + 1);
+    assert_in_range(store.stats.evictions * ARENA_UNIT_BYTES, size, 2 * size);
+    assert_true(pauses + 1 >= store.stats.evictions / STORE_STEPS);
+    assert_int_equal(store.catalog.count, count + 1 - store.stats.evictions);
+    store_close(&store);
+    sim_free(room);
 }

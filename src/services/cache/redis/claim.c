@@ -1,13 +1,7 @@
-/*
- * Keeping two nodes from listing one address. A node first claims the address, in a key that holds
- * its identity and lives as long as its listing.
- *
- * A node that was killed leaves its claim behind. Its successor waits for that to lapse, unless it
- * can tell that the owner is dead: an identity names the machine and network namespace, and its
- * owner keeps a local socket of that name bound there for as long as it lives.
- */
+#include "services/cache/redis/claim.h"
+
 #include "base/private_fd.h"
-#include "services/cache/redis/redis.h"
+#include "services/cache/redis/reach.h"
 
 #include <quiesce/system.h>
 
@@ -20,6 +14,30 @@
 
 /* Redis counts in whole milliseconds, and its clock drifts from this one. */
 #define CLOCK_SLACK_NS (10 * QS_MS)
+
+/* Without /proc the machine or the namespace is unknown, and matches no other node's. */
+void claim_open(struct claim *claim)
+{
+    FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
+    char boot[37] = "";
+    struct stat network = {0};
+    unsigned long long random = 0;
+
+    randombytes_buf(&random, sizeof(random));
+    if (!file || !fgets(boot, sizeof(boot), file))
+        (void)snprintf(boot, sizeof(boot), "%llx", random);
+    if (file)
+        (void)fclose(file);
+    bool knows_network = stat("/proc/thread-self/ns/net", &network) == 0;
+    *claim = (struct claim){.liveness_socket = -1};
+    (void)snprintf(claim->identity, sizeof(claim->identity), "%s/%llx/%016llx", boot,
+                   knows_network ? (unsigned long long)network.st_ino : random, random);
+}
+
+void claim_close(struct claim *claim)
+{
+    private_fd_close(claim->liveness_socket);
+}
 
 /* Returns the socket, or -1 with errno set. */
 static int bind_name(const char *identity)
@@ -36,52 +54,37 @@ static int bind_name(const char *identity)
     return -1;
 }
 
-/* BOOT/NAMESPACE/RANDOM. Without /proc the host is unknown, and matches no other node's. */
-static qs_status make_identity(struct claim *claim, struct failure *failure)
+qs_status claim_show_life(struct claim *claim, struct failure *failure)
 {
-    FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
-    char boot[37] = "";
-    struct stat network = {0};
-    unsigned long long random = 0;
-
-    bool knows_host =
-        file && fgets(boot, sizeof(boot), file) && stat("/proc/thread-self/ns/net", &network) == 0;
-    if (file)
-        (void)fclose(file);
-    randombytes_buf(&random, sizeof(random));
-    (void)snprintf(claim->identity, sizeof(claim->identity), "%s/%llx/%016llx", boot,
-                   knows_host ? (unsigned long long)network.st_ino : random, random);
-    claim->liveness_socket = bind_name(claim->identity);
-    return claim->liveness_socket >= 0
-               ? QS_OK
-               : failure_format_errno(failure, errno, "make a socket")->status;
+    if (claim->liveness_socket < 0)
+        claim->liveness_socket = bind_name(claim->identity);
+    return claim->liveness_socket >= 0 ? QS_OK : FAIL_ERRNO_INTO(failure, errno, "make a socket");
 }
 
-bool claim_is_own(const struct claim *claim, const redisReply *owner)
+/* Whether the identity starts as the claim's own does, up to and with this slash of that. */
+static bool agrees_up_to(const struct claim *claim, const char *slash, const char *identity)
 {
-    return owner->type == REDIS_REPLY_STRING && strcmp(owner->str, claim->identity) == 0;
+    return strncmp(identity, claim->identity, (size_t)(slash + 1 - claim->identity)) == 0;
 }
 
-/*
- * Whether the owner was a node on this host that has died. A node that lost its claim never takes
- * it back this way, so that two nodes cannot take turns.
- */
-static bool is_dead_predecessor(const struct claim *claim, const redisReply *owner)
+static bool shares_network(const struct claim *claim, const char *identity)
 {
-    size_t host_size = (size_t)(strrchr(claim->identity, '/') + 1 - claim->identity);
+    return agrees_up_to(claim, strrchr(claim->identity, '/'), identity);
+}
 
-    if (claim->was_won || owner->type != REDIS_REPLY_STRING ||
-        owner->len >= sizeof(claim->identity) ||
-        strncmp(owner->str, claim->identity, host_size) != 0)
+/* A node that lost its claim never takes it back this way, so that two nodes cannot take turns. */
+bool claim_is_dead_predecessor(const struct claim *claim, const char *identity)
+{
+    if (claim->was_won || strlen(identity) >= IDENTITY_BYTES || !shares_network(claim, identity))
         return false;
-    int fd = bind_name(owner->str);
+    int fd = bind_name(identity);
     private_fd_close(fd);
     return fd >= 0;
 }
 
-/* The other node is alive if its claim now ends later than when it was first seen. */
-static qs_status yield_to_rival(struct claim *claim, const char *address, uint64_t asked_ns,
-                                long long left_ms, struct failure *failure)
+/* The other node is alive if its record now lapses later than when it was first seen. */
+qs_status claim_yield(struct claim *claim, const char *address, uint64_t asked_ns,
+                      long long left_ms, struct failure *failure)
 {
     uint64_t left_ns = min_u64(left_ms > 0 ? (uint64_t)left_ms : 0, UINT32_MAX) * QS_MS;
 
@@ -98,53 +101,9 @@ static qs_status yield_to_rival(struct claim *claim, const char *address, uint64
                      address);
 }
 
-qs_status claim_address(struct connection *connection, const struct listing_update *update)
+uint8_t claim_nearness(const struct claim *claim, const struct record *record)
 {
-    struct claim *claim = &connection->claim;
-    unsigned long long lifetime_ms = update->lifetime_ns / QS_MS;
-    redisReply *results = NULL;
-    uint64_t asked_ns = qs_now_ns();
-    qs_status status =
-        claim->liveness_socket < 0 ? make_identity(claim, &connection->failure) : QS_OK;
-
-    if (status != QS_OK)
-        return status;
-    connection_send(connection, "MULTI");
-    connection_send(connection, "SET " CLAIM_PREFIX "%s %s NX PX %llu", update->address,
-                    claim->identity, lifetime_ms);
-    connection_send(connection, "GET " CLAIM_PREFIX "%s", update->address);
-    connection_send(connection, "PTTL " CLAIM_PREFIX "%s", update->address);
-    status = connection_commit(connection, 3, &results);
-    if (status != QS_OK)
-        return status;
-    if (is_dead_predecessor(claim, results->element[1])) {
-        connection_send(connection, "SET " CLAIM_PREFIX "%s %s PX %llu", update->address,
-                        claim->identity, lifetime_ms);
-        status = connection_take(connection, REDIS_REPLY_STATUS, NULL);
-    } else if (!claim_is_own(claim, results->element[1])) {
-        status = yield_to_rival(claim, update->address, asked_ns, results->element[2]->integer,
-                                &connection->failure);
-    }
-    freeReplyObject(results);
-    if (status == QS_OK) {
-        claim->was_won = true;
-        claim->rival_lapses_ns = 0;
-    }
-    return status;
-}
-
-qs_status claim_withdraw(struct connection *connection, const char *address)
-{
-    redisReply *owners = NULL;
-
-    connection_send(connection, "MGET " CLAIM_PREFIX "%s", address);
-    qs_status status = connection_take(connection, REDIS_REPLY_ARRAY, &owners);
-    if (status != QS_OK)
-        return status;
-    if (owners->elements == 1 && claim_is_own(&connection->claim, owners->element[0])) {
-        connection_send(connection, "UNLINK " CLAIM_PREFIX "%s", address);
-        status = connection_take(connection, REDIS_REPLY_INTEGER, NULL);
-    }
-    freeReplyObject(owners);
-    return status;
+    if (!shares_network(claim, record->identity))
+        return agrees_up_to(claim, strchr(claim->identity, '/'), record->identity) ? 1 : 0;
+    return strncasecmp(record->member.address, SHM_SCHEME, strlen(SHM_SCHEME)) == 0 ? 3 : 2;
 }

@@ -1,192 +1,212 @@
-/* Commands and replies, with every failure put into words. */
-#include "base/bytes.h"
-#include "base/private_fd.h"
-#include "services/cache/redis/redis.h"
+#include "services/cache/redis/connection.h"
 
-#include <errno.h>
-#include <netdb.h>
-#include <netinet/tcp.h>
+#include <quiesce/system.h>
+
 #include <stdio.h>
-#include <sys/time.h>
+#include <stdlib.h>
 
-void connection_drop(struct connection *connection)
+#define ASKING "*1\r\n$6\r\nASKING\r\n"
+#define READ_BYTES (16 * KIB)
+
+/* The output may hold the password. */
+static void free_output(struct connection *connection)
 {
-    if (connection->context)
-        private_fd_close(redisFreeKeepFd(connection->context));
-    connection->context = NULL;
+    if (connection->output)
+        explicit_bzero(connection->output, connection->output_size);
+    free(connection->output);
+    connection->output = NULL;
+    connection->output_size = connection->output_sent = 0;
 }
 
-static qs_status fail(struct connection *connection, qs_status status, const char *why)
+/* Leaves the queue as it is, to be sent again on a new stream. */
+static void disconnect(struct connection *connection)
 {
-    failure_format(&connection->failure, status,
-                   "the directory at %s:%u failed: %s; check Redis and its address",
-                   connection->address.host, connection->address.port, why);
-    connection_drop(connection);
-    return status;
+    stream_close(&connection->stream);
+    reply_parser_reset(&connection->parser);
+    free_output(connection);
+    connection->unsent = connection->first;
+    connection->has_sent_login = connection->was_idle = false;
+    connection->login_replies = 0;
 }
 
-void connection_send(struct connection *connection, const char *format, ...)
+void connection_close(struct connection *connection)
 {
-    va_list arguments;
-
-    va_start(arguments, format);
-    redisvAppendCommand(connection->context, format, arguments);
-    va_end(arguments);
+    connection->first = NULL;
+    disconnect(connection);
 }
 
-void connection_send_digests(struct connection *connection, const char *command, const char *key,
-                             const uint64_t *digests, size_t count)
+void connection_blame(const struct connection *connection, struct failure *failure)
 {
-    const char *words[2 + COMMAND_DIGESTS] = {command, key};
-    size_t sizes[2 + COMMAND_DIGESTS] = {strlen(command), strlen(key)};
-    uint8_t members[COMMAND_DIGESTS][8];
+    const struct redis_endpoint *endpoint = &connection->stream.endpoint;
+    bool is_ipv6 = strchr(endpoint->host, ':') != NULL;
 
-    for (size_t i = 0; i < count; i++) {
-        wire_store(members[i], digests[i]);
-        words[2 + i] = (const char *)members[i];
-        sizes[2 + i] = sizeof(members[i]);
+    failure_format(failure, failure->status, "the directory at %s%s%s:%u failed: %s",
+                   is_ipv6 ? "[" : "", endpoint->host, is_ipv6 ? "]" : "", endpoint->port,
+                   failure->text);
+}
+
+void connection_queue(struct connection *connection, struct command *command)
+{
+    if (!connection->first) {
+        connection->was_idle = connection->stream.state == STREAM_OPEN;
+        connection->parser.spent_bytes = 0;
+        connection->queued_ns = qs_now_ns();
+        stream_restart_clock(&connection->stream);
     }
-    redisAppendCommandArgv(connection->context, (int)count + 2, words, sizes);
+    command->next = NULL;
+    *(connection->first ? &connection->last->next : &connection->first) = command;
+    connection->last = command;
+    if (!connection->unsent)
+        connection->unsent = command;
 }
 
-/* Redis repeats the arguments of a command that it lacks, and those of AUTH are the password. */
-static const char *without_arguments(char *error)
+/* Copies the commands from `first` on into one buffer, so that they take few writes. */
+static qs_status fill_output(struct connection *connection, struct command *first,
+                             struct failure *failure)
 {
-    char *arguments = strstr(error, ", with args");
+    size_t size = 0;
 
-    if (arguments)
-        *arguments = '\0';
-    return error;
-}
-
-static qs_status check_reply(struct connection *connection, const redisReply *reply, int type)
-{
-    if (reply->type == REDIS_REPLY_ERROR) {
-        bool is_refusal =
-            strncmp(reply->str, "NOAUTH", 6) == 0 || strncmp(reply->str, "WRONGPASS", 9) == 0;
-        return fail(connection, is_refusal ? QS_REFUSED : QS_FAILED, without_arguments(reply->str));
-    }
-    return reply->type == type
-               ? QS_OK
-               : fail(connection, QS_INCOMPATIBLE, "its reply is of the wrong kind");
-}
-
-qs_status connection_take(struct connection *connection, int type, redisReply **reply)
-{
-    redisContext *context = connection->context;
-    void *taken = NULL;
-
-    if (context->err || redisGetReply(context, &taken) != REDIS_OK) {
-        if (context->err == REDIS_ERR_IO && errno == EAGAIN)
-            return fail(connection, QS_TIMED_OUT, "it did not answer in time");
-        return fail(connection,
-                    context->err == REDIS_ERR_PROTOCOL ? QS_INCOMPATIBLE : QS_UNREACHABLE,
-                    context->errstr);
-    }
-    qs_status status = check_reply(connection, taken, type);
-    if (status == QS_OK && reply)
-        *reply = taken;
-    else
-        freeReplyObject(taken);
-    return status;
-}
-
-qs_status connection_commit(struct connection *connection, size_t commands, redisReply **results)
-{
-    qs_status status = QS_OK;
-
-    connection_send(connection, "EXEC");
-    for (size_t i = 0; i <= commands && status == QS_OK; i++)
-        status = connection_take(connection, REDIS_REPLY_STATUS, NULL);
-    if (status == QS_OK)
-        status = connection_take(connection, REDIS_REPLY_ARRAY, results);
-    if (status != QS_OK)
-        return status;
-    if ((*results)->elements != commands)
-        status = fail(connection, QS_INCOMPATIBLE, "its reply is of the wrong length");
-    for (size_t i = 0; i < commands && status == QS_OK; i++) {
-        if ((*results)->element[i]->type == REDIS_REPLY_ERROR)
-            status = FAIL_INTO(&connection->failure, QS_FAILED,
-                               "the directory refused a change: %s; check Redis",
-                               (*results)->element[i]->str);
-    }
-    if (status != QS_OK)
-        freeReplyObject(*results);
-    return status;
-}
-
-static qs_status log_in(struct connection *connection)
-{
-    const struct redis_address *address = &connection->address;
-    qs_status status = QS_OK;
-
-    if (address->has_password) {
-        if (address->user[0])
-            connection_send(connection, "AUTH %s %s", address->user, address->password);
-        else
-            connection_send(connection, "AUTH %s", address->password);
-        status = connection_take(connection, REDIS_REPLY_STATUS, NULL);
-    }
-    if (status != QS_OK || address->database == 0)
-        return status;
-    connection_send(connection, "SELECT %u", address->database);
-    return connection_take(connection, REDIS_REPLY_STATUS, NULL);
-}
-
-int redis_look_up(const struct redis_address *address, int socket_type, struct addrinfo **endpoints)
-{
-    const struct addrinfo hints = {.ai_flags = AI_NUMERICSERV, .ai_socktype = socket_type};
-    char port[sizeof("4294967295")];
-
-    (void)snprintf(port, sizeof(port), "%u", address->port);
-    return getaddrinfo(address->host, port, &hints, endpoints);
-}
-
-/*
- * The socket is made here and not by hiredis, so that no fork can come before it is private.
- * Returns it, or a negated errno value.
- */
-static int connect_to(const struct addrinfo *endpoint, uint64_t timeout_ns)
-{
-    const struct timeval timeout = {(time_t)(timeout_ns / QS_SECOND),
-                                    (suseconds_t)(timeout_ns % QS_SECOND / QS_US)};
-    int fd = PRIVATE_FD(socket(endpoint->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-
-    if (fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout)) == 0 &&
-        setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)) == 0 &&
-        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) == 0 &&
-        connect(fd, endpoint->ai_addr, endpoint->ai_addrlen) == 0)
-        return fd;
-    int error = errno;
-    private_fd_close(fd);
-    return -error;
-}
-
-/* The name is looked up for each connection, and each of its addresses is tried. */
-qs_status connection_ready(struct connection *connection)
-{
-    uint64_t timeout_ns = min_u64(max_u64(connection->timeout_ns, QS_MS), 3600 * QS_SECOND);
-    struct addrinfo *endpoints = NULL;
-    char cause[QS_TEXT_BYTES];
-    int fd = -ENOENT;
-
-    if (connection->context)
+    for (const struct command *command = first; command; command = command->next)
+        size += (command->is_asking ? strlen(ASKING) : 0) + command->size;
+    if (size == 0)
         return QS_OK;
-    int error = redis_look_up(&connection->address, SOCK_STREAM, &endpoints);
-    if (error)
-        return fail(connection, QS_UNREACHABLE, gai_strerror(error));
-    for (const struct addrinfo *endpoint = endpoints; endpoint && fd < 0;
-         endpoint = endpoint->ai_next)
-        fd = connect_to(endpoint, timeout_ns);
-    freeaddrinfo(endpoints);
-    if (fd == -EINPROGRESS)
-        return fail(connection, QS_TIMED_OUT, "it did not answer in time");
-    if (fd < 0)
-        return fail(connection, QS_UNREACHABLE, strerror_r(-fd, cause, sizeof(cause)));
-    connection->is_remote = reach_is_remote(fd);
-    connection->context = redisConnectFd(fd);
-    if (connection->context)
-        return log_in(connection);
-    private_fd_close(fd);
-    return out_of_memory(&connection->failure);
+    char *end = connection->output = malloc(size);
+    if (!end)
+        return out_of_memory(failure);
+    connection->output_size = size;
+    for (struct command *command = first; command; command = command->next) {
+        command->awaits_asking = command->is_asking;
+        if (command->is_asking)
+            end = mempcpy(end, ASKING, strlen(ASKING));
+        end = mempcpy(end, command->text, command->size);
+    }
+    return QS_OK;
+}
+
+static qs_status fill_login(struct connection *connection, struct failure *failure)
+{
+    const struct redis_address *address = &connection->stream.settings->address;
+    char database[sizeof("4294967295")];
+    struct batch login = {0};
+
+    if (address->user[0])
+        batch_add(&login, 0, 3, (const char *[]){"AUTH", address->user, address->password}, NULL);
+    else if (address->password[0])
+        batch_add(&login, 0, 2, (const char *[]){"AUTH", address->password}, NULL);
+    (void)snprintf(database, sizeof(database), "%u", address->database);
+    if (address->database != 0)
+        batch_add(&login, 0, 2, (const char *[]){"SELECT", database}, NULL);
+    if (login.count == 2)
+        login.commands[0].next = &login.commands[1];
+    qs_status status = login.lacks_memory ? out_of_memory(failure)
+                                          : fill_output(connection, login.commands, failure);
+    connection->has_sent_login = true;
+    connection->login_replies = (unsigned)login.count;
+    for (size_t i = 0; i < login.count; i++)
+        explicit_bzero(login.commands[i].text, login.commands[i].size);
+    batch_clear(&login);
+    return status;
+}
+
+/* Gives QS_OK if it has sent all that may be sent now. */
+static qs_status send_output(struct connection *connection, struct failure *failure)
+{
+    qs_status status = connection->has_sent_login ? QS_OK : fill_login(connection, failure);
+
+    if (status == QS_OK && !connection->output && connection->login_replies == 0) {
+        status = fill_output(connection, connection->unsent, failure);
+        connection->unsent = NULL;
+    }
+    while (status == QS_OK && connection->output_sent < connection->output_size) {
+        size_t written = 0;
+
+        status = stream_write(&connection->stream, connection->output + connection->output_sent,
+                              connection->output_size - connection->output_sent, &written, failure);
+        connection->output_sent += written;
+    }
+    if (status == QS_OK)
+        free_output(connection);
+    return status;
+}
+
+/* Takes over the reply. */
+static qs_status deliver(struct connection *connection, redisReply *reply, struct failure *failure)
+{
+    struct command *command = connection->first;
+    qs_status status = QS_OK;
+
+    if (connection->login_replies > 0) {
+        connection->login_replies--;
+        if (reply->type == REDIS_REPLY_ERROR)
+            status = reply_explain(reply, connection->stream.settings->address.password, failure);
+    } else if (!command || command == connection->unsent) {
+        status = FAIL_INTO(failure, QS_INCOMPATIBLE,
+                           "it sent a reply to no command; check that Redis has that port");
+    } else if (command->awaits_asking) {
+        command->awaits_asking = false;
+    } else {
+        command->reply = reply;
+        command->is_from_afar = connection->stream.is_remote;
+        connection->first = command->next;
+        return QS_OK;
+    }
+    freeReplyObject(reply);
+    return status;
+}
+
+/* Reads once. Gives QS_OK if any bytes came. */
+static qs_status receive(struct connection *connection, struct failure *failure)
+{
+    char bytes[READ_BYTES];
+    size_t size = 0;
+    qs_status status = stream_read(&connection->stream, bytes, sizeof(bytes), &size, failure);
+
+    if (status != QS_OK)
+        return status;
+    status = reply_parser_feed(&connection->parser, bytes, size, failure);
+    while (status == QS_OK) {
+        redisReply *reply = NULL;
+
+        status = reply_parser_take(&connection->parser, &reply, failure);
+        if (status == QS_OK)
+            status = deliver(connection, reply, failure);
+    }
+    return status == QS_AGAIN ? QS_OK : status;
+}
+
+static qs_status pump(struct connection *connection, struct failure *failure)
+{
+    connection->stream.events = 0;
+    qs_status status = stream_open(&connection->stream, failure);
+
+    while (status == QS_OK && connection->first) {
+        qs_status sending = send_output(connection, failure);
+
+        /* A server that hangs up may have said why, so this reads even if sending failed. */
+        status = receive(connection, failure);
+        if (status == QS_AGAIN && sending != QS_OK)
+            status = sending;
+    }
+    /* The server answered what it had not been sent, so the stream is of no further use. */
+    if (status == QS_OK && connection->output)
+        disconnect(connection);
+    return status == QS_AGAIN ? stream_check_clock(&connection->stream, failure) : status;
+}
+
+qs_status connection_advance(struct connection *connection, struct failure *failure)
+{
+    qs_status status = pump(connection, failure);
+
+    /* Redis closes idle connections. Each of the directory's commands is safe to run twice. */
+    if (status == QS_UNREACHABLE && connection->was_idle) {
+        disconnect(connection);
+        status = pump(connection, failure);
+    }
+    if (status == QS_OK || status == QS_AGAIN)
+        return status;
+    connection_blame(connection, failure);
+    for (struct command *command = connection->first; command; command = command->next)
+        command->failure = *failure;
+    connection_close(connection);
+    return status;
 }

@@ -3,9 +3,9 @@
  * Each request is also a task on the worker, so its deadline and its cancel do not wait for Redis.
  * The thread touches only the request's own copies, and its SIGPIPE is masked.
  */
-#include "base/private_fd.h"
 #include "os/thread_pool.h"
-#include "services/cache/redis/redis.h"
+#include "services/cache/redis/index.h"
+#include "services/cache/redis/session.h"
 
 #include <quiesce/task.h>
 
@@ -13,34 +13,37 @@
 #include <stdlib.h>
 
 #define CLOSE_TIMEOUT_NS (200 * QS_MS)
-#define LOOKUP_ATTEMPTS 3
 
 struct directory_request {
     struct thread_job job;
     struct directory *directory;
-    qs_op task;                   /* Zero if nobody waits for the result. */
-    bool is_back;                 /* The worker has taken it back from the pool. */
-    unsigned timeouts;            /* The directory's count when it was submitted. */
-    struct holders **destination; /* NULL for an update. */
-    struct holders *holders;
-    struct listing_update update;
+    qs_op task;        /* Zero if nobody waits for the result. */
+    bool is_back;      /* The worker has taken it back from the pool. */
+    bool is_lookup;    /* Of `update`, it uses only `known` and the digests. */
+    unsigned timeouts; /* The directory's count when it was submitted. */
+    struct directory_answer **destination;
+    struct directory_answer *answer;
+    struct directory_update update;
     struct failure result;
-    char address[QS_ADDRESS_BYTES];
-    uint64_t digests[];
+    uint64_t digests[]; /* Then `is_present`, and then the node's address. */
 };
 
 struct directory {
     qs_worker *worker;
     qs_op owner;
     struct thread_pool *pool;
-    struct connection connection; /* Only the pool's thread uses it. */
-    atomic_uint timeouts;         /* Requests that Redis did not answer in time. */
     struct thread_job closing;
+    atomic_uint timeouts; /* Requests that Redis did not answer in time. */
+    /* Only the pool's thread uses these. */
+    struct session session;
+    struct failure last_timeout;
 };
 
 static void request_free(struct directory_request *request)
 {
-    free(request->holders);
+    if (request->answer)
+        free(request->answer->roster);
+    free(request->answer);
     free(request);
 }
 
@@ -51,48 +54,29 @@ static struct directory_request *take_finished(struct directory *directory)
     return job ? CONTAINER_OF(job, struct directory_request, job) : NULL;
 }
 
-static qs_status attempt(struct connection *connection, struct directory_request *request)
-{
-    qs_status status = connection_ready(connection);
-
-    if (status != QS_OK)
-        return status;
-    return request->destination
-               ? schema_find(connection, request->digests, request->update.count, &request->holders)
-               : schema_update(connection, &request->update);
-}
-
-/*
- * A connection that has been idle may have been closed since. A silent one may be dead behind a
- * proxy, or have lost packets on a crowded link, so a lookup tries new ones. An update that timed
- * out may still land, so its node tries again itself, with a new listing.
- */
-static qs_status attempt_with_retries(struct connection *connection,
-                                      struct directory_request *request)
-{
-    bool was_connected = connection->context != NULL;
-    qs_status status = attempt(connection, request);
-
-    if (status == QS_UNREACHABLE && was_connected)
-        status = attempt(connection, request);
-    for (int i = 1; i < LOOKUP_ATTEMPTS && status == QS_TIMED_OUT && request->destination; i++)
-        status = attempt(connection, request);
-    return status;
-}
-
 /* A request that was queued behind one that timed out has waited as long, and fails with it. */
 static void run_request(struct thread_job *job)
 {
     struct directory_request *request = CONTAINER_OF(job, struct directory_request, job);
     struct directory *directory = request->directory;
-    qs_status status = QS_TIMED_OUT;
+    const struct directory_update *update = &request->update;
+    struct failure failure;
 
-    if (request->timeouts == directory->timeouts) {
-        status = attempt_with_retries(&directory->connection, request);
-        directory->timeouts += status == QS_TIMED_OUT;
+    if (request->timeouts != directory->timeouts) {
+        request->result = directory->last_timeout;
+        return;
     }
+    qs_status status =
+        request->is_lookup
+            ? session_find(&directory->session, update->known, update->digests, update->count,
+                           &request->answer, &failure)
+            : session_update(&directory->session, update, &request->answer, &failure);
     if (status != QS_OK)
-        request->result = directory->connection.failure;
+        request->result = failure;
+    if (status == QS_TIMED_OUT) {
+        directory->last_timeout = failure;
+        directory->timeouts++;
+    }
 }
 
 static qs_status watch_pool(struct directory *directory);
@@ -133,35 +117,42 @@ static void finish(qs_worker *worker, void *state, qs_event *event)
     if (!request->is_back && !thread_pool_withdraw(request->directory->pool, &request->job))
         return;
     if (event->status == QS_OK && request->destination) {
-        *request->destination = request->holders;
-        request->holders = NULL;
+        *request->destination = request->answer;
+        request->answer = NULL;
     }
     request_free(request);
 }
 
-/* Copies the update, whose digests are all that a lookup uses. */
-static qs_status submit(struct directory *directory, const struct listing_update *update,
-                        struct holders **destination, const qs_op_options *options,
-                        struct failure *failure)
+/* Copies the update and all that it points to. NULL if out of memory. */
+static struct directory_request *request_new(const struct directory_update *update, bool is_lookup)
 {
-    size_t count = update->count;
-    struct directory_request *request =
-        malloc(sizeof(*request) + count * (sizeof(uint64_t) + sizeof(bool)));
+    size_t flag_count = is_lookup ? 0 : update->count;
+    const char *address = update->self.address ? update->self.address : "";
+    struct directory_request *request = malloc(sizeof(*request) + update->count * sizeof(uint64_t) +
+                                               flag_count * sizeof(bool) + strlen(address) + 1);
 
     if (!request)
-        return out_of_memory(failure);
-    *request = (struct directory_request){.job.run = run_request,
-                                          .directory = directory,
-                                          .timeouts = directory->timeouts,
-                                          .destination = destination,
-                                          .update = *update};
-    copy_bytes(request->digests, update->digests, count * sizeof(uint64_t));
+        return NULL;
+    bool *flags = (bool *)(request->digests + update->count);
+    *request = (struct directory_request){
+        .job.run = run_request, .is_lookup = is_lookup, .update = *update};
+    copy_bytes(request->digests, update->digests, update->count * sizeof(uint64_t));
+    copy_bytes(flags, update->is_present, flag_count * sizeof(bool));
     request->update.digests = request->digests;
-    request->update.address =
-        memcpy(request->address, update->address, strlen(update->address) + 1);
-    if (update->is_present)
-        request->update.is_present =
-            memcpy(request->digests + count, update->is_present, count * sizeof(bool));
+    request->update.is_present = flags;
+    request->update.self.address = memcpy(flags + flag_count, address, strlen(address) + 1);
+    return request;
+}
+
+static qs_status submit(struct directory *directory, struct directory_request *request,
+                        struct directory_answer **destination, const qs_op_options *options,
+                        struct failure *failure)
+{
+    if (!request)
+        return out_of_memory(failure);
+    request->directory = directory;
+    request->timeouts = directory->timeouts;
+    request->destination = destination;
     qs_status status =
         options ? qs_task(directory->worker, QS_ANY_PEER, finish, request, options, &request->task)
                 : QS_OK;
@@ -172,19 +163,28 @@ static qs_status submit(struct directory *directory, const struct listing_update
     return status;
 }
 
-qs_status directory_find(struct directory *directory, const uint64_t *digests, size_t count,
-                         struct holders **holders, const qs_op_options *options,
-                         struct failure *failure)
+qs_status directory_find(struct directory *directory, struct roster_version known,
+                         const uint64_t *digests, size_t count, struct directory_answer **answer,
+                         const qs_op_options *options, struct failure *failure)
 {
-    const struct listing_update keys = {.address = "", .digests = digests, .count = count};
+    const struct directory_update lookup = {.known = known, .digests = digests, .count = count};
 
-    return submit(directory, &keys, holders, options, failure);
+    if (count > INDEX_MAX_LOOKUP)
+        return FAIL_INTO(failure, QS_TOO_BIG, "a lookup has at most %d keys; split it",
+                         INDEX_MAX_LOOKUP);
+    return submit(directory, request_new(&lookup, true), answer, options, failure);
 }
 
-qs_status directory_update(struct directory *directory, const struct listing_update *update,
-                           const qs_op_options *options, struct failure *failure)
+qs_status directory_update(struct directory *directory, const struct directory_update *update,
+                           struct directory_answer **answer, const qs_op_options *options,
+                           struct failure *failure)
 {
-    return submit(directory, update, NULL, options, failure);
+    if (update->lifetime_ns != 0 && !update->withdraws && !member_is_valid(&update->self))
+        return FAIL_INTO(failure, QS_INVALID,
+                         "the directory cannot list this node; give it an address, some memory "
+                         "and from 1 to %d workers",
+                         RECORD_MAX_WORKERS);
+    return submit(directory, request_new(update, false), answer, options, failure);
 }
 
 /* The pool's last job. */
@@ -194,12 +194,11 @@ static void destroy(struct thread_job *job)
 
     for (struct directory_request *request = NULL; (request = take_finished(directory));)
         request_free(request);
-    connection_drop(&directory->connection);
-    private_fd_close(directory->connection.claim.liveness_socket);
+    session_close(&directory->session);
     free(directory);
 }
 
-qs_status directory_open(qs_worker *worker, qs_op owner, const char *address, uint64_t timeout_ns,
+qs_status directory_open(qs_worker *worker, qs_op owner, const struct directory_options *options,
                          struct directory **directory)
 {
     struct directory *opened = malloc(sizeof(*opened));
@@ -207,14 +206,12 @@ qs_status directory_open(qs_worker *worker, qs_op owner, const char *address, ui
 
     if (!opened)
         return fail_with(QS_NO_RESOURCES);
-    *opened =
-        (struct directory){.worker = worker,
-                           .owner = owner,
-                           .connection = {.timeout_ns = timeout_ns, .claim.liveness_socket = -1},
-                           .closing.run = destroy};
-    qs_status status = redis_address_parse(address, &opened->connection.address);
-    if (status == QS_OK && thread_pool_open_fixed(&opened->pool, 1, &failure) != QS_OK)
+    *opened = (struct directory){.worker = worker, .owner = owner, .closing.run = destroy};
+    qs_status status = session_open(&opened->session, options);
+    if (status == QS_OK && thread_pool_open_fixed(&opened->pool, 1, &failure) != QS_OK) {
+        session_close(&opened->session);
         status = fail_as(&failure);
+    }
     if (status != QS_OK) {
         free(opened);
         return status;

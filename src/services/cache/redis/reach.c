@@ -1,12 +1,9 @@
-/* Whether those who read the directory can reach an address that is listed in it. */
-#include "services/cache/redis/redis.h"
+#include "services/cache/redis/reach.h"
 
 #include <arpa/inet.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <unistd.h>
-
-#define SHM_SCHEME "shm://"
 
 enum scope {
     SCOPE_WIDE,
@@ -107,12 +104,22 @@ bool reach_is_remote(int fd)
     return scope_of_host(hosts[0]) != SCOPE_LOOPBACK && strcmp(hosts[0], hosts[1]) != 0;
 }
 
+int reach_look_up(const struct redis_endpoint *endpoint, int socket_type,
+                  struct addrinfo **addresses)
+{
+    const struct addrinfo hints = {.ai_flags = AI_NUMERICSERV, .ai_socktype = socket_type};
+    char port[sizeof("4294967295")];
+
+    (void)snprintf(port, sizeof(port), "%u", endpoint->port);
+    return getaddrinfo(endpoint->host, port, &hints, addresses);
+}
+
 /* Connecting a datagram socket picks a route, and sends nothing. */
-static bool will_be_remote(const struct redis_address *address)
+static bool will_be_remote(const struct redis_endpoint *seed)
 {
     struct addrinfo *endpoints = NULL;
 
-    if (redis_look_up(address, SOCK_DGRAM, &endpoints) != 0)
+    if (reach_look_up(seed, SOCK_DGRAM, &endpoints) != 0)
         return false;
     int fd = socket(endpoints->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     bool is_remote = fd >= 0 && connect(fd, endpoints->ai_addr, endpoints->ai_addrlen) == 0 &&
@@ -132,7 +139,7 @@ qs_status directory_check_node(const char *address, const char *node_address)
     if (status != QS_OK || scope_of_list(node_address) == SCOPE_WIDE)
         return status;
     struct failure failure;
-    status = reach_check(node_address, will_be_remote(&parsed), &failure);
+    status = reach_check(node_address, will_be_remote(&parsed.seeds[0]), &failure);
     return status == QS_OK ? QS_OK : fail_as(&failure);
 }
 
@@ -142,6 +149,6 @@ qs_status directory_host(const char *address, char host[DIRECTORY_HOST_BYTES])
     qs_status status = redis_address_parse(address, &parsed);
 
     if (status == QS_OK)
-        memcpy(host, parsed.host, sizeof(parsed.host));
+        memcpy(host, parsed.seeds[0].host, DIRECTORY_HOST_BYTES);
     return status;
 }

@@ -1,0 +1,57 @@
+/* Answering a call, now or once something else has happened. */
+#include "services/cache/node/server.h"
+
+#include <stdlib.h>
+
+struct held_answer {
+    struct link link;
+    qs_request request;
+    uint64_t needs;
+    size_t size;
+    uint8_t bytes[];
+};
+
+qs_status node_answer(qs_cache_server *server, qs_request request, uint8_t *answer, size_t size)
+{
+    if (!server->calls)
+        return QS_CLOSED;
+    if (size > 0)
+        node_state_encode(
+            &(struct node_state){server->worker_count, store_horizon_ns(&server->store)}, answer);
+    return qs_reply(server->calls, request, &QS_REPLY(.response = answer, .response_size = size));
+}
+
+void node_refuse(qs_cache_server *server, qs_request request, const struct failure *failure)
+{
+    if (server->calls)
+        qs_reply_error(server->calls, request, (uint32_t)-failure->status, failure->text);
+}
+
+void answers_hold(qs_cache_server *server, struct list *held, uint64_t needs, qs_request request,
+                  uint8_t *answer, size_t size)
+{
+    struct held_answer *kept = malloc(sizeof(*kept) + size);
+
+    if (!kept) {
+        node_answer(server, request, answer, size);
+        return;
+    }
+    *kept = (struct held_answer){.request = request, .needs = needs, .size = size};
+    memcpy(kept->bytes, answer, size);
+    list_append(held, &kept->link);
+}
+
+void answers_release(qs_cache_server *server, struct list *held, uint64_t count,
+                     const struct failure *failure)
+{
+    LIST_FOR_EACH (kept, held, struct held_answer, link) {
+        if (kept->needs > count)
+            return;
+        list_remove(&kept->link);
+        if (failure)
+            node_refuse(server, kept->request, failure);
+        else
+            node_answer(server, kept->request, kept->bytes, kept->size);
+        free(kept);
+    }
+}
