@@ -133,6 +133,7 @@ CACHE_TEST(stalled_disk_costs_misses_and_holds_up_no_hit_and_no_deadline, 1)
     assert_status(hasty->list.blocks->status, QS_NOT_FOUND);
 
     RUN_UNTIL(qs_cache_server_disk_trouble(rig.holder.server));
+    assert_int_equal(fetch_blocks(&rig.client, 0, 4, BLOCK_BYTES), 0);
     run_for(QS_SECOND);
     uint64_t began_ns = sim_now_ns();
     assert_int_equal(fetch_blocks(&rig.client, 0, 4, BLOCK_BYTES), 0);
