@@ -65,7 +65,10 @@ struct call_header {
 /* What a node's worker says of itself in each answer. */
 struct node_state {
     uint64_t worker_count;
-    /* How long ago the block that it would lose next was used. QS_FOREVER if it has room. */
+    /*
+     * How long ago the block that it would lose next was used. QS_FOREVER if it has room, and zero
+     * if it cannot say, as with a disk.
+     */
     uint64_t horizon_ns;
 };
 

@@ -10,6 +10,8 @@
 /* A horizon is trusted for this long, and counts as longer than another by this part or more. */
 #define HORIZON_FRESH_NS (10 * QS_SECOND)
 #define HORIZON_MARGIN_DIVISOR 50
+/* How many nodes after its home a block may spill to. */
+#define SPILL_CHOICES 2
 
 /* The members that may have a block: those in the index, then its home, then its earlier homes. */
 struct holders {
@@ -166,18 +168,28 @@ static uint64_t horizon_ns(const struct view *view, uint16_t member, uint64_t di
 
 /*
  * A chain is cut by whichever node forgets soonest, and what the others keep of it is wasted. So
- * while a home forgets sooner than the next node, half of its new blocks go there instead.
+ * while a block's home forgets clearly sooner than one of its next nodes, the block goes there.
  */
-static bool should_pass_home(const struct batch *batch, const struct holders *holders)
+static uint16_t better_than_home(const struct batch *batch, const struct holders *holders)
 {
-    if (batch->replicas > 1 || holders->digest % 2 == 0 || !batch_has_index(batch))
-        return false;
+    uint16_t ranked[1 + SPILL_CHOICES] = {holders->home};
     uint64_t own_ns = horizon_ns(batch->view, holders->home, holders->digest);
-    if (own_ns == 0 || own_ns == QS_FOREVER || is_down(batch->view, holders->home))
-        return false;
-    uint16_t next = best_member(batch->view, holders->digest, &holders->home, 1);
-    return next != NO_MEMBER && horizon_ns(batch->view, next, holders->digest) >
-                                    add_saturating(own_ns, own_ns / HORIZON_MARGIN_DIVISOR);
+    uint64_t to_beat_ns = add_saturating(own_ns, own_ns / HORIZON_MARGIN_DIVISOR);
+    uint16_t best = NO_MEMBER;
+
+    if (batch->replicas > 1 || !batch_has_index(batch) || own_ns == 0 || own_ns == QS_FOREVER ||
+        is_down(batch->view, holders->home))
+        return NO_MEMBER;
+    for (size_t count = 1; count <= SPILL_CHOICES; count++) {
+        uint16_t next = ranked[count] = best_member(batch->view, holders->digest, ranked, count);
+        uint64_t next_ns = next != NO_MEMBER ? horizon_ns(batch->view, next, holders->digest) : 0;
+
+        if (next_ns > to_beat_ns) {
+            to_beat_ns = next_ns;
+            best = next;
+        }
+    }
+    return best;
 }
 
 /* Before a put: the nodes that may have the block, though the put would not go there. */
@@ -187,11 +199,12 @@ static size_t choose_for_check(const struct batch *batch, uint32_t index, struct
     const struct holders holders = holders_of(batch, index);
     size_t count = 0;
 
-    route->passes_home = holders.indexed_count == 0 && should_pass_home(batch, &holders);
+    route->first_choice = holders.indexed_count == 0 ? better_than_home(batch, &holders) : NO_MEMBER;
+    route->has_first_choice = route->first_choice != NO_MEMBER;
     for (size_t i = holders.indexed_count; i < holders.count; i++) {
         uint16_t member = holders.members[i];
 
-        if ((member != holders.home || route->passes_home) && !is_down(batch->view, member))
+        if ((member != holders.home || route->has_first_choice) && !is_down(batch->view, member))
             choices[count++] = (struct choice){member, CALL_HAS_FALLBACK};
     }
     return count;
@@ -201,17 +214,12 @@ static size_t choose_for_check(const struct batch *batch, uint32_t index, struct
 static uint16_t next_for_put(const struct batch *batch, const struct route *route,
                              const struct holders *holders)
 {
-    if (route->is_found && is_open(batch, route, route->found_at))
-        return route->found_at;
+    if (route->has_first_choice && is_open(batch, route, route->first_choice))
+        return route->first_choice;
     for (size_t i = 0; i < holders->indexed_count; i++) {
         if (is_open(batch, route, holders->members[i]))
             return holders->members[i];
     }
-    uint16_t next = route->passes_home && route->tried_count == 0
-                        ? best_member(batch->view, holders->digest, &holders->home, 1)
-                        : NO_MEMBER;
-    if (next != NO_MEMBER)
-        return next;
     return is_open(batch, route, holders->home)
                ? holders->home
                : best_member(batch->view, holders->digest, route->tried, route->tried_count);

@@ -98,9 +98,9 @@ struct route {
     bool is_settled;
     bool lacks_holder; /* A node that may have it is out of reach. */
     bool is_counted;   /* A node has counted its miss. */
-    bool passes_home;  /* A put tries the node after its home first. */
-    bool is_found;     /* A put's check found it, */
-    uint16_t found_at; /* at this member. */
+    /* For a put: the member at which a check found it, or else one that is better than its home. */
+    bool has_first_choice;
+    uint16_t first_choice;
     uint32_t open_requests;
 };
 

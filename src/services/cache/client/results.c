@@ -33,8 +33,8 @@ void result_note(struct batch *batch, const struct shard *shard, size_t number, 
 
     route->open_requests -= !batch_uses_lease(batch);
     if (shard->is_check) {
-        route->is_found |= is_there;
-        route->found_at = is_there ? shard->member : route->found_at;
+        route->has_first_choice |= is_there;
+        route->first_choice = is_there ? shard->member : route->first_choice;
     } else if (batch->kind == BATCH_DELETE) {
         note_deletion(block, status, size);
     } else if (is_there) {

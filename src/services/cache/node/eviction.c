@@ -129,7 +129,9 @@ uint64_t store_horizon_ns(const struct store *store)
     bool has_room = store->arena.free_bytes > store->arena.size / FULL_DIVISOR &&
                     store->count < store->max_blocks;
 
-    if (has_room || store->has_disk || store->stats.evictions == 0)
+    if (store->has_disk)
+        return 0;
+    if (has_room || store->stats.evictions == 0)
         return QS_FOREVER;
     return oldest ? qs_now_ns() - oldest->used_ns : 0;
 }
