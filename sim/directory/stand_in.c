@@ -11,7 +11,7 @@
 #include <stdlib.h>
 
 #define MAX_MEMBERS 16
-#define INDEX_SLOTS 65536
+#define INDEX_SLOTS 131072
 #define LONGEST_DELAY_NS (500 * QS_US)
 
 struct directory {

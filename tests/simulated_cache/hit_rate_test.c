@@ -9,7 +9,7 @@
 #define CAPACITY 600
 #define PROMPT_BLOCKS 8
 #define CONVERSATIONS 60
-#define REQUESTS 1500
+#define REQUESTS 6000
 #define LONGEST_CHAIN 128
 /* A conversation ends after a turn once in so many. */
 #define MEAN_TURNS 7
