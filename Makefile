@@ -83,6 +83,7 @@ bench:
 	$(build_release) --target all quiesce-counts
 	@QUIESCE_UCX_DIR=$$(scripts/find-tool ucx) && export QUIESCE_UCX_DIR && failed= && \
 	$(if $(filter pages,$(BENCH)),QUIESCE_NIXL_DIR=$$(scripts/find-tool nixl) && export QUIESCE_NIXL_DIR &&) \
+	$(if $(filter cache,$(BENCH)),QUIESCE_MOONCAKE_DIR=$$(scripts/find-tool mooncake) && export QUIESCE_MOONCAKE_DIR &&) \
 	for module in $(patsubst bench.table,bench,$(BENCH:%=bench.%)); do \
 		$(PYTHON) -B -m $$module $(BENCH_OPTIONS) || failed="$$failed $$module"; \
 	done && { test -z "$$failed" || { echo "These failed:$$failed" >&2; false; }; }

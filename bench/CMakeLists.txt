@@ -5,12 +5,15 @@ add_executable(quiesce-crowd crowd.c crowd_match.c crowd_peers.c)
 target_link_libraries(quiesce-crowd PRIVATE Quiesce::quiesce)
 
 if(TARGET PkgConfig::HIREDIS)
-  add_executable(quiesce-fetch fetch.c fetch_cache.c fetch_redis.c)
-  target_link_libraries(quiesce-fetch PRIVATE Quiesce::quiesce PkgConfig::HIREDIS)
+  add_executable(quiesce-blocks blocks.c blocks_cache.c blocks_redis.c driven.c)
+  target_link_libraries(quiesce-blocks PRIVATE Quiesce::quiesce PkgConfig::HIREDIS)
 
   add_executable(quiesce-directory-load directory.c)
   target_link_libraries(quiesce-directory-load PRIVATE quiesce-system quiesce-portable)
 endif()
+
+add_executable(quiesce-polls polls.c polls_node.c driven.c)
+target_link_libraries(quiesce-polls PRIVATE Quiesce::quiesce)
 
 add_executable(quiesce-copy copy.c)
 target_link_libraries(quiesce-copy PRIVATE Quiesce::quiesce)

@@ -16,6 +16,7 @@ from .host import Host
 
 TRIAL_ROUNDS = 3
 
+Candidate = TypeVar("Candidate")
 Result = TypeVar("Result")
 
 
@@ -91,13 +92,13 @@ def median_interval(samples: Sequence[float]) -> tuple[float, float] | None:
 
 
 def fastest(
-    candidates: Sequence[Contender], speed: Callable[[Contender], float], rounds: int
-) -> Contender:
+    candidates: Sequence[Candidate], speed: Callable[[Candidate], float], rounds: int
+) -> Candidate:
     """Tries all, and then the better half again, until one is left.
 
     The trial runs count for nothing else, so that luck in them does not enter the result.
     """
-    trials: list[tuple[Contender, list[float]]] = [(candidate, []) for candidate in candidates]
+    trials: list[tuple[Candidate, list[float]]] = [(candidate, []) for candidate in candidates]
     while len(trials) > 1:
         for candidate, speeds in trials * rounds:
             speeds.append(speed(candidate))
