@@ -138,7 +138,10 @@ QS_API qs_status qs_cache_exists(qs_cache *cache, const qs_batch *batch,
 QS_API qs_status qs_cache_prefix(qs_cache *cache, const qs_batch *batch,
                                  const qs_op_options *options, qs_op *op);
 
-/** Removes blocks from every node. Leases that hold one can still read it. */
+/**
+ * Removes blocks from every node. Leases that hold one can still read it. A block is QS_UNREACHABLE
+ * if a node that may have it is down. One that the directory has dropped is not asked.
+ */
 QS_API qs_status qs_cache_delete(qs_cache *cache, const qs_batch *batch,
                                  const qs_op_options *options, qs_op *op);
 
@@ -287,7 +290,7 @@ QS_API qs_status qs_cache_server_open_shared(qs_worker *const *workers, unsigned
  * puts 10 s to end. After that it takes no more requests, whatever the completion says. With no
  * deadline of its own it has none. The completion is QS_EVENT_CACHE.
  *
- * It fails as QS_IO_ERROR if the disk does, or gets nowhere for 30 s.
+ * It fails as QS_IO_ERROR if the disk does three times in a row, or gets nowhere for 30 s.
  *
  * @retval QS_BUSY  It is being drained already.
  */

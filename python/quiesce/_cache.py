@@ -300,7 +300,10 @@ class Cache(Closing):
 
 
 class CacheServer(Closing):
-    """A node, which serves on the library's thread until it is closed or collected."""
+    """A node, which serves on the library's thread until it is closed or collected.
+
+    Only a close, its own or its worker's, writes its memory out to its disk.
+    """
 
     def __init__(self, context: Context, service: _native.Service, has_disk: bool) -> None:
         self._context = context

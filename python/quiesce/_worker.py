@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import math
 import os
+import weakref
 from collections.abc import Callable, Mapping
 from typing import Self
 
@@ -78,6 +79,8 @@ class Worker:
     how long a close delivers. With `fail_fast`, a peer that is refusing goes down at once.
     """
 
+    _node: "weakref.ref[CacheServer] | None" = None
+
     def __init__(
         self,
         *,
@@ -118,12 +121,21 @@ class Worker:
 
         It returns once all memory is quiet. If some of those sends may not have arrived, and no
         event has said so, the worker is closed all the same and this raises UnconfirmedError.
+        A cache node with a disk is drained first.
         """
-        self._context.closer.close()
+        try:
+            if self._node and (node := self._node()):
+                node.close()
+        finally:
+            self._context.closer.close()
 
     async def close_async(self) -> None:
         """As close()."""
-        await self._context.closer.close_async()
+        try:
+            if self._node and (node := self._node()) and node._has_unsaved:
+                await node.drain_async()
+        finally:
+            await self._context.closer.close_async()
 
     def __enter__(self) -> Self:
         return self
@@ -230,7 +242,9 @@ class Worker:
             _path_bytes(disk),
             disk_bytes or 0,
         )
-        return CacheServer(self._context, service, disk is not None)
+        node = CacheServer(self._context, service, disk is not None)
+        self._node = weakref.ref(node) if disk is not None else None
+        return node
 
     def _handle_of(self, peer: Peer | None) -> int:
         if peer is None:

@@ -155,13 +155,13 @@ static bool beat(const struct directory_update *update)
     struct listing *listing = &stored.listings[enters ? stored.count++ : place];
     if (stored.version.epoch == 0)
         stored.version.epoch = sim_random() | 1;
-    stored.version.changes += enters || listing->member.is_new != update->self.is_new;
+    stored.version.changes += enters || listing->member.state != update->self.state;
     if (enters) {
         *listing = (struct listing){update->self, .host = sim_process_host(sim_current())};
         listing->member.joined = stored.version.changes;
         memcpy(listing->address, update->self.address, strlen(update->self.address) + 1);
     }
-    listing->member.is_new = update->self.is_new;
+    listing->member.state = update->self.state;
     listing->expires_ns = sim_now_ns() + update->lifetime_ns;
     for (size_t i = stored.count; update->prunes && i > 0; i--) {
         if (stored.listings[i - 1].expires_ns < sim_now_ns())

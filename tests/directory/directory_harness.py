@@ -56,7 +56,7 @@ def update_line(
     incarnation: int = 1,
     memory: int = 1 << 30,
     workers: int = 1,
-    is_new: bool = False,
+    state: int = 0,
     lifetime_ms: int = 600_000,
     prunes: bool = False,
     withdraws: bool = False,
@@ -64,7 +64,7 @@ def update_line(
     adds: Iterable[int] = (),
     changes: Iterable[str] = (),
 ) -> str:
-    numbers = [id, incarnation, memory, workers, is_new, lifetime_ms, prunes, withdraws, checks]
+    numbers = [id, incarnation, memory, workers, state, lifetime_ms, prunes, withdraws, checks]
     return " ".join(map(str, ["update", *known, address, *map(int, numbers), *adds, *changes]))
 
 

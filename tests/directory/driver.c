@@ -5,7 +5,7 @@
  *     quiesce-directory-driver ADDRESS TIMEOUT_MS [PASSWORD_FILE]
  *
  *     find EPOCH CHANGES DIGEST...
- *     update EPOCH CHANGES ADDRESS ID INCARNATION MEMORY WORKERS IS_NEW LIFETIME_MS PRUNES
+ *     update EPOCH CHANGES ADDRESS ID INCARNATION MEMORY WORKERS STATE LIFETIME_MS PRUNES
  *            WITHDRAWS CHECKS_INDEX [+-]DIGEST...
  *     wait             Waits for the requests above, and prints their results.
  *     leave ADDRESS    Withdraws with no completion, and ends.
@@ -65,7 +65,7 @@ static void take_update(struct directory_update *update)
     update->self.incarnation = next_number();
     update->self.memory_bytes = next_number();
     update->self.worker_count = (uint32_t)next_number();
-    update->self.is_new = next_number();
+    update->self.state = (enum member_state)next_number();
     update->lifetime_ns = next_number() * QS_MS;
     update->prunes = next_number();
     update->withdraws = next_number();
@@ -123,10 +123,10 @@ static void print_roster(const struct roster *roster)
         printf("%s{", i ? ", " : "");
         print_text("address", member->address);
         printf(", \"id\": %" PRIu64 ", \"incarnation\": %" PRIu64 ", \"memory\": %" PRIu64
-               ", \"workers\": %" PRIu32 ", \"is_new\": %d, \"nearness\": %d, \"joined\": %" PRIu64
+               ", \"workers\": %" PRIu32 ", \"state\": %d, \"nearness\": %d, \"joined\": %" PRIu64
                "}",
                member->id, member->incarnation, member->memory_bytes, member->worker_count,
-               member->is_new, member->nearness, member->joined);
+               (int)member->state, member->nearness, member->joined);
     }
     printf("]");
 }

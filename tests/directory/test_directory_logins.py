@@ -85,7 +85,7 @@ class Passwords(DirectoryTest):
         node = self.user(self.at("node:") + "/1", QUIESCE_DIRECTORY_PASSWORD="word")
         client = self.user(self.at("client:") + "/1", QUIESCE_DIRECTORY_PASSWORD="word")
         known = self.ok(node.update(adds=[1, 2], checks=True, prunes=True)).version
-        self.ok(node.update(changes=["-2"], is_new=True))
+        self.ok(node.update(changes=["-2"], state=1))
         found = self.ok(client.find([1, 2], known))
         self.assertEqual((found.addresses, found.holders), ([A], [[1], []]))
         self.ok(node.update(withdraws=True))

@@ -42,20 +42,20 @@ class LifeCycle(RosterTest):
         reader = self.user()
         self.assertIsNone(self.ok(reader.find()).version)
         details = {"id": LARGEST, "incarnation": LARGEST - 1, "memory": 2**60 + 1, "workers": 12}
-        self.assertTrue(self.ok(self.user().update(B, is_new=True, **details)).was_entered)
+        self.assertTrue(self.ok(self.user().update(B, state=1, **details)).was_entered)
         self.ok(self.user().update(A))
         roster = self.ok(reader.find())
         self.assertEqual(roster.addresses, [B, A])
-        expected = {"address": B, "is_new": 1, "nearness": 2, "joined": 1, **details}
+        expected = {"address": B, "state": 1, "nearness": 2, "joined": 1, **details}
         self.assertEqual(roster.members[0], expected)
         self.assertEqual((roster.members[1]["joined"], roster.version[1]), (2, 2))
         self.assertEqual([self.redis.ask("TTL", key) for key in (ROSTER, LAPSES)], ["-1", "-1"])
 
     def test_only_a_change_raises_the_version_and_only_then_is_the_roster_read(self):
         node = self.user()
-        known = self.ok(node.update(is_new=True)).version
+        known = self.ok(node.update(state=1)).version
         reads = calls(self.redis, "hgetall")
-        again = self.ok(node.update(is_new=True, known=known, prunes=True))
+        again = self.ok(node.update(state=1, known=known, prunes=True))
         self.assertEqual((again.version, again.was_entered), (None, False))
         self.assertIsNone(self.ok(self.user().find(known=known)).version)
         self.assertIsNone(self.ok(self.user().update(known=known, lifetime_ms=0)).version)
@@ -63,7 +63,7 @@ class LifeCycle(RosterTest):
 
         settled = self.ok(node.update(known=known))
         self.assertEqual((settled.version, settled.was_entered), ([known[0], 2], False))
-        self.assertEqual((settled.members[0]["is_new"], settled.members[0]["joined"]), (0, 1))
+        self.assertEqual((settled.members[0]["state"], settled.members[0]["joined"]), (0, 1))
         reborn = self.ok(node.update(known=known, incarnation=2))
         self.assertEqual((reborn.members[0]["joined"], reborn.was_entered), (3, True))
         self.assertEqual(self.ok(self.user().update(B, known=known, lifetime_ms=0)).addresses, [A])
@@ -87,6 +87,12 @@ class LifeCycle(RosterTest):
         roster = self.ok(self.user().find())
         self.assertEqual((roster.version, roster.members), ([epoch, 2], []))
         self.assertEqual(self.redis.ask("EXISTS", LAPSES), "0")
+
+    def test_any_node_may_take_the_address_of_one_that_is_away(self):
+        self.ok(self.user().update(A, state=2))
+        self.assertEqual(self.ok(self.user().find()).members[0]["state"], 2)
+        taken = self.ok(self.user().update(A, incarnation=2))
+        self.assertEqual((taken.was_entered, taken.members[0]["state"]), (True, 0))
 
     def test_a_lost_roster_gets_a_new_epoch(self):
         node = self.user()

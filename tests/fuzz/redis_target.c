@@ -84,7 +84,7 @@ static bool run_record(char *text)
     assert_int_equal(again.member.incarnation, record.member.incarnation);
     assert_int_equal(again.member.memory_bytes, record.member.memory_bytes);
     assert_int_equal(again.member.worker_count, record.member.worker_count);
-    assert_int_equal(again.member.is_new, record.member.is_new);
+    assert_int_equal(again.member.state, record.member.state);
     return true;
 }
 

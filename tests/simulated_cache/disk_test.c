@@ -141,6 +141,9 @@ CACHE_TEST(stalled_disk_costs_misses_and_holds_up_no_hit_and_no_deadline, 1)
         assert_ok(put_blocks(&rig.client, key, 4, BLOCK_BYTES));
     assert_in_range(sim_now_ns() - began_ns, 0, 10 * PROMPT_NS);
     assert_true(holder_stats(&rig.holder).disk_drops > 0);
+    assert_int_equal(prefix_length(&rig.client, 4, 4), 0);
+    assert_ok(put_blocks(&rig.client, 4, 4, BLOCK_BYTES));
+    expect_prompt_memory_hits(&rig, 4);
     assert_status(batch_run(&rig.client, qs_cache_delete, batch_new(&rig.client, 8, 1, 1)),
                   QS_IO_ERROR);
 
@@ -206,4 +209,32 @@ CACHE_TEST_ONCE(pin_of_more_than_the_memory_is_told_to_try_again, 1)
     assert_ok(qs_cache_pin(rig.client.cache, &pin->list, &pinned->options, &pin->list.lease, NULL));
     assert_status(await(pinned), QS_AGAIN);
     assert_int_equal(pinned->event.size, IN_MEMORY);
+}
+
+CACHE_TEST_ONCE(drain_outlasts_a_failure_of_the_disk_that_passes, 1)
+{
+    struct rig rig = rig_start(4 * MIB);
+
+    sim_disk_set_fault(SIM_DISK_FAILING);
+    assert_ok(put_blocks(&rig.client, BLOCKS, IN_MEMORY, BLOCK_BYTES));
+    assert_non_null(qs_cache_server_disk_trouble(rig.holder.server));
+    sim_disk_set_fault(SIM_DISK_SOUND);
+    assert_ok(holder_drain(&rig.holder));
+    crash_and_restart(&rig);
+    assert_int_equal(fetch_blocks(&rig.client, BLOCKS, IN_MEMORY, BLOCK_BYTES), IN_MEMORY);
+}
+
+CACHE_TEST_ONCE(block_that_no_longer_fits_a_share_of_memory_is_a_miss_and_is_kept, 1)
+{
+    const size_t size = IN_MEMORY * BLOCK_BYTES;
+    struct rig rig = rig_start(4 * MIB);
+
+    assert_ok(put_blocks(&rig.client, BLOCKS, 1, size));
+    for (unsigned threads = 2; threads > 0; threads--) {
+        assert_ok(holder_drain(&rig.holder));
+        holder_stop(&rig.holder);
+        start_node(&rig, threads);
+        assert_int_equal(prefix_length(&rig.client, BLOCKS, 1), threads == 1);
+        assert_int_equal(fetch_blocks(&rig.client, BLOCKS, 1, size), threads == 1);
+    }
 }

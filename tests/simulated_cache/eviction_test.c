@@ -123,3 +123,21 @@ CACHE_TEST_ONCE(put_succeeds_between_scattered_leases_and_one_that_must_fail_evi
     expect_modest_eviction(&full, 64, MIB / 4);
     assert_ok(put_blocks(&full.client, OTHER_KEY + 1, 1, MIB - MIB / 64));
 }
+
+/* Such a batch takes three calls. */
+CACHE_TEST_ONCE(long_chain_loses_its_tail_first_and_does_not_evict_itself, 1)
+{
+    const unsigned room = 10000;
+    struct holder holder = holder_start_with(
+        0, 1, QS_CACHE_SERVER_OPTIONS(.memory_bytes = room * 64, .max_blocks = room), false);
+    struct client client = client_start(holder.node->address);
+
+    assert_status(put_blocks(&client, 0, room + 1000, 64), QS_AGAIN);
+    assert_int_equal(prefix_length(&client, 0, room), room);
+    assert_ok(put_blocks(&client, OTHER_KEY, 1, 64));
+    assert_int_equal(prefix_length(&client, 0, room), room - 1);
+    assert_int_equal(fetch_blocks(&client, 0, room, 64), room - 1);
+    RUN_UNTIL(holds_nothing(&holder));
+    assert_ok(put_blocks(&client, OTHER_KEY + 1, 3, 64));
+    assert_int_equal(prefix_length(&client, 0, room), room - 3);
+}

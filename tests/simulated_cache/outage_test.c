@@ -199,6 +199,49 @@ CACHE_TEST(client_of_one_node_waits_through_its_restart_and_finds_its_blocks, 1)
     assert_int_equal(client_stats(&client).workers, 2);
 }
 
+CACHE_TEST_ONCE(deletion_does_not_seem_to_succeed_while_a_node_with_a_disk_is_away, 1)
+{
+    struct cluster *cluster = cluster_start(true);
+    uint64_t away = holder_stats(&cluster->holders[2]).blocks;
+    struct batch *removal = batch_new(&cluster->client, 0, BLOCKS, 1);
+
+    assert_ok(holder_drain(&cluster->holders[2]));
+    holder_stop(&cluster->holders[2]);
+    run_for(15 * QS_SECOND);
+    assert_status(batch_run(&cluster->client, qs_cache_delete, removal), QS_UNREACHABLE);
+    assert_int_equal(removal->outcome->event.size, BLOCKS - away);
+    cluster->holders[2] = start(2, 1, true);
+    assert_ok(batch_run(&cluster->client, qs_cache_delete, removal));
+    assert_int_equal(removal->outcome->event.size, away);
+}
+
+CACHE_TEST_ONCE(put_of_copies_does_not_outwait_its_deadline_for_a_frozen_directory, 1)
+{
+    struct cluster *cluster = cluster_start(false);
+    struct batch *put = batch_new(&cluster->client, 100, BLOCKS, BLOCK_BYTES);
+
+    sim_directory_set_fault(SIM_DIRECTORY_SILENT);
+    put->list.replicas = 2;
+    batch_start(&cluster->client, qs_cache_put, put, 500 * QS_MS);
+    assert_ok(await(put->outcome));
+    assert_int_equal(client_stats(&cluster->client).blocks, 3 * BLOCKS);
+}
+
+CACHE_TEST_ONCE(entries_of_a_node_that_came_back_empty_cause_no_second_copy, 1)
+{
+    struct cluster *cluster = cluster_start(false);
+    struct client direct = client_start(cluster->holders[1].node->address);
+
+    assert_ok(put_blocks(&direct, 100, BLOCKS, BLOCK_BYTES));
+    holder_kill(&cluster->holders[1]);
+    assert_ok(put_blocks(&cluster->client, 100, BLOCKS, BLOCK_BYTES));
+    cluster->holders[1] = start(1, 1, false);
+    assert_true(sim_directory_blocks() >= BLOCKS / 2);
+    struct batch *again = put_start(&cluster->client, 100, BLOCKS, BLOCK_BYTES, 1);
+    assert_ok(await(again->outcome));
+    assert_int_equal(again->outcome->event.size, 0);
+}
+
 static void expect_service_through(enum sim_directory_fault fault, bool loses_data)
 {
     struct cluster *cluster = cluster_start(false);

@@ -1,8 +1,12 @@
 #include "recording.h"
 #include "services/cache/wire.h"
 
-static const struct call_header header = {
-    .lease_id = WORD(1), .lease_ns = WORD(2), .count = 2, .flags = 5, .worker_count = 3};
+static const struct call_header header = {.lease_id = WORD(1),
+                                          .lease_ns = WORD(2),
+                                          .count = 2,
+                                          .flags = 5,
+                                          .worker_count = 3,
+                                          .earlier = {WORD(3), WORD(4), WORD(5)}};
 static const struct name space = {(const uint8_t *)"model", 5};
 static const struct name names[] = {{(const uint8_t *)"a", 1}, {(const uint8_t *)"key", 3}};
 static const uint64_t sizes[] = {0x030201, 4096};

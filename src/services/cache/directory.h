@@ -22,8 +22,16 @@ struct directory;
 
 struct directory_options {
     const char *address;
-    const char *password_file; /* NULL for the address's password, or else the environment's. */
+    const char *password_file; /* NULL for the environment's. The address's outranks both. */
     uint64_t timeout_ns;       /* For each exchange. */
+};
+
+enum member_state {
+    MEMBER_SETTLED,
+    MEMBER_NEW, /* Others may still hold its blocks without having indexed them. */
+    /* It has ended, and may come back with the blocks on its disk. Any node may take its address.
+     */
+    MEMBER_AWAY
 };
 
 /* A node of the roster. */
@@ -33,7 +41,7 @@ struct member {
     uint64_t incarnation; /* Differs each time that the node starts. */
     uint64_t memory_bytes;
     uint32_t worker_count;
-    bool is_new; /* Others may still hold its blocks without having indexed them. */
+    enum member_state state;
     /* The directory sets these two. */
     uint8_t nearness; /* To the reader: 0 on another machine, and higher for a shorter way. */
     uint64_t joined;  /* The roster's count of changes when this incarnation was entered. */
@@ -77,8 +85,8 @@ struct directory_update {
      */
     uint64_t lifetime_ns;
     /*
-     * Removes the members whose time is up. Nothing else does, so a directory that takes no writes
-     * keeps its roster.
+     * Removes the members whose time is up. Only that or a newcomer to a full roster does, so a
+     * directory that takes no writes keeps its roster.
      */
     bool prunes;
     bool withdraws; /* Removes `self` from the roster, if it is there, and does nothing else. */

@@ -20,7 +20,7 @@ static inline double placement_cost(const struct member *member, uint64_t digest
     double draw = (double)(int64_t)(mixed >> 11) * 0x1p-53;
     double weight = (double)(int64_t)member->memory_bytes;
 
-    /* The logarithm's size is at least the draw. */
+    /* -log(1 - x) is never less than x, so most members are ruled out with no logarithm. */
     return draw >= to_beat * weight ? INFINITY : -log1p(-draw) / weight;
 }
 

@@ -26,6 +26,9 @@ void call_header_encode(const struct call_header *header, uint8_t *bytes)
     wire_store(bytes + 8, header->lease_ns);
     wire_store(bytes + 16, header->count);
     wire_store(bytes + 24, (uint64_t)header->worker_count << 32 | header->flags);
+    wire_store(bytes + 32, header->earlier.last_digest);
+    wire_store(bytes + 40, header->earlier.bytes);
+    wire_store(bytes + 48, header->earlier.blocks);
 }
 
 /* Returns false unless the name, and as many bytes again as `after`, are there. */
@@ -69,9 +72,14 @@ qs_status call_header_decode(const qs_incoming *call, bool is_put, struct call_h
     *keys = (struct key_reader){.has_sizes = is_put};
     if (call->size != (is_put ? PUT_HEADER_BYTES : HEADER_BYTES))
         return QS_BROKEN;
-    uint64_t last = wire_load(body + 24);
-    *header = (struct call_header){wire_load(body), wire_load(body + 8), wire_load(body + 16),
-                                   (uint32_t)last, (uint32_t)(last >> 32)};
+    uint64_t halves = wire_load(body + 24);
+    *header =
+        (struct call_header){wire_load(body),
+                             wire_load(body + 8),
+                             wire_load(body + 16),
+                             (uint32_t)halves,
+                             (uint32_t)(halves >> 32),
+                             {wire_load(body + 32), wire_load(body + 40), wire_load(body + 48)}};
     return open_keys(call, header->count, keys) ? QS_OK : QS_BROKEN;
 }
 

@@ -31,7 +31,7 @@
 #define CALL_MAX_BLOCKS 4096
 #define CALL_MAX_KEYS_BYTES                                                                        \
     (1 + QS_MAX_NAMESPACE_BYTES + CALL_MAX_BLOCKS * (9 + QS_MAX_BLOCK_KEY_BYTES))
-#define HEADER_BYTES 32
+#define HEADER_BYTES 56
 #define PUT_HEADER_BYTES (HEADER_BYTES + QS_GRANT_BYTES)
 #define ANSWER_BYTES(count) (QS_GRANT_BYTES + 16 + 8 * (size_t)(count))
 /* A block's status while it comes from the disk, or if the grant cannot hold it too: ask again. */
@@ -50,6 +50,13 @@ enum call_flags {
     CALL_HAS_COPIES = 1 << 3
 };
 
+/* The blocks that a batch has sent to the same worker in earlier calls. All zeros if none. */
+struct earlier_blocks {
+    uint64_t last_digest;
+    uint64_t bytes; /* These two are for a put, which must not evict them. */
+    uint64_t blocks;
+};
+
 struct call_header {
     uint64_t lease_id;
     uint64_t lease_ns;
@@ -60,6 +67,7 @@ struct call_header {
      * number answers with its state alone.
      */
     uint32_t worker_count;
+    struct earlier_blocks earlier;
 };
 
 /* What a node's worker says of itself in each answer. */

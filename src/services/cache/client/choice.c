@@ -71,7 +71,7 @@ static void add_homes(const struct view *view, struct holders *holders)
         uint16_t member = homes[(count - 1 - age) % MAX_HOMES];
 
         add_holder(holders, member);
-        if (!view->members[member].is_new)
+        if (view->members[member].state != MEMBER_NEW)
             return;
     }
 }
@@ -87,7 +87,7 @@ static struct holders holders_of(const struct batch *batch, uint32_t index)
 
 static bool is_down(const struct view *view, uint16_t member)
 {
-    return view->nodes[member]->health.is_down;
+    return node_is_down(view->nodes[member]);
 }
 
 /* The member that would be the home without those that are down, and without these others. */
@@ -137,7 +137,7 @@ static size_t choose_for_read(const struct batch *batch, uint32_t index, struct 
 
     for (size_t i = 0; i < holders.count; i++)
         route->lacks_holder |= is_down(batch->view, holders.members[i]);
-    /* Puts go there meanwhile, and it has any copy that the directory cannot tell of. */
+    /* While the home is down, the node that ranks next takes its puts, and has its first copies. */
     if (holders.home != NO_MEMBER && is_down(batch->view, holders.home))
         add_holder(&holders, best_member(batch->view, holders.digest, NULL, 0));
     for (size_t i = 0; i < holders.count; i++) {
@@ -192,19 +192,21 @@ static uint16_t better_than_home(const struct batch *batch, const struct holders
     return best;
 }
 
-/* Before a put: the nodes that may have the block, though the put would not go there. */
+/* Before a put: the nodes that may have the block, though the put would go to another first. */
 static size_t choose_for_check(const struct batch *batch, uint32_t index, struct route *route,
                                struct choice *choices)
 {
     const struct holders holders = holders_of(batch, index);
     size_t count = 0;
 
-    route->first_choice = holders.indexed_count == 0 ? better_than_home(batch, &holders) : NO_MEMBER;
+    route->first_choice =
+        holders.indexed_count == 0 ? better_than_home(batch, &holders) : NO_MEMBER;
     route->has_first_choice = route->first_choice != NO_MEMBER;
     for (size_t i = holders.indexed_count; i < holders.count; i++) {
         uint16_t member = holders.members[i];
 
-        if ((member != holders.home || route->has_first_choice) && !is_down(batch->view, member))
+        if ((member != holders.home || route->has_first_choice || holders.indexed_count > 0) &&
+            !is_down(batch->view, member))
             choices[count++] = (struct choice){member, CALL_HAS_FALLBACK};
     }
     return count;

@@ -26,6 +26,7 @@ struct shard {
     uint8_t flags;         /* Of the call. */
     uint32_t worker_count; /* As in the call's header. */
     bool is_check;         /* Of a put, which only asks whether the node has them. */
+    struct earlier_blocks earlier;
     qs_peer peer;
     uint64_t id;
     qs_remote remote;
@@ -97,7 +98,7 @@ struct route {
     uint8_t tried_count;
     bool is_settled;
     bool lacks_holder; /* A node that may have it is out of reach. */
-    bool is_counted;   /* A node has counted its miss. */
+    bool is_counted;   /* The last node to ask has counted its miss. */
     /* For a put: the member at which a check found it, or else one that is better than its home. */
     bool has_first_choice;
     uint16_t first_choice;
@@ -136,7 +137,7 @@ struct batch {
     size_t planned;
     struct turns turns;
     struct list deferred; /* Shards that wait for a node request. */
-    size_t paged_ranges;  /* In the grants of those that have one. */
+    size_t listed;        /* By the node requests that are under way: see shard_weight(). */
     uint32_t request_count;
 
     /* transfer.c */
@@ -235,8 +236,8 @@ void route_dispatch(struct batch *batch);
 void route_onward(struct batch *batch, const struct shard *shard, enum shard_outcome outcome);
 /* Starts what is queued, and ends the batch if that leaves nothing under way. */
 void route_resume(struct batch *batch);
-/* What the shard adds to its batch's `paged_ranges` while it has a node request. */
-size_t paged_ranges(const struct batch *batch, const struct shard *shard);
+/* How many keys, or ranges of pages, its node request lists. */
+size_t shard_weight(const struct batch *batch, const struct shard *shard);
 
 /* node_request.c */
 /* Takes the shard. If it is NULL, or memory runs out, the batch ends and this returns false. */

@@ -23,8 +23,8 @@ static uint64_t period_ns(const struct node_request *request)
     return request->answer_ns / CHECKS_IN_TIMEOUT + 1;
 }
 
-/* Whether the batch has another node to turn to. */
-static bool has_fallback(const struct node_request *request)
+/* A lone node is all that the client has, and so gets longer. */
+static bool is_one_of_several(const struct node_request *request)
 {
     return request->batch->view && request->batch->view->count > 1;
 }
@@ -41,13 +41,13 @@ static bool has_run_out(const struct node_request *request)
 {
     uint64_t silent_ns = request->silence.duration_ns;
 
-    if (silent_ns > 0 && request->shard->node->health.is_down && has_fallback(request))
+    if (silent_ns > 0 && request->shard->node->health.is_down && is_one_of_several(request))
         return true;
     if (silent_ns < request->answer_ns)
         return false;
     if (request->is_answered)
         return silent_ns >= min_u64(half_the_time_left_ns(request), LONGEST_STALL_NS);
-    return has_fallback(request) || silent_ns / LAST_NODE_TIMEOUTS >= request->answer_ns ||
+    return is_one_of_several(request) || silent_ns / LAST_NODE_TIMEOUTS >= request->answer_ns ||
            is_refusing(request);
 }
 
@@ -57,7 +57,7 @@ static void check(qs_worker *worker, const qs_event *event)
 {
     struct node_request *request = event->user;
 
-    if ((request->is_answered && !has_fallback(request)) || check_later(request) != QS_OK)
+    if ((request->is_answered && !is_one_of_several(request)) || check_later(request) != QS_OK)
         return;
     silence_check(&request->silence, worker, request->shard->peer, period_ns(request));
     /* A node whose answer waits for its disk answers this at once. */
@@ -83,10 +83,25 @@ static qs_status check_later(struct node_request *request)
     return qs_timer(request->batch->cache->worker, &timer, NULL);
 }
 
+/*
+ * Near its deadline a request gives up sooner: at half time if another node can take its blocks,
+ * and otherwise just in time to report misses. A deletion would only fail, and so waits to the end.
+ */
+static uint64_t answer_limit_ns(const struct node_request *request)
+{
+    const struct batch *batch = request->batch;
+    uint64_t half_ns = half_the_time_left_ns(request);
+
+    if (!is_one_of_several(request) || batch->kind == BATCH_DELETE)
+        return QS_FOREVER;
+    return batch->kind == BATCH_PUT || (request->shard->flags & CALL_HAS_FALLBACK)
+               ? half_ns
+               : half_ns + half_ns / 2;
+}
+
 qs_status failover_start(struct node_request *request)
 {
-    request->answer_ns = request->batch->cache->options.node_timeout_ns;
-    if (has_fallback(request))
-        request->answer_ns = min_u64(request->answer_ns, half_the_time_left_ns(request));
+    request->answer_ns =
+        min_u64(request->batch->cache->options.node_timeout_ns, answer_limit_ns(request));
     return check_later(request);
 }

@@ -1,5 +1,4 @@
-/* Finding out whether a node of a directory is down, and when it is back, with no request's time.
- */
+/* Probing a node in the background, so that no request has to find out whether it is back. */
 #include "services/cache/client/client.h"
 
 #define FIRST_PAUSE_NS (10 * QS_MS)
@@ -51,8 +50,8 @@ static void probe_ended(qs_worker *worker, const qs_event *event)
     qs_status status = service_status(event);
 
     /*
-     * A node that sends bytes is only slow. One that is not down has been replaced since the probe
-     * began, or else it is for a request to find out.
+     * A node that has sent bytes meanwhile is only slow. Any other failure keeps a node down, but
+     * does not put it there: the probe may have begun before the node restarted.
      */
     if (status == QS_TIMED_OUT ? !is_silent(node)
                                : !health->is_down || !health_is_absence(status)) {
@@ -78,7 +77,7 @@ static void probe(struct node *node)
                       .timeout_ns =
                           node->health.is_down ? DOWN_PROBE_NS : cache->options.node_timeout_ns,
                       .user = node, .callback = probe_ended, .task = cache->task);
-    qs_status status = node->is_in_view && !cache->is_closed
+    qs_status status = node->is_in_view && !node->health.is_away && !cache->is_closed
                            ? node_ping(cache->worker, *peer, &options)
                            : QS_CLOSED;
 

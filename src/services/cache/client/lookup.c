@@ -95,7 +95,7 @@ static void answer_came(qs_worker *worker, const qs_event *event)
     struct batch *batch = event->user;
     qs_cache *cache = batch->cache;
     bool batch_runs = qs_deadline_ns(worker, batch->task) != 0;
-    /* One batch's haste says little of the directory, so the probe is to judge. */
+    /* A lookup that ran out of its batch's time does not show that the directory has failed. */
     bool gave_up = event->status != QS_OK && (!batch_runs || qs_now_ns() >= batch->lookup_due_ns);
     qs_status status = gave_up ? event->status : take_outcome(cache, event, batch->answer);
 

@@ -186,13 +186,14 @@ static qs_status call_node(struct node_request *request, struct failure *failure
         status = prepare_put(request, header + HEADER_BYTES, failure);
     if (status != QS_OK)
         return status;
-    /* The node waits for its disk only within this. It is the batch that is to time out, though. */
+    /* This tells the node how long it may wait. It is a little late, so the batch times out first.
+     */
     part.deadline_ns = add_saturating(qs_deadline_ns(cache->worker, batch->task), QS_MS);
     part.flags = request->attempt == ATTEMPT_AFTER_DEATH ? QS_FAIL_FAST : 0;
     call_header_encode(
         &(struct call_header){shard->id, batch->lease_ns, shard->count,
                               shard->flags | (cache->directory ? CALL_HAS_DIRECTORY : 0),
-                              shard->worker_count},
+                              shard->worker_count, shard->earlier},
         header);
     status = qs_call(cache->worker, shard->peer,
                      &QS_CALL(.method = methods[shard->is_check ? BATCH_EXISTS : batch->kind],
@@ -269,7 +270,7 @@ static void settle(const struct node_request *request, const qs_event *event, bo
     struct shard *shard = request->shard;
     enum shard_outcome outcome = outcome_of(request);
 
-    batch->paged_ranges -= paged_ranges(batch, shard);
+    batch->listed -= batch_uses_lease(batch) ? 0 : shard_weight(batch, shard);
     if (outcome == SHARD_ANSWERED)
         note_results(request);
     if (outcome == SHARD_FAILED)
@@ -287,9 +288,10 @@ static void settle(const struct node_request *request, const qs_event *event, bo
 
 /*
  * Decides on one retry, since a node may have restarted just before the request. One that uses a
- * lease has lost it with the association, and a fetch that has begun to read must not end as a
- * miss, which says that its ranges are untouched. Any other can be repeated. Shared memory reports
- * a death at once and a successor not at all, so there the retry only checks for one.
+ * lease has lost it with the association, and a fetch from a lone node that has begun to read
+ * must not end as a miss, which there says that its ranges are untouched. Any other can be
+ * repeated. Shared memory reports a death at once and a successor not at all, so there the retry
+ * only checks for one.
  */
 static enum attempt next_attempt(const struct node_request *request, qs_status status)
 {

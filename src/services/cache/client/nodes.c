@@ -33,6 +33,7 @@ struct node *node_use(qs_cache *cache, const struct member *member)
         node->health.is_down = false;
         node_set_worker_count(node, member->worker_count);
     }
+    node->health.is_away = member->state == MEMBER_AWAY;
     return node;
 }
 

@@ -16,7 +16,8 @@ struct node_worker {
 
 /* health.c */
 struct health {
-    bool is_down; /* No request goes to it. */
+    bool is_down; /* By this client's own findings. */
+    bool is_away; /* By the roster. */
     bool is_probed;
     unsigned probed_worker;
     uint64_t pause_ns;
@@ -52,6 +53,18 @@ struct view {
     struct member members[]; /* In the order in which they joined. */
 };
 
+/* If so, no request goes to it. */
+static inline bool node_is_down(const struct node *node)
+{
+    return node->health.is_down || node->health.is_away;
+}
+
+static inline const char *node_down_cause(const struct node *node)
+{
+    return node->health.is_away ? "it has shut down, and may come back with its disk"
+                                : error_text_of(node->health.cause);
+}
+
 /* nodes.c */
 /* Each use of a node ends with node_drop(). NULL if out of memory. */
 struct node *node_use(qs_cache *cache, const struct member *member);
@@ -77,7 +90,8 @@ void view_drop(struct view *view);
 /* health.c */
 /* Whether a request's failure says that its node is out of reach. */
 bool health_is_absence(qs_status status);
-/* Probes the worker until it answers. With a cause the node is down at once, and not only after. */
+/* Probes the worker until it answers. A cause marks the node down now; with NULL the probe decides.
+ */
 void health_doubt(struct node *node, unsigned worker, const char *cause);
 
 #endif

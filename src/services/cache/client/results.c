@@ -45,7 +45,8 @@ void result_note(struct batch *batch, const struct shard *shard, size_t number, 
         /* One node's failure says more than another's miss, or than its being too small. */
         block->status = status;
     }
-    route->is_counted |= status == QS_NOT_FOUND && !(shard->flags & CALL_HAS_FALLBACK);
+    route->is_counted |=
+        status == QS_NOT_FOUND && batch->kind != BATCH_PUT && !(shard->flags & CALL_HAS_FALLBACK);
     route->is_settled |= batch_uses_lease(batch);
 }
 
@@ -108,7 +109,7 @@ void result_settle(struct batch *batch, uint32_t index)
 
         block->status = QS_UNREACHABLE;
         failure_format(&batch->failure, QS_UNREACHABLE, "every node is down, such as %s: %s",
-                       node->address, error_text_of(node->health.cause));
+                       node->address, node_down_cause(node));
     } else if (!route->is_counted) {
         own->misses += batch_takes_lease(batch);
         own->unreachable += route->lacks_holder;

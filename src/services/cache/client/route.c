@@ -1,13 +1,17 @@
 /* Sending each block to the nodes that are chosen for it, in as few node requests as can be. */
+#include "base/arena.h"
 #include "services/cache/client/client.h"
 #include "services/cache/placement.h"
 
 #include <stdlib.h>
 
-/* A put's grant lists every run of its pages, so only this many are listed at a time. */
-#define MAX_PAGED_RANGES (4 * (size_t)QS_MAX_RANGES)
+/* A batch's node requests list no more keys and ranges than this at a time, to bound its memory. */
+#define MAX_LISTED (4 * (size_t)QS_MAX_RANGES)
 /* Planning weighs each block against each node, and pauses for other work after this many. */
 #define SLICE_WORK (UINT64_C(1) << 20)
+/* Sending a block to a node counts as this much. */
+#define TURN_WORK 32
+#define BACKLOG_PAUSE_NS QS_MS
 
 /* A turn is a member, its worker, the call's flags and a block's index, and sorts in that order. */
 #define TURN_MEMBER_SHIFT 48
@@ -37,7 +41,7 @@ static void add_next_turns(struct batch *batch, struct turns *turns, uint32_t in
 {
     struct route *route = &batch->routes[index];
     struct choice choices[MAX_CHOICES];
-    size_t count = route->is_settled ? 0 : choose(batch, index, choices);
+    size_t count = route->is_settled || route->is_counted ? 0 : choose(batch, index, choices);
 
     route->open_requests += (uint32_t)count;
     for (size_t i = 0; i < count; i++)
@@ -46,32 +50,48 @@ static void add_next_turns(struct batch *batch, struct turns *turns, uint32_t in
         result_settle(batch, index);
 }
 
-size_t paged_ranges(const struct batch *batch, const struct shard *shard)
+size_t shard_weight(const struct batch *batch, const struct shard *shard)
 {
-    return shard_puts(batch, shard) ? shard->count * batch->row_ranges : 0;
+    return shard->count * (shard_puts(batch, shard) ? max_u64(batch->row_ranges, 1) : 1);
 }
 
 static void start_deferred(struct batch *batch)
 {
     LIST_DRAIN (shard, &batch->deferred, struct shard, link) {
-        if (batch->paged_ranges + paged_ranges(batch, shard) > MAX_PAGED_RANGES)
+        if (batch->listed + shard_weight(batch, shard) > MAX_LISTED)
             return;
-        batch->paged_ranges += paged_ranges(batch, shard);
+        batch->listed += shard_weight(batch, shard);
         list_remove(&shard->link);
         if (!node_request_start(batch, shard))
             return;
     }
 }
 
+/* Whether two turns differ only in their blocks. */
+static bool are_alike(uint64_t a, uint64_t b)
+{
+    return (a ^ b) >> TURN_FLAGS_SHIFT == 0;
+}
+
+static void add_earlier(const struct batch *batch, const struct shard *shard,
+                        struct earlier_blocks *earlier)
+{
+    earlier->last_digest = batch_digest(batch, shard->indexes[shard->count - 1]);
+    for (size_t i = 0; i < shard->count && shard_puts(batch, shard); i++) {
+        earlier->bytes += round_up(block_room(batch, shard->indexes[i]), ARENA_UNIT_BYTES);
+        earlier->blocks++;
+    }
+}
+
 /* Queues a shard for as many of the turns as one node request can take. Returns their number. */
-static size_t defer_shard(struct batch *batch, const uint64_t *turns, size_t count)
+static size_t defer_shard(struct batch *batch, const uint64_t *turns, size_t count,
+                          struct earlier_blocks *earlier)
 {
     uint16_t member = (uint16_t)(turns[0] >> TURN_MEMBER_SHIFT);
     size_t range_count = 0;
     size_t size = 0;
 
-    for (; size < min_u64(count, CALL_MAX_BLOCKS) && (turns[size] ^ turns[0]) <= UINT32_MAX;
-         size++) {
+    for (; size < min_u64(count, CALL_MAX_BLOCKS) && are_alike(turns[0], turns[size]); size++) {
         if (batch->kind == BATCH_PUT && !batch->is_checking)
             range_count += block_range_count(batch, (uint32_t)turns[size]);
         if (range_count > QS_MAX_RANGES)
@@ -86,8 +106,13 @@ static size_t defer_shard(struct batch *batch, const uint64_t *turns, size_t cou
     shard->worker = (uint8_t)(turns[0] >> TURN_WORKER_SHIFT);
     shard->flags = (uint8_t)(turns[0] >> TURN_FLAGS_SHIFT);
     shard->is_check = batch->is_checking;
+    shard->earlier = *earlier;
     for (size_t i = 0; i < size; i++)
         shard->indexes[i] = (uint32_t)turns[i];
+    if (size < count && are_alike(turns[0], turns[size]))
+        add_earlier(batch, shard, earlier);
+    else
+        *earlier = (struct earlier_blocks){0};
     list_append(&batch->deferred, &shard->link);
     return size;
 }
@@ -103,6 +128,7 @@ static int by_value(const void *left, const void *right)
 /* Empties the turns. */
 static void send_turns(struct batch *batch, struct turns *turns)
 {
+    struct earlier_blocks earlier = {0};
     bool is_sorted = true;
 
     for (uint64_t *turn = turns->items; turn && turn < turns->items + turns->count; turn++) {
@@ -116,7 +142,7 @@ static void send_turns(struct batch *batch, struct turns *turns)
     if (!is_sorted)
         qsort(turns->items, turns->count, sizeof(*turns->items), by_value);
     for (size_t sent = 0, size = 1; sent < turns->count && size > 0; sent += size)
-        size = defer_shard(batch, turns->items + sent, turns->count - sent);
+        size = defer_shard(batch, turns->items + sent, turns->count - sent, &earlier);
     free(turns->items);
     *turns = (struct turns){0};
 }
@@ -159,9 +185,9 @@ static void plan_for_member(struct batch *batch, uint16_t member)
 {
     const struct node *node = batch->view->nodes[member];
 
-    if (node->health.is_down) {
+    if (node_is_down(node)) {
         for (uint32_t i = 0; i < batch->count; i++)
-            result_note_undeleted(batch, i, member, error_text_of(node->health.cause));
+            result_note_undeleted(batch, i, member, node_down_cause(node));
         return;
     }
     if (batch->kind == BATCH_STAT)
@@ -182,19 +208,27 @@ static void pause_ended(qs_worker *worker, const qs_event *event)
         plan(event->user);
 }
 
+/* Returns the work that it took. */
+static uint64_t plan_next(struct batch *batch)
+{
+    const struct view *view = batch->view;
+    size_t next = batch->planned++;
+
+    if (!batch_goes_to_all(batch)) {
+        add_next_turns(batch, &batch->turns, (uint32_t)next);
+        return view->count * batch->replicas;
+    }
+    plan_for_member(batch, (uint16_t)next);
+    return (batch->count + 1) * (node_is_down(view->nodes[next]) ? view->count : TURN_WORK);
+}
+
 /* Plans for a slice of the batch's blocks, or of its nodes if it goes to all. */
 static void plan_slice(struct batch *batch)
 {
-    bool by_member = batch_goes_to_all(batch);
-    size_t total = by_member ? batch->view->count : batch->count;
-    uint64_t step_work = by_member ? 32 * (batch->count + 1) : batch->view->count * batch->replicas;
+    size_t total = batch_goes_to_all(batch) ? batch->view->count : batch->count;
 
-    for (uint64_t work = 0; batch->planned < total && work < SLICE_WORK; work += step_work) {
-        if (by_member)
-            plan_for_member(batch, (uint16_t)batch->planned++);
-        else
-            add_next_turns(batch, &batch->turns, (uint32_t)batch->planned++);
-    }
+    for (uint64_t work = 0; batch->planned < total && work < SLICE_WORK;)
+        work += plan_next(batch);
     batch->is_planning = batch->planned < total;
     if (!batch->is_planning)
         send_turns(batch, &batch->turns);
@@ -225,12 +259,14 @@ static bool ends_checks(struct batch *batch)
 static void plan(struct batch *batch)
 {
     do {
-        plan_slice(batch);
+        if (list_empty(&batch->deferred))
+            plan_slice(batch);
     } while (ends_checks(batch));
-    if (batch->is_planning && qs_timer(batch->cache->worker,
-                                       &QS_OP_OPTIONS(.timeout_ns = 1, .user = batch,
-                                                      .callback = pause_ended, .task = batch->task),
-                                       NULL) != QS_OK)
+    if (batch->is_planning &&
+        qs_timer(batch->cache->worker,
+                 &QS_OP_OPTIONS(.timeout_ns = list_empty(&batch->deferred) ? 1 : BACKLOG_PAUSE_NS,
+                                .user = batch, .callback = pause_ended, .task = batch->task),
+                 NULL) != QS_OK)
         batch_end(batch, QS_NO_RESOURCES, NULL);
 }
 

@@ -7,6 +7,7 @@ struct held_answer {
     struct link link;
     qs_request request;
     uint64_t needs;
+    uint64_t due_ns;
     size_t size;
     uint8_t bytes[];
 };
@@ -27,18 +28,29 @@ void node_refuse(qs_cache_server *server, qs_request request, const struct failu
         qs_reply_error(server->calls, request, (uint32_t)-failure->status, failure->text);
 }
 
-void answers_hold(qs_cache_server *server, struct list *held, uint64_t needs, qs_request request,
-                  uint8_t *answer, size_t size)
+void answers_hold(qs_cache_server *server, struct list *held, const struct cache_answer *answer,
+                  uint64_t needs, uint64_t due_ns)
 {
-    struct held_answer *kept = malloc(sizeof(*kept) + size);
+    struct held_answer *kept = malloc(sizeof(*kept) + answer->size);
 
     if (!kept) {
-        node_answer(server, request, answer, size);
+        node_answer(server, answer->request, answer->bytes, answer->size);
         return;
     }
-    *kept = (struct held_answer){.request = request, .needs = needs, .size = size};
-    memcpy(kept->bytes, answer, size);
+    *kept = (struct held_answer){{0}, answer->request, needs, due_ns, answer->size};
+    memcpy(kept->bytes, answer->bytes, answer->size);
     list_append(held, &kept->link);
+}
+
+static void release(qs_cache_server *server, struct held_answer *kept,
+                    const struct failure *failure)
+{
+    list_remove(&kept->link);
+    if (failure)
+        node_refuse(server, kept->request, failure);
+    else
+        node_answer(server, kept->request, kept->bytes, kept->size);
+    free(kept);
 }
 
 void answers_release(qs_cache_server *server, struct list *held, uint64_t count,
@@ -47,11 +59,16 @@ void answers_release(qs_cache_server *server, struct list *held, uint64_t count,
     LIST_FOR_EACH (kept, held, struct held_answer, link) {
         if (kept->needs > count)
             return;
-        list_remove(&kept->link);
-        if (failure)
-            node_refuse(server, kept->request, failure);
-        else
-            node_answer(server, kept->request, kept->bytes, kept->size);
-        free(kept);
+        release(server, kept, failure);
+    }
+}
+
+void answers_release_due(qs_cache_server *server, struct list *held)
+{
+    uint64_t now_ns = qs_now_ns();
+
+    LIST_FOR_EACH (kept, held, struct held_answer, link) {
+        if (kept->due_ns <= now_ns)
+            release(server, kept, NULL);
     }
 }

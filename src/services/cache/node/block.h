@@ -5,7 +5,7 @@
 #include "services/cache/disk.h"
 
 /* A block's copy on the disk. */
-struct copy {
+struct disk_copy {
     struct link link; /* In the store's copies, oldest first. */
     struct block *block;
     struct disk_place place;
@@ -15,18 +15,18 @@ struct copy {
 struct block {
     struct block *next_in_bucket;
     uint64_t digest;
-    struct link link;  /* Among the warm blocks or the cold ones, if in memory and not pinned. */
-    struct run *runs;  /* NULL if it has no memory. */
-    struct copy *copy; /* NULL if the disk lacks it. */
+    struct link link; /* Among the warm blocks or the cold ones, if in memory and not pinned. */
+    struct run *runs; /* NULL if it has no memory. */
+    struct disk_copy *copy; /* NULL if the disk lacks it. */
     uint64_t used_ns;
     uint32_t size;
     uint32_t run_count;
     uint32_t pins;
     bool is_visible : 1;
-    bool is_cold : 1;    /* It has not been used since it was readied for eviction. */
-    bool is_saving : 1;  /* It is on its way to the disk. */
-    bool is_loading : 1; /* It is on its way back, so its memory does not have its bytes yet. */
-    bool is_indexed : 1; /* The directory is to name this node for it. */
+    bool is_cold : 1;        /* It has not been used since it was readied for eviction. */
+    bool may_be_on_disk : 1; /* Even with no copy, since a write that failed may have landed. */
+    bool is_loading : 1;     /* It is on its way back, so its memory does not have its bytes yet. */
+    bool is_indexed : 1;     /* The directory is to name this node for it. */
     uint8_t space_size;
     uint8_t name_size;
     uint8_t names[];

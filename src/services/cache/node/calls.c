@@ -26,6 +26,7 @@ static void serve_exists(const struct cache_call *call)
     for (size_t i = 0; i < call->header.count; i++) {
         key_reader_next(&keys);
         const struct block *block = node_find(server, &keys.key);
+        block = block && tier_can_give(server->tier, block) ? block : NULL;
         chains_note_lookup(&server->chains, &keys.key, block != NULL, &walk);
         answer_set(server->answer, i, block ? QS_OK : QS_NOT_FOUND, block ? block->size : 0);
     }

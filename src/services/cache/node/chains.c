@@ -26,6 +26,14 @@ void chains_note_lookup(struct chains *chains, const struct key *key, bool is_fo
     *walk = (struct chain_walk){key->digest, is_found};
 }
 
+/* NULL unless there is such a block, and it is warm. */
+static struct block *warm_block(const struct store *store, uint64_t digest)
+{
+    struct block *block = digest != 0 ? catalog_find_digest(&store->catalog, digest) : NULL;
+
+    return block && is_linked(&block->link) && !block->is_cold ? block : NULL;
+}
+
 /*
  * The block that a put of this key continues, if that has been used since the lookup. One that has
  * not may be about to go, and must not take new blocks with it.
@@ -39,24 +47,43 @@ static struct block *continued_block(struct chains *chains, const struct store *
     if (sequel.digest != digest)
         return NULL;
     *slot = (struct sequel){0};
-    struct block *block = catalog_find_digest(&store->catalog, sequel.follows);
-    return block && is_linked(&block->link) && !block->is_cold && block->used_ns >= sequel.missed_ns
-               ? block
-               : NULL;
+    struct block *block = warm_block(store, sequel.follows);
+    return block && block->used_ns >= sequel.missed_ns ? block : NULL;
 }
 
-void chains_order(struct chains *chains, struct store *store, struct key_reader keys, size_t count)
+/* Puts a block just ahead of the one before it in its chain, unless it is pinned or on disk. */
+static void extend(struct store *store, struct block **last, struct block *block)
 {
-    struct block *previous = NULL;
+    if (block == *last || !is_linked(&block->link))
+        return;
+    store_place(store, block, *last);
+    *last = block;
+}
+
+void chains_order(struct chains *chains, struct store *store, struct key_reader keys, size_t count,
+                  uint64_t follows)
+{
+    struct block *last = warm_block(store, follows);
 
     for (size_t i = 0; i < count; i++) {
         key_reader_next(&keys);
-        if (i == 0)
-            previous = continued_block(chains, store, keys.key.digest);
+        if (i == 0 && follows == 0)
+            last = continued_block(chains, store, keys.key.digest);
         struct block *block = store_find(store, &keys.key);
-        if (!block || block == previous || !is_linked(&block->link))
-            continue;
-        store_place(store, block, previous);
-        previous = block;
+        if (block)
+            extend(store, &last, block);
+    }
+}
+
+void chains_unpin(struct store *store, struct block *const *blocks, size_t count, uint64_t follows)
+{
+    struct block *last = warm_block(store, follows);
+
+    for (size_t i = 0; i < count; i++) {
+        bool is_visible = blocks[i]->is_visible; /* If not, its last pin frees it. */
+
+        store_unpin(store, blocks[i]);
+        if (is_visible)
+            extend(store, &last, blocks[i]);
     }
 }

@@ -31,7 +31,11 @@ void chains_close(struct chains *chains);
 /* Call for each key of a lookup in turn. */
 void chains_note_lookup(struct chains *chains, const struct key *key, bool is_found,
                         struct chain_walk *walk);
-/* Orders the blocks of a put that has ended. */
-void chains_order(struct chains *chains, struct store *store, struct key_reader keys, size_t count);
+/* Orders the blocks of a put that has ended. They follow the block with this digest, unless it is
+ * 0. */
+void chains_order(struct chains *chains, struct store *store, struct key_reader keys, size_t count,
+                  uint64_t follows);
+/* Unpins the blocks of a lease that has ended, and orders them. */
+void chains_unpin(struct store *store, struct block *const *blocks, size_t count, uint64_t follows);
 
 #endif

@@ -10,12 +10,13 @@
 #define PERIOD_NS (2 * QS_MS)
 #define LEASE_GRACE_NS (2 * QS_SECOND)
 #define PUT_GRACE_NS (10 * QS_SECOND)
+#define DISK_TRIES 3
 #define DISK_GRACE_NS (30 * QS_SECOND)
 
 struct drain {
     qs_cache_server *server; /* NULL once it has been freed. */
     qs_op task;
-    uint64_t first_pass_writes; /* It leaves once the disk's count is here, if not before. */
+    uint64_t first_pass_writes; /* Under a stream of puts, it leaves when `disk_writes` is this. */
     uint64_t left_ns;
     bool is_withdrawing;
 };
@@ -40,11 +41,11 @@ static void leave(struct drain *drain)
                                                          .task = drain->task)) == QS_OK;
 }
 
-/* A disk that fails or is stuck ends the drain, but only once the clients have been seen off. */
+/* A disk that fails or is stuck ends the drain, but only after the clients' requests have ended. */
 static bool has_lost_disk(const struct tier *tier)
 {
-    return tier &&
-           (tier->saves.retry_at_ns != 0 || disk_silent_ns(tier->queue, true) > DISK_GRACE_NS);
+    return tier && (tier->saves.failures_in_row >= DISK_TRIES ||
+                    disk_silent_ns(tier->queue, true) > DISK_GRACE_NS);
 }
 
 /* Returns whether the drain is over. */

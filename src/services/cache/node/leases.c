@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-/* For one client. The node has room for twice as many, and no client takes more than it leaves. */
+/* For one client. The node has room for twice as many, and keeps as many free as a client has. */
 #define MAX_LEASES UINT64_C(65536)
 #define MAX_LEASE_ENTRIES (UINT64_C(1) << 22)
 
@@ -18,16 +18,15 @@ struct lease {
     struct account *account;
     qs_op grant;
     uint64_t lifetime_ns;
+    uint64_t follows; /* The digest of the block before its first, or zero. */
     size_t range_count;
     size_t count;
     struct block *blocks[];
 };
 
-/* Last first, since a chain is to lose its tail first. */
 static void unpin_all(struct lease *lease)
 {
-    for (size_t left = lease->count; left > 0; left--)
-        store_unpin(&lease->server->store, lease->blocks[left - 1]);
+    chains_unpin(&lease->server->store, lease->blocks, lease->count, lease->follows);
     account_drop(lease->account);
     free(lease);
 }
@@ -189,7 +188,8 @@ static struct lease *pin_blocks(const struct cache_call *call)
                             : OUT_OF_MEMORY);
         return NULL;
     }
-    *lease = (struct lease){.server = call->server, .account = account};
+    *lease = (struct lease){
+        .server = call->server, .account = account, .follows = call->header.earlier.last_digest};
     pin_found(lease, call);
     /* Only the blocks that were found count against the limit, so it keeps no room for others. */
     struct lease *smaller = lease->count < count ? realloc(lease, lease_size(lease->count)) : NULL;

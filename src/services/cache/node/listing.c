@@ -6,8 +6,12 @@
 #define BEATS_IN_LIFETIME 5
 #define LONGEST_BEAT_NS QS_SECOND
 #define EXCHANGE_TIMEOUT_NS QS_SECOND
+/* A put waits for the directory for no more than this part of the time that it has left. */
+#define ANSWER_WAIT_DIVISOR 4
 /* Time for the other nodes to hear of this one, and to index the blocks whose home it now is. */
 #define NEW_FOR_NS (60 * QS_SECOND)
+/* While a node with a disk is in the roster, no client takes its blocks for deleted. */
+#define AWAY_FOR_NS (600 * QS_SECOND)
 
 static uint64_t beat_interval_ns(const struct listing *listing)
 {
@@ -130,7 +134,7 @@ static void update(struct listing *listing)
 
     if (listing->is_withdrawn)
         return;
-    listing->self.is_new = now_ns < listing->new_until_ns;
+    listing->self.state = now_ns < listing->new_until_ns ? MEMBER_NEW : MEMBER_SETTLED;
     const struct directory_update step = {
         .self = listing->self,
         .known = listing->roster ? listing->roster->version : (struct roster_version){0},
@@ -168,21 +172,36 @@ void listing_change(struct listing *listing, uint64_t digest, bool is_present)
         hurry(listing);
 }
 
-void listing_answer(struct listing *listing, qs_request request, uint8_t *answer, size_t size)
+static void answers_are_due(qs_worker *worker, const qs_event *event)
+{
+    struct listing *listing = event->user;
+
+    (void)worker;
+    answers_release_due(listing->server, &listing->changes.answers);
+}
+
+void listing_answer(struct listing *listing, const struct cache_answer *answer,
+                    uint64_t deadline_ns)
 {
     qs_cache_server *server = listing->server;
     bool is_idle = qs_deadline_ns(server->worker, listing->pause) != 0;
+    uint64_t now_ns = qs_now_ns();
+    uint64_t wait_ns = (max_u64(deadline_ns, now_ns) - now_ns) / ANSWER_WAIT_DIVISOR;
 
-    if (listing->is_failing || listing->is_withdrawn || is_idle)
-        node_answer(server, request, answer, size);
-    else
-        answers_hold(server, &listing->changes.answers, listing->changes.made, request, answer,
-                     size);
+    if (listing->is_failing || listing->is_withdrawn || is_idle) {
+        node_answer(server, answer->request, answer->bytes, answer->size);
+        return;
+    }
+    answers_hold(server, &listing->changes.answers, answer, listing->changes.made,
+                 now_ns + wait_ns);
+    /* A longer wait ends by itself, when the update does. */
+    if (wait_ns < 2 * EXCHANGE_TIMEOUT_NS)
+        node_timer(server, wait_ns + 1, answers_are_due, listing, NULL);
 }
 
 qs_status listing_withdraw(struct listing *listing, const qs_op_options *options)
 {
-    const struct directory_update step = {.self = listing->self, .withdraws = true};
+    struct directory_update step = {.self = listing->self, .withdraws = true};
     bool was_withdrawn = listing->is_withdrawn;
     struct failure ignored;
 
@@ -190,6 +209,10 @@ qs_status listing_withdraw(struct listing *listing, const qs_op_options *options
     answers_release(listing->server, &listing->changes.answers, UINT64_MAX, NULL);
     if (was_withdrawn || !is_first_worker(listing) || !listing->directory)
         return QS_NOT_FOUND;
+    if (listing->stays_while_away && listing->roster) {
+        step = (struct directory_update){listing->self, listing->roster->version, AWAY_FOR_NS};
+        step.self.state = MEMBER_AWAY;
+    }
     return directory_update(listing->directory, &step, NULL, options, &ignored);
 }
 
@@ -216,6 +239,7 @@ qs_status listing_open(qs_cache_server *server, const qs_cache_server_options *o
                                     .memory_bytes = options->memory_bytes,
                                     .worker_count = server->worker_count};
     listing->lifetime_ns = options->listing_ns;
+    listing->stays_while_away = options->disk != NULL;
     listing->new_until_ns = qs_now_ns() + NEW_FOR_NS;
     listing->outcome.status = QS_AGAIN;
     list_init(&listing->changes.answers);

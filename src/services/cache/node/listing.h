@@ -47,6 +47,7 @@ struct listing {
     struct failure outcome; /* Of the latest update. Its text is empty unless that failed. */
     bool is_failing;        /* No answer waits, and no change hurries the next try. */
     bool is_withdrawn;
+    bool stays_while_away;
     qs_op pause;
     uint64_t new_until_ns;
     uint64_t beat_ns;         /* When a heartbeat last succeeded, */
@@ -64,12 +65,16 @@ qs_status listing_check(const qs_cache_server_options *options);
 qs_status listing_open(qs_cache_server *server, const qs_cache_server_options *options);
 /* NULL is allowed. */
 void listing_close(struct listing *listing);
-/* Takes the node out of the roster for good. The completion follows only if this returns QS_OK. */
+/*
+ * Takes the node out of the roster for good, or marks it as away if it has a disk. The completion
+ * follows only if this returns QS_OK.
+ */
 qs_status listing_withdraw(struct listing *listing, const qs_op_options *options);
 /* Queues a change to the index. */
 void listing_change(struct listing *listing, uint64_t digest, bool is_present);
-/* Answers once the directory has all changes so far, or has failed. */
-void listing_answer(struct listing *listing, qs_request request, uint8_t *answer, size_t size);
+/* Answers once the directory has all changes so far, or has failed or taken too long. */
+void listing_answer(struct listing *listing, const struct cache_answer *answer,
+                    uint64_t deadline_ns);
 
 static inline const struct failure *listing_outcome(const struct listing *listing)
 {

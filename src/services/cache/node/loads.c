@@ -28,7 +28,7 @@ static struct tier_job *idle_job(struct tier *tier)
     struct loads *loads = &tier->loads;
 
     for (size_t i = 0; i < DISK_READ_JOBS; i++) {
-        if (!loads->jobs[i].is_running && loads->load.bytes <= tier->server->store.arena.size / 4)
+        if (!loads->jobs[i].is_running && loads->pinned.bytes <= tier->server->store.arena.size / 4)
             return &loads->jobs[i];
     }
     return NULL;
@@ -45,8 +45,8 @@ static qs_status start_load(struct tier *tier, struct block *block)
         return status;
     block->is_loading = true;
     tier_add_item(job, block);
-    load_add(&loads->load, block->size);
-    if (job->job.count == DISK_JOB_ITEMS || job->load.bytes >= tier->job_bytes)
+    amount_add(&loads->pinned, block->size);
+    if (job->job.count == DISK_JOB_ITEMS || job->pinned.bytes >= tier->job_bytes)
         submit_filling(loads);
     return QS_OK;
 }
@@ -64,8 +64,8 @@ qs_status tier_load(struct tier *tier, const struct cache_call *call, struct blo
     const struct store *store = &tier->server->store;
     struct loads *loads = &tier->loads;
 
-    if (store_room(block->size) > store->arena.size)
-        return QS_TOO_BIG;
+    if (!tier_can_give(tier, block))
+        return QS_NOT_FOUND;
     if (!waits_for(tier, call, block)) {
         uint64_t leased = store->stats.held_bytes - tier_pinned(tier).bytes;
         return store_room(block->size) > store->arena.size - leased ? QS_AGAIN : QS_NOT_FOUND;
@@ -130,7 +130,7 @@ static bool resume_call(struct tier *tier, struct waiting_call *waiting, bool ma
     return true;
 }
 
-/* Blocks that have just come are leased first, before reading others can evict them. */
+/* Calls whose blocks have come go first, so that the reads for other calls do not evict those. */
 void loads_resume(struct tier *tier)
 {
     if (!tier->server->calls) {
@@ -161,7 +161,7 @@ static void block_read(struct tier *tier, const struct disk_item *item)
         store_remove(store, block);
     }
     block->is_loading = false;
-    load_remove(&tier->loads.load, block->size);
+    amount_remove(&tier->loads.pinned, block->size);
     store_unpin(store, block);
 }
 
@@ -173,7 +173,7 @@ static void job_ended(struct disk_job *ended)
     /* Last first, since a chain is to lose its tail first. */
     while (ended->count > 0)
         block_read(tier, &job->items[--ended->count]);
-    job->load = (struct load){0};
+    job->pinned = (struct amount){0};
     job->is_running = false;
     tier_note_outcome(tier, false, &ended->failure);
     if (tier->server->calls)

@@ -41,7 +41,7 @@ struct put {
     bool has_indexed;        /* The directory must know of some of its blocks. */
     uint64_t began;          /* Its account's count of checks, when it came. */
     uint64_t awaited_leases; /* It waits for no lease's end once the node has seen this many. */
-    struct load kept;        /* Its blocks so far, which it must not evict. */
+    struct amount kept;      /* Its blocks so far, which it must not evict. */
     struct cursor cursor;    /* Where the next round starts. */
     struct cursor round;     /* Where this one did. */
     qs_op read;

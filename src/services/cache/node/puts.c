@@ -17,9 +17,11 @@ void put_end(struct put *put, qs_status status)
     qs_grant_forget(server->worker, put->account->peer, &put->source);
     /* The keys are the call's memory, which goes with the node's server for calls. */
     if (server->calls)
-        chains_order(&server->chains, &server->store, put->keys, put->cursor.index);
+        chains_order(&server->chains, &server->store, put->keys, put->cursor.index,
+                     put->header.earlier.last_digest);
     if (put->has_indexed)
-        listing_answer(server->listing, put->request, put->answer, size);
+        listing_answer(server->listing, &(struct cache_answer){put->request, put->answer, size},
+                       put->deadline_ns);
     else
         node_answer(server, put->request, put->answer, size);
     server->puts.count--;
@@ -151,6 +153,8 @@ static qs_status put_queue(const struct cache_call *call, struct account *accoun
                         .keys = call->keys,
                         .began_ns = call->began_ns,
                         .deadline_ns = call->incoming->deadline_ns,
+                        .kept = {min_u64(call->header.earlier.bytes, QS_MAX_SIZE),
+                                 min_u64(call->header.earlier.blocks, QS_MAX_BLOCKS)},
                         .source = source,
                         .answer = (uint8_t *)put + size,
                         .began = account->checks,

@@ -8,11 +8,11 @@
 /* Beyond one block, a client's unfinished blocks take at most this part of what is not held. */
 #define WINDOW_DIVISOR 4
 
-/* Whether a block fits beside the load, with the limits divided as given. */
-static bool fits(struct load load, uint64_t size, struct load limit, uint64_t divisor)
+/* Whether a block fits beside the amount, with the limits divided as given. */
+static bool fits(struct amount amount, uint64_t size, struct amount limit, uint64_t divisor)
 {
-    load_add(&load, size);
-    return load.bytes <= limit.bytes / divisor && load.blocks <= limit.blocks / divisor;
+    amount_add(&amount, size);
+    return amount.bytes <= limit.bytes / divisor && amount.blocks <= limit.blocks / divisor;
 }
 
 /* While this holds, the put waits for the disk rather than evict a block that it lacks. */
@@ -53,21 +53,23 @@ static qs_status reserve(struct put *put, const struct key_reader *keys, struct 
     qs_cache_server *server = put->server;
     struct account *account = put->account;
     const struct store *store = &server->store;
-    const struct load reserved = server->puts.reserved;
+    const struct amount reserved = server->puts.reserved;
     bool uses_disk = waits_for_disk(put);
-    const struct load unheld = {store->arena.size - store->stats.held_bytes,
-                                store->max_blocks - store->pinned_count};
-    const struct load unleased = {unheld.bytes + reserved.bytes, unheld.blocks + reserved.blocks};
+    const struct amount unheld = {store->arena.size - store->stats.held_bytes,
+                                  store->max_blocks - store->pinned_count};
+    const struct amount unleased = {unheld.bytes + reserved.bytes, unheld.blocks + reserved.blocks};
 
     if (store_room(keys->size) > store->arena.size)
         return QS_TOO_BIG;
     /* With a disk, a batch loses nothing by evicting its own blocks. */
-    if (!fits(uses_disk ? (struct load){0} : put->kept, keys->size, unleased, 1))
+    if (!fits(uses_disk ? (struct amount){0} : put->kept, keys->size, unleased, 1))
         return awaits_memory(put, uses_disk) ? STATUS_OPEN : QS_AGAIN;
     if (account->reserved.blocks > 0 &&
         !fits(account->reserved, keys->size, unheld, WINDOW_DIVISOR))
         return STATUS_OPEN;
     qs_status status = make_block(put, keys, uses_disk, block);
+    if (status == QS_BUSY)
+        return STATUS_OPEN;
     if (status != QS_AGAIN || (!awaits_memory(put, uses_disk) && reserved.blocks == 0))
         return status;
     account->is_starved = account->reserved.blocks == 0;
@@ -85,7 +87,7 @@ static void note_stored(struct put *put, size_t index, struct block *block, qs_s
 static void keep_existing(struct put *put, size_t index, struct block *block)
 {
     if (is_linked(&block->link)) {
-        load_add(&put->kept, block->size);
+        amount_add(&put->kept, block->size);
         store_place(&put->server->store, block, NULL);
     }
     note_stored(put, index, block, QS_EXISTS);
@@ -94,9 +96,15 @@ static void keep_existing(struct put *put, size_t index, struct block *block)
 /* Deals with the block at the cursor, whose key has been read. Returns false if it must wait. */
 static bool take_block(struct put *put, const struct key_reader *keys)
 {
-    struct block *block = node_find(put->server, &keys->key);
+    qs_cache_server *server = put->server;
+    struct block *block = node_find(server, &keys->key);
 
-    if (block) {
+    /* The put replaces a block that the disk cannot give back just now. */
+    if (block && !tier_can_give(server->tier, block) &&
+        store_room(keys->size) <= server->store.arena.size &&
+        tier_forget(server->tier, block) == QS_OK) {
+        store_remove(&server->store, block);
+    } else if (block) {
         keep_existing(put, put->cursor.index, block);
         return true;
     }
@@ -106,9 +114,9 @@ static bool take_block(struct put *put, const struct key_reader *keys)
         return status != STATUS_OPEN;
     }
     put->arrivals[put->count++] = (struct arrival){block, put->cursor.offset, put->cursor.index};
-    load_add(&put->kept, keys->size);
-    load_add(&put->account->reserved, keys->size);
-    load_add(&put->server->puts.reserved, keys->size);
+    amount_add(&put->kept, keys->size);
+    amount_add(&put->account->reserved, keys->size);
+    amount_add(&put->server->puts.reserved, keys->size);
     return true;
 }
 
@@ -172,8 +180,8 @@ qs_status round_read(struct put *put, qs_callback callback)
 
 static void unreserve(struct put *put, struct block *block)
 {
-    load_remove(&put->account->reserved, block->size);
-    load_remove(&put->server->puts.reserved, block->size);
+    amount_remove(&put->account->reserved, block->size);
+    amount_remove(&put->server->puts.reserved, block->size);
     store_unpin(&put->server->store, block);
 }
 
@@ -192,7 +200,7 @@ void round_settle(struct put *put)
 void round_abandon(struct put *put)
 {
     for (; put->settled < put->count; put->settled++) {
-        load_remove(&put->kept, put->arrivals[put->settled].block->size);
+        amount_remove(&put->kept, put->arrivals[put->settled].block->size);
         unreserve(put, put->arrivals[put->settled].block);
     }
     put->cursor = put->round;

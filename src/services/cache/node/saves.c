@@ -30,7 +30,7 @@ void saves_drop_lost_copies(struct tier *tier)
     struct store *store = store_of(tier);
 
     for (unsigned step = 0; step < STORE_STEPS; step++) {
-        const struct copy *oldest = LIST_FIRST(&store->copies, struct copy, link);
+        const struct disk_copy *oldest = LIST_FIRST(&store->copies, struct disk_copy, link);
 
         if (!oldest || disk_life_left(tier->disk, &oldest->place) > 0)
             return;
@@ -65,9 +65,9 @@ static bool is_ready(const struct tier *tier, uint64_t jobs)
     uint64_t job_blocks = min_u64(store->max_blocks / (4 * READY_JOBS), DISK_JOB_ITEMS);
 
     return !saves->saves_all &&
-           store->arena.free_bytes + store->cold_load.bytes + saves->job.load.bytes >=
+           store->arena.free_bytes + store->cold_amount.bytes + saves->job.pinned.bytes >=
                2 * saves->wanted_bytes + jobs * tier->job_bytes &&
-           store->max_blocks - store->count + store->cold_load.blocks + saves->job.load.blocks >
+           store->max_blocks - store->count + store->cold_amount.blocks + saves->job.pinned.blocks >
                jobs * job_blocks;
 }
 
@@ -92,10 +92,10 @@ static void cool_blocks(struct tier *tier, struct tier_job *job)
         bool saves = oldest && needs_saving(tier, oldest);
 
         if (!oldest || (saves && (!job || job->job.count == DISK_JOB_ITEMS ||
-                                  job->load.bytes >= tier->job_bytes)))
+                                  job->pinned.bytes >= tier->job_bytes)))
             return;
         store_cool(store, oldest, saves);
-        oldest->is_saving = saves;
+        oldest->may_be_on_disk |= saves;
         if (saves)
             tier_add_item(job, oldest);
     }
@@ -151,7 +151,6 @@ static void block_written(struct tier *tier, const struct disk_item *item)
         item->status == QS_OK && item->place.position >= disk_capacity(tier->disk);
     bool is_saved =
         is_visible && item->status == QS_OK && store_set_copy(store, block, &item->place);
-    block->is_saving = false;
     store_unpin(store, block);
     if (is_visible && !is_saved && block->is_cold)
         store_thaw(store, block);
@@ -171,9 +170,10 @@ static void job_ended(struct disk_job *ended)
             deletion_written(saves, item->user);
     }
     ended->count = 0;
-    job->load = (struct load){0};
+    job->pinned = (struct amount){0};
     job->is_running = false;
     saves->has_unsynced = has_failed || !ended->syncs;
+    saves->failures_in_row = has_failed ? saves->failures_in_row + 1 : 0;
     saves->retry_at_ns = has_failed ? qs_now_ns() + RETRY_NS : 0;
     tier_note_outcome(tier, true, &ended->failure);
     answers_release(tier->server, &saves->answers, saves->deletions_recorded, NULL);
@@ -187,7 +187,7 @@ static void job_ended(struct disk_job *ended)
 
 qs_status tier_forget(struct tier *tier, const struct block *block)
 {
-    if (!tier || !(block->copy || block->is_saving))
+    if (!tier || !block->may_be_on_disk)
         return QS_OK;
     size_t size = (size_t)block->space_size + block->name_size;
     struct deletion *deletion = malloc(sizeof(*deletion) + size);
@@ -216,7 +216,8 @@ void tier_answer_deletion(struct tier *tier, qs_request request, uint8_t *answer
         node_answer(tier->server, request, answer, size);
         return;
     }
-    answers_hold(tier->server, &saves->answers, saves->deletions_made, request, answer, size);
+    answers_hold(tier->server, &saves->answers, &(struct cache_answer){request, answer, size},
+                 saves->deletions_made, QS_FOREVER);
     if (!tier_takes_blocks(tier))
         saves_give_up(tier);
     saves_resume(tier);
@@ -226,6 +227,8 @@ bool tier_save_all(struct tier *tier)
 {
     struct saves *saves = &tier->saves;
 
+    if (!saves->saves_all)
+        saves->failures_in_row = 0;
     saves->saves_all = true;
     saves_resume(tier);
     return !saves->job.is_running && !saves->has_unsynced && list_empty(&saves->deletions) &&
@@ -236,8 +239,8 @@ void saves_open(struct tier *tier)
 {
     struct saves *saves = &tier->saves;
     const struct list *copies = &store_of(tier)->copies;
-    const struct copy *newest =
-        list_item(copies, copies->ends.previous, offsetof(struct copy, link));
+    const struct disk_copy *newest =
+        list_item(copies, copies->ends.previous, offsetof(struct disk_copy, link));
 
     saves->job.job =
         (struct disk_job){.writes = true, .items = saves->job.items, .done = job_ended};

@@ -17,11 +17,11 @@ struct account {
     uint64_t lease_count;
     uint64_t lease_entries;
 
-    struct link link;     /* In `waiting_accounts`, while it has puts that wait. */
-    struct list waiting;  /* Puts that have no memory for their next block. */
-    struct list reading;  /* The others. */
-    struct load reserved; /* For blocks that are not whole yet. */
-    bool is_starved;      /* It has none, and other clients hold what it needs. */
+    struct link link;       /* In `waiting_accounts`, while it has puts that wait. */
+    struct list waiting;    /* Puts that have no memory for their next block. */
+    struct list reading;    /* The others. */
+    struct amount reserved; /* For blocks that are not whole yet. */
+    bool is_starved;        /* It has none, and other clients hold what it needs. */
 
     /* stalls.c */
     bool is_watched;
@@ -40,6 +40,12 @@ struct cache_call {
     struct key_reader keys;
     uint64_t began_ns;
     uint64_t now_ns; /* When the latest try to serve it began. */
+};
+
+struct cache_answer {
+    qs_request request;
+    uint8_t *bytes;
+    size_t size;
 };
 
 /* A method's `user`. */
@@ -62,7 +68,7 @@ struct leases {
 /* puts.c */
 struct puts {
     struct list waiting_accounts;
-    struct load reserved; /* By all accounts. */
+    struct amount reserved; /* By all accounts. */
     uint32_t count;
 };
 
@@ -129,9 +135,11 @@ void node_count_misses(const struct cache_call *call, bool is_use);
 /* Fills in the node's state, and sends the answer. */
 qs_status node_answer(qs_cache_server *server, qs_request request, uint8_t *answer, size_t size);
 void node_refuse(qs_cache_server *server, qs_request request, const struct failure *failure);
-/* Keeps an answer in the list until a count reaches `needs`, or sends it if out of memory. */
-void answers_hold(qs_cache_server *server, struct list *held, uint64_t needs, qs_request request,
-                  uint8_t *answer, size_t size);
+/* Keeps a copy in the list until a count reaches `needs`, or sends it if out of memory. */
+void answers_hold(qs_cache_server *server, struct list *held, const struct cache_answer *answer,
+                  uint64_t needs, uint64_t due_ns);
+/* Sends those whose `due_ns` has come. */
+void answers_release_due(qs_cache_server *server, struct list *held);
 /* Sends those that need no more than `count`, or with a failure refuses their calls instead. */
 void answers_release(qs_cache_server *server, struct list *held, uint64_t count,
                      const struct failure *failure);

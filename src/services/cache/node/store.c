@@ -59,14 +59,14 @@ struct block *store_publish(struct store *store, struct block *block)
 static void unlist(struct store *store, struct block *block)
 {
     if (is_linked(&block->link) && block->is_cold)
-        load_remove(&store->cold_load, block->size);
+        amount_remove(&store->cold_amount, block->size);
     list_remove_if_linked(&block->link);
 }
 
 static void enlist(struct store *store, struct block *block)
 {
     if (block->is_cold)
-        load_add(&store->cold_load, block->size);
+        amount_add(&store->cold_amount, block->size);
     else
         block->used_ns = qs_now_ns();
     list_append(block->is_cold ? &store->cold : &store->warm, &block->link);
@@ -170,14 +170,15 @@ void store_place(struct store *store, struct block *block, struct block *ahead_o
 
 bool store_set_copy(struct store *store, struct block *block, const struct disk_place *place)
 {
-    struct copy *copy = malloc(sizeof(*copy));
+    struct disk_copy *copy = malloc(sizeof(*copy));
 
     if (!copy)
         return false;
     free_copy(store, block);
-    *copy = (struct copy){.block = block, .place = *place};
+    *copy = (struct disk_copy){.block = block, .place = *place};
     list_append(&store->copies, &copy->link);
     block->copy = copy;
+    block->may_be_on_disk = true;
     store->stats.disk_blocks++;
     store->stats.disk_bytes += block->size;
     return true;

@@ -12,7 +12,7 @@
 #define STORE_STEPS 4096
 
 /* An amount of the store. */
-struct load {
+struct amount {
     uint64_t bytes;
     uint64_t blocks;
 };
@@ -23,7 +23,7 @@ struct store {
     struct list warm; /* Each list starts with the block that is to go first. */
     struct list cold;
     struct list copies;
-    struct load cold_load;
+    struct amount cold_amount;
     uint32_t count; /* Blocks that have memory. */
     uint32_t max_blocks;
     uint32_t pinned_count;
@@ -41,16 +41,16 @@ static inline uint64_t store_room(uint64_t size)
     return round_up(size, ARENA_UNIT_BYTES);
 }
 
-static inline void load_add(struct load *load, uint64_t size)
+static inline void amount_add(struct amount *amount, uint64_t size)
 {
-    load->bytes += store_room(size);
-    load->blocks++;
+    amount->bytes += store_room(size);
+    amount->blocks++;
 }
 
-static inline void load_remove(struct load *load, uint64_t size)
+static inline void amount_remove(struct amount *amount, uint64_t size)
 {
-    load->bytes -= store_room(size);
-    load->blocks--;
+    amount->bytes -= store_room(size);
+    amount->blocks--;
 }
 
 static inline struct block *store_find(const struct store *store, const struct key *key)

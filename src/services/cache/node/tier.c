@@ -69,7 +69,7 @@ void tier_add_item(struct tier_job *job, struct block *block)
     *item = (struct disk_item){block_key(block), block->size, block->runs, .user = block};
     if (!job->job.writes)
         item->place = block->copy->place;
-    load_add(&job->load, block->size);
+    amount_add(&job->pinned, block->size);
 }
 
 void tier_submit(struct tier_job *job)
@@ -85,12 +85,18 @@ bool tier_takes_blocks(const struct tier *tier)
            tier->saves.retry_at_ns == 0;
 }
 
-struct load tier_pinned(const struct tier *tier)
+bool tier_can_give(const struct tier *tier, const struct block *block)
+{
+    return !tier || block_can_be_read(block) ||
+           (!tier->is_stalled[false] && store_room(block->size) <= tier->server->store.arena.size);
+}
+
+struct amount tier_pinned(const struct tier *tier)
 {
     if (!tier)
-        return (struct load){0};
-    return (struct load){tier->saves.job.load.bytes + tier->loads.load.bytes,
-                         tier->saves.job.load.blocks + tier->loads.load.blocks};
+        return (struct amount){0};
+    return (struct amount){tier->saves.job.pinned.bytes + tier->loads.pinned.bytes,
+                           tier->saves.job.pinned.blocks + tier->loads.pinned.blocks};
 }
 
 /* Half of the call's time is kept for doing without the disk. */
@@ -103,7 +109,7 @@ uint64_t tier_waits_until_ns(uint64_t began_ns, uint64_t deadline_ns, uint64_t b
 static bool is_busy(const struct tier *tier)
 {
     return tier->saves.job.is_running || tier->saves.retry_at_ns > qs_now_ns() ||
-           tier->loads.load.blocks > 0 || tier->loads.call_count > 0;
+           tier->loads.pinned.blocks > 0 || tier->loads.call_count > 0;
 }
 
 static void period_ended(qs_worker *worker, const qs_event *event)

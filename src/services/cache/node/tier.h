@@ -16,7 +16,7 @@ struct tier_job {
     struct disk_job job;
     struct tier *tier;
     bool is_running;
-    struct load load; /* Of the blocks that it has pinned. */
+    struct amount pinned; /* Of the blocks that it has pinned. */
     struct disk_item items[DISK_JOB_ITEMS];
 };
 
@@ -26,8 +26,9 @@ struct saves {
     uint64_t wanted_bytes; /* For the block that last asked for memory. */
     bool saves_all;
     bool has_unsynced;
-    bool has_wrapped;        /* New copies overwrite old ones. */
-    uint64_t retry_at_ns;    /* After a failure. */
+    bool has_wrapped;     /* New copies overwrite old ones. */
+    uint64_t retry_at_ns; /* After a failure. */
+    uint32_t failures_in_row;
     struct list deletions;   /* That the disk has yet to record. */
     uint64_t deletions_made; /* These two are totals. */
     uint64_t deletions_recorded;
@@ -39,7 +40,7 @@ struct loads {
     struct tier_job jobs[DISK_READ_JOBS];
     struct tier_job *filling; /* NULL, or the job that takes more blocks. */
     bool is_full;             /* The lookup under way can start no more. */
-    struct load load;
+    struct amount pinned;
     struct list calls; /* Fetches that wait, oldest first. */
     uint32_t call_count;
 };
@@ -51,7 +52,7 @@ struct tier {
     uint64_t size_bytes;
     uint64_t job_bytes; /* A job ends with the block that reaches this. */
     bool is_watched;
-    /* Each of these is for reads, and then for writes. */
+    /* The index of these two is a job's `writes`. */
     bool is_stalled[2];
     struct failure troubles[2];
     struct saves saves;
@@ -76,8 +77,10 @@ void tier_submit(struct tier_job *job);
 void tier_add_item(struct tier_job *job, struct block *block);
 /* Whether it is worth waiting for the disk to take blocks. False for NULL. */
 bool tier_takes_blocks(const struct tier *tier);
+/* Whether a fetch could get the block, from memory or from the disk. True for a NULL tier. */
+bool tier_can_give(const struct tier *tier, const struct block *block);
 /* Memory that the disk's jobs have pinned, and will give back. */
-struct load tier_pinned(const struct tier *tier);
+struct amount tier_pinned(const struct tier *tier);
 /* How long a call may wait for the disk, when it has moved this many bytes. */
 uint64_t tier_waits_until_ns(uint64_t began_ns, uint64_t deadline_ns, uint64_t bytes);
 

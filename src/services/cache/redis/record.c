@@ -9,7 +9,7 @@ void record_format(const struct member *member, const char *identity, char text[
 {
     (void)snprintf(text, RECORD_BYTES, "%s %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu32 " %d",
                    identity, member->incarnation, member->id, member->memory_bytes,
-                   member->worker_count, member->is_new);
+                   member->worker_count, (int)member->state);
 }
 
 /* Moves past a word of this size, and the space after it. */
@@ -57,17 +57,17 @@ bool record_parse(const char *address, const char *text, struct record *record)
     struct member *member = &record->member;
     uint64_t entry = 0;
     uint64_t worker_count = 0;
-    uint64_t is_new = 0;
+    uint64_t state = 0;
 
     *member = (struct member){.address = address};
     if (!take_number(&text, &member->joined) || !take_number(&text, &entry) ||
         !take_identity(&text, record->identity) || !take_number(&text, &member->incarnation) ||
         !take_number(&text, &member->id) || !take_number(&text, &member->memory_bytes) ||
-        !take_number(&text, &worker_count) || !take_number(&text, &is_new))
+        !take_number(&text, &worker_count) || !take_number(&text, &state))
         return false;
     member->worker_count = (uint32_t)min_u64(worker_count, UINT32_MAX);
-    member->is_new = is_new == 1;
-    return is_new <= 1 && member_is_valid(member);
+    member->state = (enum member_state)min_u64(state, MEMBER_AWAY);
+    return state <= MEMBER_AWAY && member_is_valid(member);
 }
 
 struct roster_version version_parse(const char *text)
