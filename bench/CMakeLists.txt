@@ -9,7 +9,7 @@ if(TARGET PkgConfig::HIREDIS)
   target_link_libraries(quiesce-blocks PRIVATE Quiesce::quiesce PkgConfig::HIREDIS)
 
   add_executable(quiesce-directory-load directory.c)
-  target_link_libraries(quiesce-directory-load PRIVATE quiesce-system quiesce-portable)
+  target_link_libraries(quiesce-directory-load PRIVATE quiesce-whole quiesce-insides)
 endif()
 
 add_executable(quiesce-polls polls.c polls_node.c driven.c)

@@ -44,6 +44,9 @@ target_compile_options(quiesce-portable PRIVATE -fno-semantic-interposition -fno
 
 include(${PROJECT_SOURCE_DIR}/cmake/SealedArchive.cmake)
 add_linked_object(quiesce-whole quiesce-system quiesce-portable)
+# With quiesce-whole, for programs that call the library's insides: its headers and what it links.
+add_library(quiesce-insides INTERFACE)
+target_link_libraries(quiesce-insides INTERFACE quiesce-system)
 add_sealed_archive(quiesce-static quiesce-whole)
 target_link_libraries(quiesce-static INTERFACE
                       ${SODIUM_LDFLAGS} ${RDMA_LDFLAGS} ${URING_LDFLAGS} ${HIREDIS_LDFLAGS} -lm

@@ -5,10 +5,6 @@ pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET GLOBAL cmocka)
 # Only the library needs to be fast, and tests that are optimised less build far sooner.
 add_compile_options($<$<CONFIG:Release>:-O1>)
 
-# The library's inner headers and what it links, without its objects.
-add_library(quiesce-insides INTERFACE)
-target_link_libraries(quiesce-insides INTERFACE quiesce-system)
-
 # The system's interpreter is the one that sees its packages and that runs in the guest.
 if(NOT Python3_EXECUTABLE AND EXISTS /usr/bin/python3)
   set(Python3_EXECUTABLE /usr/bin/python3)

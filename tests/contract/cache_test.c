@@ -197,9 +197,9 @@ static void misuse_step(void *unused)
     expect_refusal(
         QS_BATCH(.blocks = &(qs_block){text, QS_MAX_BLOCK_KEY_BYTES + 1, &range, 1}, .count = 1),
         QS_INVALID, "key");
-    expect_refusal(QS_BATCH(.reserved = 1), QS_INVALID, "reserved");
+    expect_refusal(QS_BATCH(.replicas = QS_MAX_REPLICAS + 1), QS_INVALID, "replicas");
     expect_refusal(
-        QS_BATCH(.blocks = &(qs_block){text, 1, &range, 1, .reserved[2] = 1}, .count = 1),
+        QS_BATCH(.blocks = &(qs_block){text, 1, &range, 1, .reserved[1] = 1}, .count = 1),
         QS_INVALID, "reserved");
     expect_refusal(QS_BATCH(.blocks = &(qs_block){text, 1}, .count = 1), QS_INVALID, "empty");
     assert_status(qs_cache_put(cache, &QS_BATCH(), &QS_OP_OPTIONS(.flags = QS_SERVICE), NULL),

@@ -4,7 +4,7 @@ if(NOT TARGET PkgConfig::HIREDIS)
 endif()
 
 add_executable(quiesce-directory-driver driver.c)
-target_link_libraries(quiesce-directory-driver PRIVATE quiesce-system quiesce-portable)
+target_link_libraries(quiesce-directory-driver PRIVATE quiesce-whole quiesce-insides)
 
 # Further arguments are for add_test().
 function(add_directory_test suite)

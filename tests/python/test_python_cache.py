@@ -7,6 +7,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -120,7 +121,7 @@ class Blocking(PairTest):
         error = self.fails(quiesce.ClosedError, "CLOSED", self.cache.exists, [b"a"])
         self.assertIs(error.blocks[0].status, Status.CLOSED)
 
-    def test_directory_names_the_holder(self):
+    def start_redis(self):
         port = self.new_worker()
         with port:
             number = port.listen("tcp://127.0.0.1:0").rpartition(":")[2]
@@ -128,7 +129,49 @@ class Blocking(PairTest):
         process = self.enterContext(subprocess.Popen(redis, stdout=subprocess.PIPE, text=True))
         self.addCleanup(process.kill)
         self.assertTrue(any("Ready to accept" in line for line in process.stdout))
-        directory, worker = f"redis://127.0.0.1:{number}", self.new_worker()
+        return process, f"redis://127.0.0.1:{number}"
+
+    def test_copies_outlive_their_node_and_the_directory(self):
+        redis, directory = self.start_redis()
+        nodes = []
+        for worker in (self.new_worker(), self.new_worker()):
+            address = worker.listen(shm_address())
+            nodes.append((worker, worker.cache_server(LONG, directory=directory, address=address)))
+            wait_until(lambda: nodes[-1][1].stats().listed_nodes)
+        cache, keys = self.client.cache(directory), [f"key {number}" for number in range(20)]
+        stored = cache.put(keys, [key.encode() for key in keys], replicas=2)
+        self.assertEqual({block.copies for block in stored}, {2})
+        self.assertEqual((cache.stats().blocks, cache.trouble), (40, None))
+        redis.kill()
+        redis.wait()
+        nodes[0][0].close()
+        buffers = [bytearray(len(key)) for key in keys]
+        self.assertEqual(cache.fetch(keys, buffers).succeeded, 20)
+        self.assertEqual(buffers, [key.encode() for key in keys])
+        self.assertIn("directory", cache.trouble)
+        self.assertEqual(cache.stats().unreachable_nodes, 1)
+        wait_until(lambda: nodes[1][1].trouble)
+        with self.assertRaisesRegex(ValueError, "directory"):
+            self.cache.put(["a"], [b"1"], replicas=2)
+
+    def test_disk_keeps_blocks_when_the_node_or_its_worker_closes(self):
+        file = Path(self.enterContext(tempfile.TemporaryDirectory(dir="/var/tmp"))) / "blocks"
+        blocks = [os.urandom(100_000) for _ in range(30)]
+        keys = [bytes([number]) for number in range(len(blocks))]
+        for start in (0, 10, 20):
+            with self.new_worker() as worker:
+                node = worker.cache_server(1 << 19, disk=file, disk_bytes=16 << 20)
+                cache = self.client.cache(worker.listen(shm_address()))
+                buffers = [bytearray(len(block)) for block in blocks[:start]]
+                self.assertEqual(cache.fetch(keys[:start], buffers).succeeded, start)
+                self.assertEqual(buffers, blocks[:start])
+                self.assertEqual((node.stats().disk_hits, node.disk_trouble), (start, None))
+                cache.put(keys[start : start + 10], blocks[start : start + 10])
+                if start == 0:
+                    node.close()
+
+    def test_directory_names_the_holder(self):
+        directory, worker = self.start_redis()[1], self.new_worker()
         address = worker.listen(shm_address())
         with worker.cache_server(LONG, directory=directory, address=address):
             self.client.cache(address).put(["a"], [b"1"])

@@ -65,15 +65,15 @@ UNIT_TEST(recorded_cache_requests_decode)
 UNIT_TEST(cache_answer_matches_its_record)
 {
     const qs_status statuses[] = {QS_OK, QS_NOT_FOUND, STATUS_DEFERRED};
-    const struct node_state state = {.worker_count = 3, .horizon_ns = WORD(1)};
+    const struct node_state sent = {.worker_count = 3, .horizon_ns = WORD(1)};
     uint8_t bytes[ANSWER_BYTES(3)] = {0};
 
-    node_state_encode(&state, bytes);
+    node_state_encode(&sent, bytes);
     for (size_t i = 0; i < COUNT_OF(statuses); i++)
         answer_set(bytes, i, statuses[i], i == 0 ? sizes[0] : 0);
     struct record record = assert_recorded("cache-answer", bytes, sizeof(bytes));
     const struct node_state got = node_state_decode(record.bytes);
-    assert_memory_equal(&got, &state, sizeof(state));
+    assert_memory_equal(&got, &sent, sizeof(sent));
     for (size_t i = 0; i < COUNT_OF(statuses); i++) {
         assert_int_equal(answer_status(record.bytes, i), statuses[i]);
         assert_int_equal(answer_size(record.bytes, i), i == 0 ? sizes[0] : 0);
