@@ -28,6 +28,19 @@ void node_refuse(qs_cache_server *server, qs_request request, const struct failu
         qs_reply_error(server->calls, request, (uint32_t)-failure->status, failure->text);
 }
 
+void node_count_misses(const struct cache_call *call, bool is_use)
+{
+    qs_cache_server *server = call->server;
+    uint64_t misses = 0;
+
+    if (call->header.flags & CALL_HAS_FALLBACK)
+        return;
+    for (size_t i = 0; i < call->header.count; i++)
+        misses += answer_status(server->answer, i) == QS_NOT_FOUND;
+    server->store.stats.misses += is_use ? misses : 0;
+    server->store.stats.unreachable += call->header.flags & CALL_STANDS_IN ? misses : 0;
+}
+
 void answers_hold(qs_cache_server *server, struct list *held, const struct cache_answer *answer,
                   uint64_t needs, uint64_t due_ns)
 {

@@ -4,19 +4,6 @@
 /* Calls that wait for the disk or the directory must leave room for those that do not. */
 #define MAX_CALLS (4 * TIER_MAX_WAITING_CALLS)
 
-void node_count_misses(const struct cache_call *call, bool is_use)
-{
-    qs_cache_server *server = call->server;
-    uint64_t misses = 0;
-
-    if (call->header.flags & CALL_HAS_FALLBACK)
-        return;
-    for (size_t i = 0; i < call->header.count; i++)
-        misses += answer_status(server->answer, i) == QS_NOT_FOUND;
-    server->store.stats.misses += is_use ? misses : 0;
-    server->store.stats.unreachable += call->header.flags & CALL_STANDS_IN ? misses : 0;
-}
-
 static void serve_exists(const struct cache_call *call)
 {
     qs_cache_server *server = call->server;
@@ -58,7 +45,7 @@ static void serve_delete(const struct cache_call *call)
 static void serve_stat(const struct cache_call *call)
 {
     qs_cache_server *server = call->server;
-    const qs_cache_stats stats = node_stats(server);
+    const qs_cache_stats stats = node_figures(server);
 
     stats_encode(&stats, server->answer + ANSWER_BYTES(0));
     node_answer(server, call->incoming->request, server->answer,

@@ -1,4 +1,4 @@
-/* Starting a node, with a server on each of its workers, and freeing each server. */
+/* Starting a node, with a server on each of its workers, and closing each server. */
 #include "base/memory_limit.h"
 #include "base/sized.h"
 #include "services/cache/node/listing.h"
@@ -66,6 +66,16 @@ static void finish(qs_worker *worker, void *state, qs_event *event)
     map_destroy(&server->accounts);
     qs_free(worker, server->memory);
     free(server);
+}
+
+void qs_cache_server_close(qs_cache_server *server)
+{
+    if (!server)
+        return;
+    drain_abandon(server);
+    qs_server_close(server->calls);
+    server->calls = NULL;
+    qs_task_end(server->worker, server->task, QS_CLOSED, NULL);
 }
 
 static qs_status open_store(qs_cache_server *server, const struct opening *opening, uint64_t seed)

@@ -1,4 +1,4 @@
-/* One worker's share of a node: what joins its parts, its figures and its end. */
+/* One worker's share of a node: what joins its parts, and its figures. */
 #include "base/sized.h"
 #include "services/cache/node/listing.h"
 #include "services/cache/node/tier.h"
@@ -46,18 +46,8 @@ qs_status node_give_memory(qs_cache_server *server, struct block *block, bool sp
     return status == QS_BUSY ? QS_NO_RESOURCES : status;
 }
 
-void qs_cache_server_close(qs_cache_server *server)
-{
-    if (!server)
-        return;
-    drain_abandon(server);
-    qs_server_close(server->calls);
-    server->calls = NULL;
-    qs_task_end(server->worker, server->task, QS_CLOSED, NULL);
-}
-
 /* What is true of the node as a whole comes from its first worker. */
-qs_cache_stats node_stats(const qs_cache_server *server)
+qs_cache_stats node_figures(const qs_cache_server *server)
 {
     qs_cache_stats stats = server->store.stats;
 
@@ -75,7 +65,7 @@ qs_status qs_cache_server_query(const qs_cache_server *server, qs_cache_stats *s
 {
     if (!server)
         return fail_null("the server");
-    const qs_cache_stats full = node_stats(server);
+    const qs_cache_stats full = node_figures(server);
     return sized_write(stats, &full, sizeof(full), "qs_cache_stats");
 }
 

@@ -118,7 +118,7 @@ static inline qs_status node_timer(qs_cache_server *server, uint64_t timeout_ns,
 }
 
 /* server.c */
-qs_cache_stats node_stats(const qs_cache_server *server);
+qs_cache_stats node_figures(const qs_cache_server *server);
 /* A visible block that is in memory or still on the disk, or NULL. */
 struct block *node_find(qs_cache_server *server, const struct key *key);
 /* Goes on with whatever waits for memory. Call when some has been given back. */
@@ -128,13 +128,13 @@ qs_status node_give_memory(qs_cache_server *server, struct block *block, bool sp
 
 /* calls.c */
 qs_status calls_open(qs_cache_server *server);
-/* Counts the misses in the server's `answer` to a lookup. Only a fetch or a pin `is_use`. */
-void node_count_misses(const struct cache_call *call, bool is_use);
 
 /* answers.c. Nothing is sent once the node is closed. */
 /* Fills in the node's state, and sends the answer. */
 qs_status node_answer(qs_cache_server *server, qs_request request, uint8_t *answer, size_t size);
 void node_refuse(qs_cache_server *server, qs_request request, const struct failure *failure);
+/* Counts the misses in the server's `answer` to a lookup. Only a fetch or a pin `is_use`. */
+void node_count_misses(const struct cache_call *call, bool is_use);
 /* Keeps a copy in the list until a count reaches `needs`, or sends it if out of memory. */
 void answers_hold(qs_cache_server *server, struct list *held, const struct cache_answer *answer,
                   uint64_t needs, uint64_t due_ns);
