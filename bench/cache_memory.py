@@ -48,6 +48,11 @@ def actions_of(blocks: Blocks) -> list[str]:
     return ["put", "fetch", "python"] if has_python else ["put", "fetch"]
 
 
+def rounds_of(blocks: Blocks, action: str) -> int:
+    """A run of puts is kept to one round, since it also deletes the blocks and fetches them."""
+    return 1 if action == "put" else blocks.rounds
+
+
 def has_rivals(blocks: Blocks, actions: Sequence[str]) -> bool:
     return blocks.transport in GOALS and list(actions) != ["python"]
 
@@ -86,7 +91,7 @@ def fetch_in_python(host: Host, blocks: Blocks, address: str) -> float:
 
 def best_of(ways: Sequence[Way], blocks: Blocks, action: str) -> Baseline:
     way = fastest_way(ways, action)
-    run = partial(way.mib_per_s, action, blocks.rounds)
+    run = partial(way.mib_per_s, action, rounds_of(blocks, action))
     return Baseline(way.label, run, GOALS[blocks.transport])
 
 
@@ -118,7 +123,7 @@ def report(
                 subject = partial(fetch_in_python, host, blocks, node)
                 baselines = [Baseline("C", partial(ours.mib_per_s, "fetch", blocks.rounds))]
             else:
-                subject = partial(ours.mib_per_s, action, blocks.rounds)
+                subject = partial(ours.mib_per_s, action, rounds_of(blocks, action))
                 baselines = [best_of(ways, blocks, action) for ways in rivals]
             if action == "fetch":
                 perf = enter(serve_quiesce(host, "perf", blocks.transport))

@@ -9,7 +9,7 @@ from .host import LOOPBACK, Host, Process, Variables, free_port, listener
 from .printing import GIB, KIB, MIB
 
 # Two batches are under way. Larger ones make GETs slower, as Redis's output buffers grow.
-BATCH_BYTES = (128 * KIB, 256 * KIB, MIB, 8 * MIB)
+BATCH_BYTES = (256 * KIB, MIB, 8 * MIB)
 # As a node does, Redis then uses huge pages, and keeps the memory of deleted blocks for new ones.
 # Without the last setting, jemalloc cuts no small block from a large free run, and grows for ever.
 WARM_MEMORY = {"MALLOC_CONF": "thp:always,dirty_decay_ms:-1,lg_extent_max_active_fit:64"}
@@ -25,21 +25,30 @@ def start_redis(
 
 
 @contextmanager
-def redis_ways(host: Host, blocks: Blocks) -> Iterator[list[Way]]:
+def ways_of_one(host: Host, blocks: Blocks, name: str, variables: Variables) -> Iterator[list[Way]]:
     """Against shared memory, Redis may also use a Unix socket."""
     with ExitStack() as stack:
         path = f"{stack.enter_context(tempfile.TemporaryDirectory())}/socket"
         port = free_port()
-        addresses = {"Redis, TCP": str(port)}
+        addresses = {f"{name}, TCP": str(port)}
         if blocks.transport == "shm":
-            addresses["Redis, Unix"] = path
+            addresses[f"{name}, Unix"] = path
         data_bytes = len(addresses) * blocks.span_bytes
         options = ["--unixsocket", path, "--disable-thp", "no"]
-        stack.enter_context(start_redis(host, port, data_bytes, WARM_MEMORY, *options))
+        stack.enter_context(start_redis(host, port, data_bytes, variables, *options))
         depths = blocks.depths(*BATCH_BYTES)
         ways = []
-        for name, address in addresses.items():
-            ways += stack.enter_context(
-                start_c_client(host, "redis", name, address, blocks, depths)
-            )
+        for label, address in addresses.items():
+            client = start_c_client(host, "redis", label, address, blocks, depths)
+            ways += stack.enter_context(client)
+        yield ways
+
+
+@contextmanager
+def redis_ways(host: Host, blocks: Blocks) -> Iterator[list[Way]]:
+    """Warm memory speeds up large blocks, but can slow GETs of small ones, so those try both."""
+    with ExitStack() as stack:
+        ways = stack.enter_context(ways_of_one(host, blocks, "Redis, warm", WARM_MEMORY))
+        if blocks.size_bytes < MIB:
+            ways = ways + stack.enter_context(ways_of_one(host, blocks, "Redis", {}))
         yield ways

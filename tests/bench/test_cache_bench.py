@@ -39,10 +39,10 @@ class CacheBench(unittest.TestCase):
         ):
             pass
 
-    def test_redis_is_tried_on_both_sockets_at_each_depth(self):
+    def test_redis_is_tried_with_each_allocator_socket_and_depth(self):
         path = os.pathsep.join([os.environ["PATH"], str(ROOT / "scripts" / "stand-ins")])
         with mock.patch.dict(os.environ, PATH=path), redis_ways(HOST, BLOCKS) as ways:
-            self.assertEqual(len({way.label for way in ways}), 6)
+            self.assertEqual(len({way.label for way in ways}), 8)
             for way in ways:
                 self.assertGreater(way.mib_per_s("put", BLOCKS.rounds), 0)
 
