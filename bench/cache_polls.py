@@ -115,7 +115,7 @@ class Load:
 
 @contextmanager
 def start_load(host: Host, row: str, capacity: int, *directory: str) -> Iterator[Load]:
-    words = [host.program("quiesce-polls"), host.listen_address("shm", "polls"), capacity]
+    words = [host.program("quiesce-polls"), host.listen_address("shm", row), capacity]
     with host.start_client([*map(str, words), str(host.server_core), *directory], {}) as client:
         yield Load(row, client, capacity)
 

@@ -3,6 +3,7 @@
 #include "access/private.h"
 
 #define COLD_BYTES (32 * MIB)
+#define COLD_PUBLIC_BYTES MIB
 
 /* Returns false if only some of the piece had room, or has the request's key. */
 static bool add_remote(const struct imported_key *imported, struct piece piece,
@@ -59,6 +60,12 @@ static void list_local(const struct op *op, const struct slice *slice, bool has_
                   &request->local);
 }
 
+/* What goes into public memory is there for peers to read later, and not for this thread now. */
+static bool is_cold(struct op *op, const struct region *region)
+{
+    return transfer_of(op)->total >= (region && region->is_public ? COLD_PUBLIC_BYTES : COLD_BYTES);
+}
+
 enum post_result request_post(struct op *op, struct slice *slice, struct lane *lane,
                               const struct imported_key *imported, qs_status *reason)
 {
@@ -68,13 +75,13 @@ enum post_result request_post(struct op *op, struct slice *slice, struct lane *l
     struct request request = {.token = slice->slot.handle,
                               .local = {local, transport->request_parts},
                               .remote = {remote, transport->has_nic ? 1 : transport->request_parts},
-                              .write = slice->is_write,
-                              .is_cold = transfer_of(op)->total >= COLD_BYTES};
+                              .write = slice->is_write};
 
     *reason = list_remote(op, (struct piece){slice->offset, slice->size}, imported, &request);
     if (*reason != QS_OK)
         return POST_REFUSED;
     list_local(op, slice, transport->has_nic, &request);
+    request.is_cold = is_cold(op, request.region);
     parts_trim(&request.remote, request.local.size);
     request.size = (uint32_t)request.local.size;
     if (slice->is_write)

@@ -66,7 +66,7 @@ struct request {
     uint64_t key;
     uint32_t size;
     bool write;
-    bool is_cold; /* Its transfer is too long to stay in the processor's cache. */
+    bool is_cold; /* Its bytes will not be in the processor's cache when they are next used. */
 };
 
 /*

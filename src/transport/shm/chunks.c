@@ -13,9 +13,10 @@
 /* With more peers than this, the pages of an idle one's pool are unmapped. */
 #define POOLS_KEPT_MAPPED 16
 #define IDLE_CHECK_NS (500 * QS_MS)
-/* A shorter run has too few whole lines, and in a longer one the processor looks ahead itself. */
+/* A shorter run has too few whole lines. */
 #define LEAST_COLD_BYTES (1 * KIB)
-#define MOST_COLD_BYTES (32 * KIB)
+/* In a longer run the processor looks ahead itself. */
+#define MOST_PREFETCHED_BYTES (32 * KIB)
 #define MAX_CHUNK_BYTES (UINT64_C(1) << 44)
 
 /* The owner's side. */
@@ -209,9 +210,10 @@ static bool copy_runs(struct shm_channel *shm, const struct request *request)
 
         from = (struct iovec){(char *)from.iov_base + run, from.iov_len - run};
         left -= run;
-        if (request->is_cold && left > 0 && run >= LEAST_COLD_BYTES && run <= MOST_COLD_BYTES)
+        if (request->is_cold && run >= LEAST_COLD_BYTES)
             copy_cold(to.iov_base, chunk->bytes + offset, run,
-                      next_in(chunk, from.iov_len > 0 ? &from : next_remote, run));
+                      left > 0 && run <= MOST_PREFETCHED_BYTES
+                          ? next_in(chunk, from.iov_len > 0 ? &from : next_remote, run) : NULL);
         else
             memcpy(to.iov_base, chunk->bytes + offset, run);
         to = (struct iovec){(char *)to.iov_base + run, to.iov_len - run};

@@ -178,7 +178,7 @@ UNIT_TEST(store_makes_room_for_a_very_large_block_in_steps_and_in_few_runs)
     }
     pauses = 0;
     const struct block *large = add_block(&store, count, size, &pauses);
-    assert_in_range(large->run_count, 2, QS_MAX_RANGES / 2 + 1);
+    assert_in_range(large->run_count, 2, QS_MAX_RANGES / 4 + 1);
     assert_in_range(store.stats.evictions * ARENA_UNIT_BYTES, size, 2 * size);
     assert_true(pauses + 1 >= store.stats.evictions / STORE_STEPS);
     assert_int_equal(store.catalog.count, count + 1 - store.stats.evictions);

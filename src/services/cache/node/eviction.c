@@ -6,8 +6,8 @@
 
 /* Runs of this size are read as fast as longer ones, and are worth evicting a little more for. */
 #define FAST_RUN_BYTES (4 * KIB)
-/* One grant must be able to list a block's runs. */
-#define MOST_RUNS (QS_MAX_RANGES / 2)
+/* Taking or freeing a block's runs is done in one poll, and one grant must be able to list them. */
+#define MOST_RUNS (QS_MAX_RANGES / 4)
 /* A store with less than this part free counts as full. */
 #define FULL_DIVISOR 16
 
@@ -34,9 +34,14 @@ static bool can_fit(const struct store *store, uint64_t room)
            room + waste <= store->arena.size - store->stats.held_bytes;
 }
 
+static void take_steps(struct store *store, const struct block *block)
+{
+    store->steps_left -= (uint32_t)min_u64(store->steps_left, block->run_count);
+}
+
 static struct run *evict(struct store *store, struct block *block)
 {
-    store->steps_left -= store->steps_left > 0;
+    take_steps(store, block);
     store->stats.evictions++;
     store->stats.disk_drops += store->has_disk && !block->copy;
     return store_unload(store, block);
@@ -117,7 +122,7 @@ qs_status store_give_memory(struct store *store, struct block *block, bool takes
         run->owner = block;
         block->run_count++;
     }
-    store->steps_left -= (uint32_t)min_u64(store->steps_left, block->run_count);
+    take_steps(store, block);
     store->count++;
     store_pin(store, block);
     return QS_OK;

@@ -3,6 +3,8 @@
 #include "services/cache/node/listing.h"
 #include "services/cache/node/tier.h"
 
+#include <stdlib.h>
+
 struct block *node_find(qs_cache_server *server, const struct key *key)
 {
     struct block *block = store_find(&server->store, key);
@@ -21,11 +23,23 @@ void node_resume(qs_cache_server *server)
     puts_resume(server);
 }
 
+/*
+ * glibc sorts freed records only when it is next asked for memory, 10,000 at a time. Asking after
+ * each slice of evictions keeps that work from piling up for one poll.
+ */
+static void let_heap_sort_itself(void)
+{
+    void *volatile bytes = malloc(4 * KIB);
+
+    free(bytes);
+}
+
 static void pause_ended(qs_worker *worker, const qs_event *event)
 {
     qs_cache_server *server = event->user;
 
     (void)worker;
+    let_heap_sort_itself();
     server->resumes_soon = false;
     server->store.steps_left = STORE_STEPS;
     node_resume(server);

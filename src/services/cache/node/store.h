@@ -8,7 +8,7 @@
 
 #include "services/cache/node/catalog.h"
 
-/* Blocks that may be given memory or evicted before the worker's other work gets a turn. */
+/* Runs of memory that may be taken or freed before the worker's other work gets a turn. */
 #define STORE_STEPS 4096
 
 /* An amount of the store. */
