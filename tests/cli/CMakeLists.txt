@@ -1,15 +1,24 @@
-# The program and the examples, run as a user runs them. Further arguments go before the interpreter.
+# The program and the examples, run as a user runs them. CONFIGURATIONS is for add_test(), and further
+# arguments go before the interpreter.
 function(add_cli_test suite label)
-  add_test(NAME cli-${suite}
-           COMMAND ${ARGN} ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_cli_${suite}.py -v)
+  cmake_parse_arguments(PARSE_ARGV 2 test "" CONFIGURATIONS "")
+  add_test(NAME cli-${suite} CONFIGURATIONS ${test_CONFIGURATIONS}
+           COMMAND ${test_UNPARSED_ARGUMENTS} ${Python3_EXECUTABLE} -B
+                   ${CMAKE_CURRENT_SOURCE_DIR}/test_cli_${suite}.py -v)
+  set(paths ${PROJECT_SOURCE_DIR}:${PROJECT_BINARY_DIR}/python)
   set_tests_properties(cli-${suite} PROPERTIES LABELS ${label} TIMEOUT 300 ENVIRONMENT
-                       "QUIESCE_PROGRAM=$<TARGET_FILE:quiesce-cli>;PYTHONPATH=${PROJECT_SOURCE_DIR}")
+                       "QUIESCE_PROGRAM=$<TARGET_FILE:quiesce-cli>;PYTHONPATH=${paths}")
 endfunction()
 
 foreach(suite usage transfer sources failures versions servers memory perf examples soak resets
-              cache cache_directory cache_soak)
+              cache cache_disk cache_directory cache_soak)
   add_cli_test(${suite} cli)
 endforeach()
+
+# These have Python clients. The interpreter cannot load a module that is built with sanitizers.
+if(NOT QUIESCE_SANITIZE)
+  add_cli_test(cache_outages cli)
+endif()
 
 # It cuts links, so it runs in the guest even where there is a real device.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)

@@ -19,6 +19,13 @@ def next_line(process: Process) -> str:
     return line.decode()
 
 
+def await_news(node: Process, start: str) -> str:
+    """The next of its lines that starts so."""
+    while not (line := next_line(node)).startswith(start):
+        pass
+    return line
+
+
 def freeze(process: Process) -> None:
     process.send_signal(signal.SIGSTOP)
     wait_until(lambda: "State:\tT" in Path(f"/proc/{process.pid}/status").read_text())

@@ -34,6 +34,17 @@ class Blocks(CacheTest):
                 server.terminate()
                 self.assertEqual(self.reports(server)["puts"], 2)
 
+    def test_threads_share_one_address_the_keys_and_the_memory(self):
+        for address in both_transports():
+            with self.subTest(address):
+                address = self.serve("--threads", 2, "--max-blocks", 2, at=address)[1]
+                # Each thread has room for one block, so only both together can hold two.
+                for key in "abcd":
+                    self.put(address, key, key.encode())
+                    self.assert_gets(address, key, key.encode())
+                self.assert_figures(address, nodes=1, workers=2, memory_bytes=4 * MIB, blocks=2)
+                self.fails(self.start_put(address, "k", noise(2 * MIB + 1)), "can never fit")
+
     def test_the_largest_block_fits_a_node_of_its_size(self):
         address = self.serve(at=shm(), memory="256M")[1]
         source = self.file_of(b"start")
@@ -111,6 +122,14 @@ class Blocks(CacheTest):
             f"serve {TCP} --memory 8T": ("this machine has only", 1),
             f"{serve} --advertise shm://a": ("give --directory", 2),
             f"{serve} --directory redis://127.0.0.1:1 --advertise a": ("port is missing", 2),
+            f"{serve} --password-file a": ("give --directory", 2),
+            f"{serve} --threads 0": ("--threads cannot be", 2),
+            f"{serve} --threads 3 --max-blocks 2": ("3 workers cannot each have a block", 1),
+            f"{serve} --disk {self.target}": ("--disk-size is missing", 2),
+            f"{serve} --disk-size 1M": ("--disk is missing", 2),
+            f"{serve} --disk - --disk-size 1M": ("name a file", 2),
+            f"{serve} --disk {self.target} --disk-size 1K": ("--disk-size cannot be", 2),
+            "put shm://a k - --replicas 9": ("--replicas cannot be", 2),
             f"{serve} --metrics 9471": ("give HOST:PORT", 2),
             f"{serve} --metrics 127.0.0.1:65536": ("give HOST:PORT", 2),
             f"{serve} --metrics [::1": ("give HOST:PORT", 2),
@@ -120,8 +139,8 @@ class Blocks(CacheTest):
             "get shm://a k - --json": ("both go to standard output", 2),
             "stat redis://127.0.0.1:port": ("malformed", 2),
             "stat redis://": ("malformed", 2),
-            "stat rediss://127.0.0.1:1": ("TLS is not supported", 2),
-            "stat rediss://:secret@127.0.0.1:1": ("^(?!.*secret).*write redis://", 2),
+            "stat rediss://127.0.0.1:1": ("directory.*refused", 1),
+            "stat rediss://:secret@127.0.0.1:port": ("^(?!.*secret).*malformed", 2),
             "stat valkey://me:secret@127.0.0.1:1": ("^(?!.*secret).*write redis://", 2),
             "stat :secret@127.0.0.1:1": ("^(?!.*secret).*write redis://", 2),
             "stat ftp://127.0.0.1:1": ("ftp://", 2),
@@ -134,7 +153,8 @@ class Blocks(CacheTest):
 class Metrics(CacheTest):
     def setUp(self):
         super().setUp()
-        self.server, self.address = self.serve("--metrics", "127.0.0.1:0", "--timeout", "1s")
+        options = ("--threads", 2, "--disk", self.folder / "disk", "--disk-size", "16M")
+        self.server, self.address = self.serve("--metrics=127.0.0.1:0", "--timeout=1s", *options)
         line = next_line(self.server)
         self.assertRegex(line, r"^metrics on http://127\.0\.0\.1:[1-9]\d*/metrics$")
         self.url = line.split()[-1]
@@ -146,15 +166,23 @@ class Metrics(CacheTest):
             return response.read().decode()
 
     def test_the_page_is_valid_and_agrees_with_stat(self):
-        self.put(self.address, "k", noise(MIB))
+        for key in "abcde":
+            self.put(self.address, key, noise(2 * MIB))
+        self.assert_gets(self.address, "a", noise(2 * MIB))
         self.assert_misses(self.address, "other")
+        wait_until(lambda: self.stat(self.address)["held_bytes"] == 0)
         figures = self.stat(self.address)
         page = self.scrape()
         check = subprocess.run(["promtool", "check", "metrics"], input=page, text=True)
         self.assertEqual(check.returncode, 0)
         for name, value in figures.items():
             self.assertRegex(page, rf"\nquiesce_cache_{name}(_total)? {value}\n")
-        self.assertIn(f"\nquiesce_cache_bytes {MIB}\n", page)
+        for line in (
+            *(f"bytes {10 * MIB}", "workers 2", "unreachable_total 0", "indexed_blocks 0"),
+            *(f"disk_size_bytes {16 * MIB}", "disk_hits_total 1", "disk_errors_total 0"),
+        ):
+            self.assertIn(f"\nquiesce_cache_{line}\n", page)
+        self.assertRegex(page, r"\nquiesce_cache_disk_writes_total [3-5]\n")
         self.assertRegex(page, r"\nquiesce_transport_completions_total [1-9]")
 
     def test_other_requests_and_a_taken_port_are_refused(self):

@@ -7,6 +7,8 @@ from cache_harness import freeze, next_line
 from cli_harness import noise, shm, wait_until
 from hosts import SWITCH, DeploymentTest, run
 
+from tests.soak.directory import ROSTER
+
 ANYWHERE = "0.0.0.0:7471"
 LASTING = ("--listing-lifetime", "1h")
 BRIEF = ("--listing-lifetime", "500ms")
@@ -68,7 +70,9 @@ class Listings(DeploymentTest):
         self.listed = ("--directory", self.directory)
 
     def entries(self):
-        return run(f"redis-cli -h {self.redis_host.address} HVALS {{quiesce:1}}:nodes").split()
+        """Each listed node's address and record."""
+        lines = run(f"redis-cli -h {self.redis_host.address} HGETALL {ROSTER}").strip().splitlines()
+        return [pair for pair in zip(lines[::2], lines[1::2], strict=True) if pair[0] != "version"]
 
     def test_an_address_that_no_other_host_can_use_is_refused(self):
         host = self.host()

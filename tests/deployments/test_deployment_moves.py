@@ -30,10 +30,11 @@ class Moves(DeploymentTest):
         return proxy
 
     def directory_with_block(self, host, block):
+        """Returns its one node."""
         directory = self.start_redis(host)
-        address = self.serve(self.host(), f"0.0.0.0:{PORT}", "--directory", directory)[1]
+        node, address = self.serve(self.host(), f"0.0.0.0:{PORT}", "--directory", directory)
         self.cache("put", address, "k", self.file_of(block))
-        return directory
+        return node
 
     def assert_fetches(self, cache, block):
         room = bytearray(len(block))
@@ -51,15 +52,23 @@ class Moves(DeploymentTest):
         proxy.target = (new.address, PORT)
         self.assert_fetches(cache, b"new")
 
-    def test_a_directory_behind_a_proxy_vanishes_and_the_next_request_reaches_the_next(self):
+    def test_a_directory_behind_a_proxy_vanishes_and_the_client_goes_on_and_reaches_the_next(self):
         old, new = self.host(), self.host()
-        self.directory_with_block(old, b"old")
+        old_node = self.directory_with_block(old, b"old")
         self.directory_with_block(new, b"new")
         proxy = self.proxy_for(old, REDIS_PORT)
         cache = self.worker.cache(f"redis://{proxy.address}", node_timeout=0.5)
         self.assert_fetches(cache, b"old")
         old.vanish()
         proxy.target = (new.address, REDIS_PORT)
+        self.assert_fetches(cache, b"old")
+        wait_until(lambda: not cache.trouble)
+        # The client keeps the node that it knew for a while, beside the new directory's.
+        figures = cache.stats()
+        self.assertEqual(figures.nodes, 2)
+        self.assertGreater(figures.directory_failures, 0)
+        old_node.kill()
+        old_node.wait()
         self.assert_fetches(cache, b"new")
         self.assertEqual(proxy.connections, 2)
 
@@ -76,8 +85,10 @@ class Moves(DeploymentTest):
         self.assertEqual(cache.exists(["moved", "k"]).leading, 1)
         old.vanish()
         names.write_text(f"{new.address} directory\n")
+        self.assertEqual(cache.exists(["moved"]).leading, 1)
+        wait_until(lambda: self.cache("stat", f"redis://{new.address}")["nodes"] == 2)
+        wait_until(lambda: cache.exists(["moved", "k"]).leading == 2)
         self.assert_fetches(cache, b"new")
-        wait_until(lambda: cache.exists(["moved"]).leading == 1)
 
     def test_a_forked_child_has_none_of_the_directorys_descriptors(self):
         directory = self.start_redis(self.host())

@@ -17,6 +17,7 @@ STEADY_PORTS = range(10_000, 32_768)
 BUS_OFFSET = 10_000
 SLOTS = 16_384
 HANG_GUARD_S = 60
+ROSTER = "quiesce:2:{roster}"
 
 
 def is_free(port: int) -> bool:
@@ -95,6 +96,9 @@ class Directory:
     def answers(self) -> bool:
         return self.ask("PING") == "PONG"
 
+    def listed_addresses(self) -> set[str]:
+        return set(self.ask("HKEYS", ROSTER).split()) - {"version"}
+
     def start(self, folder: Path) -> None:
         self.process = subprocess.Popen(self.command, cwd=folder)
         wait_until(self.answers)
@@ -154,7 +158,9 @@ class RedisCluster:
 
     def __enter__(self) -> Self:
         try:
-            self._form()
+            for server in self.servers:
+                server.start(self.folder)
+            self.form()
         except BaseException:
             self.__exit__()
             raise
@@ -164,10 +170,10 @@ class RedisCluster:
         for server in self.servers:
             server.kill()
 
-    def _form(self) -> None:
+    def form(self) -> None:
+        """Joins the servers, which must all be running."""
         masters = self.servers[:3]
         for number, server in enumerate(self.servers):
-            server.start(self.folder)
             server.ask("CLUSTER", "SET-CONFIG-EPOCH", number + 1)
         for number, master in enumerate(masters):
             slots = range(number * SLOTS // 3, (number + 1) * SLOTS // 3)
