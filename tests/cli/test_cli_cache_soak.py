@@ -7,13 +7,13 @@ import unittest
 from cache_harness import CacheTest
 from cli_harness import PROGRAM, wait_until
 
-from tests.soak.cache import CacheCluster
+from tests.soak.cache import SimpleCache
 from tests.soak.members import Member
 
 
 class Soak(CacheTest):
     def test_every_fault_happens_and_no_byte_is_wrong(self):
-        cluster = CacheCluster(PROGRAM, random.Random(1))
+        cluster = SimpleCache(PROGRAM, random.Random(1))
         self.addCleanup(cluster.close)
         cluster.run(1)
         self.assertEqual(cluster.unreached(), [])

@@ -3,7 +3,7 @@
 Fails on corruption, a late write, a duplicate, growing memory or descriptors, no progress after a
 fault, or a kind of fault that never happened. RDMA runs in the emulated guest.
 
-With --cache it runs three nodes of a cache, Redis and two self-checking clients instead.
+With --cache it runs three nodes of a cache, a Redis cluster and two self-checking clients instead.
 """
 
 import argparse
@@ -14,14 +14,13 @@ import signal
 import sys
 from pathlib import Path
 
-from .cache import CacheCluster
+from .cache import ClusteredCache
 from .cluster import Cluster, LinkCluster
 from .links import RUN_IN_GUEST, in_guest
-from .members import SoakError
+from .members import BUILT_PROGRAM, SoakError
 from .networks import Network, Rdma, SharedMemory, Tcp
 from .report import find_problems, print_totals
 
-BUILT_PROGRAM = Path(__file__).resolve().parents[2] / "build" / "bin" / "quiesce"
 UNITS_S = {"": 1, "s": 1, "m": 60, "h": 3600}
 MAX_DURATION_S = 1000 * 3600
 GUEST_MARGIN_S = 600
@@ -62,7 +61,7 @@ def network_for(transport: str, chance: random.Random) -> Network:
 def cluster_for(options: argparse.Namespace) -> Cluster:
     program, chance = options.program.resolve(), random.Random(options.seed)
     if options.cache:
-        return CacheCluster(program, chance)
+        return ClusteredCache(program, chance)
     return LinkCluster(program, network_for(options.transport, chance), chance)
 
 

@@ -56,6 +56,9 @@ class Cluster(ABC):
 
     def _restart(self, name: str, length_s: float) -> bool:
         self.members[name].kill()
+        return self._replace(name, length_s)
+
+    def _replace(self, name: str, length_s: float) -> bool:
         self.killed_totals.update(self.members[name].totals)
         time.sleep(length_s / 4)
         self._start(name)

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+BUILT_PROGRAM = Path(__file__).resolve().parents[2] / "build" / "bin" / "quiesce"
 HANG_GUARD_S = 60
 # Busy processes must not starve the relays, or a guest that runs beside them.
 NICENESS = 10
@@ -115,5 +116,6 @@ class Member:
         self.process.terminate()
         wait_until(lambda: self.process.poll() is not None, f"the {self.name} did not end")
         report = self.process.stdout.read() if self.process.stdout else ""
+        self.close()
         self.totals = json.loads(report) if report else self.totals
         self.check(0)

@@ -14,7 +14,7 @@ def print_row(label: str, *cells: object) -> None:
 
 def print_totals(cluster: Cluster) -> None:
     columns = {name: member.totals for name, member in cluster.members.items() if member.totals}
-    columns["killed"] = cluster.killed_totals
+    columns["ended"] = cluster.killed_totals
     print_row("Totals", *columns)
     for key in dict.fromkeys(key for totals in columns.values() for key in totals):
         print_row(key, *(totals.get(key, "-") for totals in columns.values()))

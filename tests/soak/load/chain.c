@@ -125,9 +125,25 @@ static bool take(const qs_block *block, uint64_t size, const uint8_t *expected)
     return is_same;
 }
 
-void chain_check_fetch(struct chain *chain)
+static bool is_canaries(const uint8_t *bytes, size_t size)
+{
+    return size == 0 || (bytes[0] == CANARY && memcmp(bytes, bytes + 1, size - 1) == 0);
+}
+
+static bool is_untouched(const qs_block *block)
+{
+    for (size_t index = 0; index < block->range_count; index++) {
+        if (!is_canaries(block->ranges[index].address, block->ranges[index].size)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool chain_check_fetch(struct chain *chain, bool has_directory)
 {
     static uint64_t read_bytes;
+    bool is_torn = false;
 
     for (size_t index = 0; index < chain->count; index++) {
         const qs_block *block = &chain->blocks[index];
@@ -135,6 +151,11 @@ void chain_check_fetch(struct chain *chain)
 
         if (block->status == QS_NOT_FOUND) {
             counts[COUNT_NOT_FOUND]++;
+            if (has_directory && !is_untouched(block)) {
+                counts[COUNT_TORN_MISSES]++;
+                is_torn = true;
+                take(block, size, NULL);
+            }
         } else if (block->status != QS_OK) {
             take(block, size, NULL);
         } else if (take(block, size, bytes_of(chain->seeds[index]))) {
@@ -145,6 +166,7 @@ void chain_check_fetch(struct chain *chain)
         }
     }
     counts[COUNT_READ_KIB] = read_bytes / KIB;
+    return is_torn;
 }
 
 void chain_wipe(struct chain *chain)
@@ -156,12 +178,9 @@ void chain_wipe(struct chain *chain)
 
 void chain_check_canaries(struct chain *chain)
 {
-    uint8_t *bytes = chain->buffer;
-
-    if (chain->used_bytes > 0 &&
-        (bytes[0] != CANARY || memcmp(bytes, bytes + 1, chain->used_bytes - 1) != 0)) {
+    if (!is_canaries(chain->buffer, chain->used_bytes)) {
         count_finding(COUNT_STRAY_WRITES, chain->keys[0],
                       "its chain's buffer was written too late, or outside the blocks that came");
-        memset(bytes, CANARY, chain->used_bytes);
+        memset(chain->buffer, CANARY, chain->used_bytes);
     }
 }

@@ -33,8 +33,11 @@ void chain_choose(struct chain *chain, uint64_t *rng, bool is_put);
 /** Checks the size of each block that was found. */
 void chain_check_sizes(const struct chain *chain);
 
-/** Checks a fetch's bytes, and puts canaries back wherever it was allowed to write. */
-void chain_check_fetch(struct chain *chain);
+/**
+ * Checks a fetch's bytes, and puts canaries back wherever it was allowed to write. With a directory
+ * that includes a miss, whose node may have died in mid-read. Returns whether one was so torn.
+ */
+bool chain_check_fetch(struct chain *chain, bool has_directory);
 
 /** Puts canaries over the blocks. A node that still reads them would then store those. */
 void chain_wipe(struct chain *chain);

@@ -14,7 +14,9 @@ enum count {
     COUNT_PINNED_READS,
     COUNT_READ_KIB,
     COUNT_NOT_FOUND,
+    COUNT_TORN_MISSES,
     COUNT_STORED,
+    COUNT_COPIED,
     COUNT_DELETED,
     /* How operations ended. */
     COUNT_OK,

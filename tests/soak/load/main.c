@@ -5,6 +5,8 @@
 #include "counts.h"
 #include "scenario.h"
 
+#include <string.h>
+
 #define SCENARIOS 16
 #define SCENARIOS_AT_ONCE 6
 #define REPORT_INTERVAL_NS (100 * QS_MS)
@@ -88,6 +90,7 @@ static void load(void)
 
 static bool run_load(const struct arguments *arguments)
 {
+    client.has_directory = strncmp(arguments->operands[0], "redis", strlen("redis")) == 0;
     client.worker = endpoint_open(arguments, QS_WORKER_OPTIONS());
     if (!client.worker) {
         return false;

@@ -9,6 +9,7 @@
 #define LONGEST_LEASE_NS (512 * QS_MS)
 #define LONGEST_PAUSE_NS (16 * QS_MS)
 #define REST_NS QS_SECOND
+#define MOST_REPLICAS 3
 
 static void step_ended(qs_worker *worker, const qs_event *event);
 
@@ -24,9 +25,9 @@ static qs_status submit(struct scenario *scenario, const qs_op_options *options)
 {
     qs_cache *cache = scenario->client->cache;
     struct chain *chain = &scenario->chain;
-    const qs_batch batch =
-        QS_BATCH(.name_space = chain->name_space, .blocks = chain->blocks, .count = chain->count,
-                 .lease_ns = scenario->lease_ns, .lease = scenario->lease);
+    const qs_batch batch = QS_BATCH(.name_space = chain->name_space, .blocks = chain->blocks,
+                                    .count = chain->count, .lease_ns = scenario->lease_ns,
+                                    .lease = scenario->lease, .replicas = scenario->replicas);
 
     switch (scenario->step) {
     case STEP_PUT:
@@ -81,13 +82,18 @@ static enum count outcome_of(qs_status status)
 
 static void finish(struct scenario *scenario, const qs_event *event)
 {
+    bool has_failed = event->status != QS_OK;
+
     if (scenario->step == STEP_FETCH) {
-        chain_check_fetch(&scenario->chain);
+        has_failed |= chain_check_fetch(&scenario->chain, scenario->client->has_directory);
         counts[COUNT_PINNED_READS] += scenario->lease.id ? event->size : 0;
-        scenario->fetch_failed = event->status != QS_OK;
+        scenario->fetch_failed = has_failed;
     } else if (scenario->step == STEP_PUT) {
         chain_wipe(&scenario->chain);
         counts[COUNT_STORED] += event->size;
+        for (size_t index = 0; index < scenario->chain.count; index++) {
+            counts[COUNT_COPIED] += scenario->chain.blocks[index].copies > 1;
+        }
     } else if (scenario->step == STEP_DELETE) {
         counts[COUNT_DELETED] += event->size;
     }
@@ -95,7 +101,7 @@ static void finish(struct scenario *scenario, const qs_event *event)
         fail_refused();
     }
     scenario->lease.id = 0;
-    scenario->rests_until_ns = qs_now_ns() + (event->status == QS_OK ? 0 : REST_NS);
+    scenario->rests_until_ns = qs_now_ns() + (has_failed ? REST_NS : 0);
     scenario->step = STEP_IDLE;
 }
 
@@ -138,5 +144,8 @@ void scenario_start(struct scenario *scenario)
     scenario_check_rest(scenario);
     chain_choose(&scenario->chain, rng, step == STEP_PUT);
     scenario->lease_ns = QS_MS + rng_spread(rng, LONGEST_LEASE_NS, 10);
+    scenario->replicas = step == STEP_PUT && scenario->client->has_directory
+                             ? (uint32_t)rng_spread(rng, MOST_REPLICAS, 2)
+                             : 0;
     take_step(scenario, step);
 }

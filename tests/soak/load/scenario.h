@@ -7,6 +7,7 @@
 struct client {
     qs_worker *worker;
     qs_cache *cache;
+    bool has_directory;
     uint64_t rng;
 };
 
@@ -29,6 +30,7 @@ struct scenario {
     qs_op op;
     qs_lease lease;
     uint64_t lease_ns;
+    uint32_t replicas;
     /** After a failure, the buffer should lie idle for a while, so that a late write shows. */
     uint64_t rests_until_ns;
     bool fetch_failed;
