@@ -41,7 +41,7 @@ sanitized:
 
 # What is too slow for `make test`: see docs/testing.md.
 test-slow: test
-	ctest --preset release -C slow -R '^(fabric-(mpi|guest|full-domain)|python-guest|threads-verbs|guest|directory-failover)$$'
+	ctest --preset release -C slow -R '^(fabric-(mpi|guest|full-domain)|python-guest|threads-verbs|guest|directory-failover|cli-cache_(200_kills|restarts|crowd|verbs))$$'
 	ctest --test-dir build/sanitize --output-on-failure -j 2 -LE verbs
 	ctest --test-dir build/sanitize --output-on-failure -R '^contract-verbs$$'
 
@@ -103,11 +103,12 @@ soak:
 	$(build_release)
 	@printf '%s\n' shm tcp rdma | xargs -P 3 -I % $(PYTHON) -B -m tests.soak --transport % $(SOAK_OPTIONS)
 
-# The same for a cache of three nodes and Redis.
+# The same for a cache of three nodes and a Redis cluster, after 200 kills of a node with a disk.
 soak-cache:
 	@scripts/install-packages build test
 	cmake --preset release -DQUIESCE_BUILD_TESTS=ON
-	cmake --build --preset release --target quiesce-cli quiesce-cache-load
+	cmake --build --preset release --target quiesce-cli quiesce-cache-load quiesce-python
+	@PYTHONPATH=build/python $(PYTHON) -B -m tests.soak.kills
 	@$(PYTHON) -B -m tests.soak --cache $(SOAK_OPTIONS)
 
 # `make fuzz FUZZ_OPTIONS="60 frame"` runs one fuzzer for a minute.
