@@ -76,9 +76,9 @@ static bool completes(qs_worker *worker, const struct arguments *arguments, qs_s
 static bool take_outcome(const qs_block *block, struct outcome *outcome)
 {
     if (block->status == QS_NOT_FOUND) {
-        return fail(
-            "not found: the cache has no block '%s'%s%s; it was evicted, deleted or never put",
-            (const char *)block->key, *name_space ? " in the namespace " : "", name_space);
+        return fail("not found: the cache has no block '%s'%s%s; it was evicted, deleted or never "
+                    "put, or its node is down",
+                    (const char *)block->key, *name_space ? " in the namespace " : "", name_space);
     }
     *outcome = (struct outcome){block->status, block->size, block->copies};
     (void)snprintf(outcome->holder, sizeof outcome->holder, "%s",

@@ -54,6 +54,11 @@ void sim_disk_forget(void)
     current_fault = SIM_DISK_SOUND;
 }
 
+uint64_t disk_id(const struct disk *disk)
+{
+    return (uint64_t)(disk - files) + 1;
+}
+
 uint64_t disk_capacity(const struct disk *disk)
 {
     return disk->capacity;

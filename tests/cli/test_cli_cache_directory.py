@@ -101,6 +101,19 @@ class Nodes(WithRedis):
         self.assertEqual(self.directory.listed_addresses(), set())
         self.fails(self.start_put(self.address, "k", b"x"), "lists no node")
 
+    def test_a_node_with_a_disk_is_away_until_that_is_back_at_any_address(self):
+        disk = ("--disk", self.folder / "disk", "--disk-size", "4M")
+        node, address = self.node(*LASTING, *disk, at=shm())
+        self.put(address, "k", DATA)
+        node.terminate()
+        self.succeeds(node)
+        self.assert_figures(self.address, nodes=0, unreachable_nodes=1)
+        self.fails(self.start("cache", "delete", self.address, "k"), "may still have.*shut down")
+        self.node(*LASTING, *disk)
+        self.assert_figures(self.address, nodes=1, unreachable_nodes=0)
+        self.assert_gets(self.address, "k", DATA)
+        self.succeeds(self.start("cache", "delete", self.address, "k"))
+
     def test_a_stale_entry_costs_a_miss(self):
         node, address = self.node(*LASTING, at=shm())
         self.put(address, "k", DATA)

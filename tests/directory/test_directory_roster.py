@@ -29,7 +29,7 @@ FAR_FUTURE_MS = 2**42
 class RosterTest(WithRedis):
     def plant(self, address, identity="f/1/1", lapses_ms=FAR_FUTURE_MS):
         """Enters a node that runs somewhere else."""
-        self.redis.ask("HSET", ROSTER, address, f"1 1 {identity} 1 1 1024 1 0")
+        self.redis.ask("HSET", ROSTER, address, f"1 1 {identity} 1 1 1024 1 0 0")
         self.redis.ask("HSETNX", ROSTER, "version", "7 1")
         self.redis.ask("ZADD", LAPSES, lapses_ms, address)
 
@@ -123,7 +123,7 @@ class LifeCycle(RosterTest):
 
     def test_malformed_records_are_skipped(self):
         self.ok(self.user().update(A))
-        good = "1 1 f/1/1 1 1 1024 1 0"
+        good = "1 1 f/1/1 1 1 1024 1 0 0"
         fields = {
             "192.0.2.9:1": "",
             "192.0.2.9:2": good[:-2],
@@ -143,7 +143,7 @@ class LifeCycle(RosterTest):
 
     def test_a_full_roster_takes_a_node_only_in_place_of_a_lapsed_one(self):
         crowd = [f"198.51.100.1:{port}" for port in range(1, 4096)]
-        records = [(name, f"{n} 1 f/1/1 1 1 1024 1 0") for n, name in enumerate(crowd)]
+        records = [(name, f"{n} 1 f/1/1 1 1 1024 1 0 0") for n, name in enumerate(crowd)]
         self.redis.ask("HSET", ROSTER, "version", "7 4095", *chain(*records))
         self.redis.ask("ZADD", LAPSES, *chain(*((FAR_FUTURE_MS, name) for name in crowd)))
         self.assertEqual(self.ok(self.user().update(A)).addresses, [*crowd, A])

@@ -42,6 +42,7 @@ struct member {
     uint64_t memory_bytes;
     uint32_t worker_count;
     enum member_state state;
+    uint64_t disk_id; /* Zero if it has no disk. */
     /* The directory sets these two. */
     uint8_t nearness; /* To the reader: 0 on another machine, and higher for a shorter way. */
     uint64_t joined;  /* The roster's count of changes when this incarnation was entered. */
@@ -52,7 +53,8 @@ struct roster_version {
     uint64_t changes;
 };
 
-/* One block from malloc(), with the addresses. It leaves out nodes that the reader cannot reach. */
+/* One block from malloc(), with the addresses. It leaves out nodes that the reader cannot reach,
+ * and any that is away if its disk is back at another address. */
 struct roster {
     struct roster_version version;
     size_t count;

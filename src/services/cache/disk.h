@@ -62,6 +62,8 @@ qs_status disk_open(const char *path, uint64_t size, disk_visit *visit, void *us
                     struct disk **disk);
 /* The file closes once this has been called and every queue has closed. NULL is allowed. */
 void disk_release(struct disk *disk);
+/* A number that tells this file from others. Never zero. */
+uint64_t disk_id(const struct disk *disk);
 /* The room for blocks' bytes. No job may write more than half of that. */
 uint64_t disk_capacity(const struct disk *disk);
 /* About how many more bytes can be written before this copy is lost. Zero once it is. */

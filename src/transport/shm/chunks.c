@@ -213,7 +213,8 @@ static bool copy_runs(struct shm_channel *shm, const struct request *request)
         if (request->is_cold && run >= LEAST_COLD_BYTES)
             copy_cold(to.iov_base, chunk->bytes + offset, run,
                       left > 0 && run <= MOST_PREFETCHED_BYTES
-                          ? next_in(chunk, from.iov_len > 0 ? &from : next_remote, run) : NULL);
+                          ? next_in(chunk, from.iov_len > 0 ? &from : next_remote, run)
+                          : NULL);
         else
             memcpy(to.iov_base, chunk->bytes + offset, run);
         to = (struct iovec){(char *)to.iov_base + run, to.iov_len - run};

@@ -20,7 +20,8 @@ void copier_copy(struct copier *copier, void *to, const void *from, size_t size)
 
 /*
  * Copies bytes that no cache has, or is to have. The processor cannot guess where the next of many
- * scattered pages is, so this fetches that meanwhile unless it is NULL. Call finish_cold_copies() after the last.
+ * scattered pages is, so this fetches that meanwhile unless it is NULL. Call finish_cold_copies()
+ * after the last.
  */
 void copy_cold(void *to, const void *from, size_t size, const void *next_from);
 void finish_cold_copies(void);

@@ -51,6 +51,12 @@ void disk_release(struct disk *disk)
     free(disk);
 }
 
+/* Others see it, so it does not give the salt away. */
+uint64_t disk_id(const struct disk *disk)
+{
+    return (key_digest(disk->file.layout.salt, (struct name){0}) >> 8) + 1;
+}
+
 uint64_t disk_capacity(const struct disk *disk)
 {
     return disk->file.layout.data_bytes;

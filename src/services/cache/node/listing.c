@@ -1,5 +1,6 @@
 /* A listing's updates. One is under way at a time, and one with no changes is a heartbeat. */
 #include "services/cache/node/listing.h"
+#include "services/cache/node/tier.h"
 
 #include <stdlib.h>
 
@@ -209,7 +210,7 @@ qs_status listing_withdraw(struct listing *listing, const qs_op_options *options
     answers_release(listing->server, &listing->changes.answers, UINT64_MAX, NULL);
     if (was_withdrawn || !is_first_worker(listing) || !listing->directory)
         return QS_NOT_FOUND;
-    if (listing->stays_while_away && listing->roster) {
+    if (listing->self.disk_id != 0 && listing->roster) {
         step = (struct directory_update){listing->self, listing->roster->version, AWAY_FOR_NS};
         step.self.state = MEMBER_AWAY;
     }
@@ -239,7 +240,7 @@ qs_status listing_open(qs_cache_server *server, const qs_cache_server_options *o
                                     .memory_bytes = options->memory_bytes,
                                     .worker_count = server->worker_count};
     listing->lifetime_ns = options->listing_ns;
-    listing->stays_while_away = options->disk != NULL;
+    listing->self.disk_id = server->tier ? disk_id(server->tier->disk) : 0;
     listing->new_until_ns = qs_now_ns() + NEW_FOR_NS;
     listing->outcome.status = QS_AGAIN;
     list_init(&listing->changes.answers);

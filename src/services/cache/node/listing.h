@@ -47,7 +47,6 @@ struct listing {
     struct failure outcome; /* Of the latest update. Its text is empty unless that failed. */
     bool is_failing;        /* No answer waits, and no change hurries the next try. */
     bool is_withdrawn;
-    bool stays_while_away;
     qs_op pause;
     uint64_t new_until_ns;
     uint64_t beat_ns;         /* When a heartbeat last succeeded, */

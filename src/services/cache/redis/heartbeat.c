@@ -22,8 +22,9 @@ static const char heartbeat_script[] = READ_RECORD
     " unpack(ARGV, 3)\n"
     "local time = redis.call('TIME')\n"
     "local now = time[1] * 1000 + math.floor(time[2] / 1000)\n"
-    /* The last word is the state, and 2 is MEMBER_AWAY. */
-    "if owner and owner ~= identity and owner ~= dead and string.sub(record, -2) ~= ' 2' then\n"
+    /* The eighth word is the state, and 2 is MEMBER_AWAY. */
+    "local is_away = string.match(record or '', '^' .. string.rep('%S+ ', 7) .. '2 ')\n"
+    "if owner and owner ~= identity and owner ~= dead and not is_away then\n"
     " local left = (redis.call('ZSCORE', lapses, address) or 0) - now\n"
     " if left > 0 then return {1, owner, left} end\n"
     "end\n"

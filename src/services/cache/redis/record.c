@@ -7,9 +7,10 @@
 
 void record_format(const struct member *member, const char *identity, char text[RECORD_BYTES])
 {
-    (void)snprintf(text, RECORD_BYTES, "%s %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu32 " %d",
-                   identity, member->incarnation, member->id, member->memory_bytes,
-                   member->worker_count, (int)member->state);
+    (void)snprintf(text, RECORD_BYTES,
+                   "%s %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu32 " %d %" PRIu64, identity,
+                   member->incarnation, member->id, member->memory_bytes, member->worker_count,
+                   (int)member->state, member->disk_id);
 }
 
 /* Moves past a word of this size, and the space after it. */
@@ -63,7 +64,8 @@ bool record_parse(const char *address, const char *text, struct record *record)
     if (!take_number(&text, &member->joined) || !take_number(&text, &entry) ||
         !take_identity(&text, record->identity) || !take_number(&text, &member->incarnation) ||
         !take_number(&text, &member->id) || !take_number(&text, &member->memory_bytes) ||
-        !take_number(&text, &worker_count) || !take_number(&text, &state))
+        !take_number(&text, &worker_count) || !take_number(&text, &state) ||
+        !take_number(&text, &member->disk_id))
         return false;
     member->worker_count = (uint32_t)min_u64(worker_count, UINT32_MAX);
     member->state = (enum member_state)min_u64(state, MEMBER_AWAY);

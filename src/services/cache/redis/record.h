@@ -1,7 +1,7 @@
 /*
  * The roster's values, which are words with one space between them. Numbers are decimal.
  *
- *     A node's record   JOINED ENTRY IDENTITY INCARNATION ID MEMORY_BYTES WORKER_COUNT STATE
+ *     A node's record   JOINED ENTRY IDENTITY INCARNATION ID MEMORY_BYTES WORKERS STATE DISK
  *     The version       EPOCH CHANGES
  *
  * The heartbeat's script writes the first two words of a record, and the node gives the rest. A

@@ -43,6 +43,28 @@ static int compare_joined(const void *left, const void *right)
     return strcmp(a->address, b->address);
 }
 
+static bool has_moved(const struct roster *roster, size_t place)
+{
+    const struct member *member = &roster->members[place];
+
+    for (size_t later = place + 1; member->state == MEMBER_AWAY && later < roster->count; later++) {
+        if (roster->members[later].disk_id == member->disk_id)
+            return true;
+    }
+    return false;
+}
+
+static void leave_out_moved(struct roster *roster)
+{
+    size_t kept = 0;
+
+    for (size_t i = 0; i < roster->count; i++) {
+        if (!has_moved(roster, i))
+            roster->members[kept++] = roster->members[i];
+    }
+    roster->count = kept;
+}
+
 /* Fills in a roster whose addresses still point into the reply. */
 static void parse_fields(const struct command *command, const struct claim *reader,
                          struct roster *roster)
@@ -65,6 +87,7 @@ static void parse_fields(const struct command *command, const struct claim *read
     }
     qsort(roster->members, roster->count, sizeof(struct member), compare_joined);
     roster->count = roster->version.epoch == 0 ? 0 : min_u64(roster->count, DIRECTORY_MAX_NODES);
+    leave_out_moved(roster);
 }
 
 /* Copies a roster and its addresses into one block. NULL if out of memory. */
