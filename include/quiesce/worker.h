@@ -44,7 +44,11 @@ typedef struct qs_worker_options {
     uint64_t lane_timeout_ns; /**< How long a lane's transport may stay silent. Default 1 s. */
     /** How long the fence waits for a NIC or a peer before it destroys the lane. Default 10 ms. */
     uint64_t fence_grace_ns;
-    uint64_t spin_ns; /**< How long qs_wait() spins before it sleeps. Default 20 us; 1 for never. */
+    /**
+     * How long qs_wait() spins before it sleeps. Default 20 us; 1 for never. While a long transfer
+     * streams in over TCP, any wait spins for four times that after each packet.
+     */
+    uint64_t spin_ns;
 
     uint64_t pool_bytes;      /**< The pool's limit. Default 1 GiB, at most 16 TiB. */
     uint64_t pool_step_bytes; /**< The least by which the pool grows. Default 4 MiB. */

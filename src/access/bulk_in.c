@@ -141,6 +141,7 @@ void bulk_take_sunk(struct channel *channel, size_t size)
     struct lane *lane = channel->owner;
 
     lane_note_input(lane, size);
+    worker_expect_input(lane->worker);
     advance_input(lane, size);
 }
 

@@ -112,6 +112,8 @@ struct completions {
 
 /* When the clock and the poller are next consulted. Both cost too much to ask in every poll. */
 struct pacing {
+    bool expects_input;
+    uint64_t awake_until_ns; /* Zero unless it spins for that. */
     uint32_t polls_to_tick;
     uint32_t stride;
     uint64_t coarse_ns;
@@ -193,6 +195,11 @@ void source_take_signal(qs_worker *worker, struct source *socket, bool may_stay)
 void source_cool(qs_worker *worker, struct source *source);
 /* Only the poller can tell when some work may go on, so for a while every poll asks it. */
 void worker_rely_on_poller(qs_worker *worker);
+/*
+ * A long payload is streaming in, so the worker spins again before it sleeps. To wake it for each
+ * packet would take a third of the sender's time.
+ */
+void worker_expect_input(qs_worker *worker);
 
 /* Has the next poll read the clock, and so fire the timers that are due. */
 static inline void worker_tick_soon(qs_worker *worker)

@@ -8,6 +8,8 @@
 /* A spinning worker reads the clock about this often. */
 #define TICK_NS (10 * QS_US)
 #define MAX_STRIDE 256
+/* The packets of a fast stream come a few spins apart at most. */
+#define STREAM_SPINS 4
 /* How often a spinning worker asks the poller, if it has sources that only the poller tells of. */
 #define POLLER_OFTEN_NS (20 * QS_US)
 #define POLLER_SELDOM_NS (250 * QS_US)
@@ -311,10 +313,30 @@ COLD void worker_disarm(qs_worker *worker)
     os_poller_wake(worker->poller);
 }
 
+void worker_expect_input(qs_worker *worker)
+{
+    worker->loop.pacing.expects_input = worker->options.spin_ns > 1;
+}
+
+static bool stays_awake(qs_worker *worker)
+{
+    struct pacing *pacing = &worker->loop.pacing;
+
+    if (LIKELY(!pacing->expects_input && pacing->awake_until_ns == 0))
+        return false;
+    uint64_t now_ns = os_now_ns();
+    if (pacing->expects_input)
+        pacing->awake_until_ns = now_ns + STREAM_SPINS * min_u64(worker->options.spin_ns, QS_MS);
+    else if (now_ns >= pacing->awake_until_ns)
+        pacing->awake_until_ns = 0;
+    pacing->expects_input = false;
+    return pacing->awake_until_ns != 0;
+}
+
 /* Arms every source, and returns true only if none had anything when polled again. */
 bool worker_arm(qs_worker *worker, uint64_t until_ns)
 {
-    if (worker->loop.has_chores)
+    if (worker->loop.has_chores || stays_awake(worker))
         return false;
     LIST_DRAIN (source, &worker->loop.hot_sources, struct source, hot) {
         if (!arm_and_cool(worker, source))

@@ -93,7 +93,7 @@ static bool load_deferred(const struct cache_call *call, struct key *first)
     struct key_reader keys = call->keys;
     bool has_deferred = false;
 
-    for (size_t i = 0; i < call->header.count; i++) {
+    for (size_t i = 0; i < call->header.count && !server->tier->loads.is_full; i++) {
         key_reader_next(&keys);
         struct block *block = answer_status(server->answer, i) == STATUS_DEFERRED
                                   ? store_find(&server->store, &keys.key)
