@@ -21,12 +21,14 @@ target_link_libraries(quiesce-copy PRIVATE Quiesce::quiesce)
 # The library's own objects, optimised as they ship, in a file of their own so that callgrind can
 # tell them from the simulator around them. The simulator is compiled again to export its stand-ins.
 add_library(quiesce-counted SHARED EXCLUDE_FROM_ALL
-            ${PROJECT_SOURCE_DIR}/src/services/cache/no_redis/directory.c)
+            ${PROJECT_SOURCE_DIR}/src/services/cache/no_redis/directory.c
+            ${PROJECT_SOURCE_DIR}/sim/disk/stand_in.c)
+target_include_directories(quiesce-counted PRIVATE ${PROJECT_SOURCE_DIR}/sim)
 target_link_libraries(quiesce-counted PRIVATE quiesce-portable)
 set_target_properties(quiesce-counted PROPERTIES INTERPROCEDURAL_OPTIMIZATION_RELEASE ON)
 
 add_executable(quiesce-counts EXCLUDE_FROM_ALL counts.c counts_nic.c
-               $<FILTER:$<TARGET_PROPERTY:quiesce-stand-ins,SOURCES>,EXCLUDE,sim/directory/>
+               $<FILTER:$<TARGET_PROPERTY:quiesce-stand-ins,SOURCES>,EXCLUDE,sim/di[a-z]+/>
                ${PROJECT_SOURCE_DIR}/src/base/timer.c)
 target_include_directories(quiesce-counts PRIVATE
                            $<TARGET_PROPERTY:quiesce-stand-ins,INCLUDE_DIRECTORIES>)
