@@ -9,7 +9,7 @@
 #include "services/cache/node/catalog.h"
 
 /* Runs of memory that may be taken or freed before the worker's other work gets a turn. */
-#define STORE_STEPS 4096
+#define STORE_STEPS 1024
 
 /* An amount of the store. */
 struct amount {
