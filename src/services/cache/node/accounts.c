@@ -18,6 +18,7 @@ struct account *account_use(qs_cache_server *server, qs_peer peer)
     list_init(&account->leases);
     list_init(&account->waiting);
     list_init(&account->reading);
+    list_init(&account->ended);
     map_add(&server->accounts, &account->by_peer, peer.id, 0);
     return account;
 }

@@ -28,7 +28,8 @@ struct arrival {
 };
 
 struct put {
-    struct link link; /* In its account's `waiting` or `reading`. */
+    struct link link; /* In its account's `waiting`, `reading` or `ended`. */
+    uint64_t number;  /* Among its account's puts. */
     qs_cache_server *server;
     struct account *account;
     qs_request request;

@@ -5,16 +5,11 @@
 
 #include <stdlib.h>
 
-void put_end(struct put *put, qs_status status)
+static void answer_put(struct put *put)
 {
     qs_cache_server *server = put->server;
     size_t size = ANSWER_BYTES(put->header.count);
 
-    for (size_t i = put->cursor.index; i < put->header.count; i++) {
-        if (answer_status(put->answer, i) == STATUS_OPEN)
-            answer_set(put->answer, i, status, 0);
-    }
-    qs_grant_forget(server->worker, put->account->peer, &put->source);
     /* The keys are the call's memory, which goes with the node's server for calls. */
     if (server->calls)
         chains_order(&server->chains, &server->store, put->keys, put->cursor.index,
@@ -26,10 +21,53 @@ void put_end(struct put *put, qs_status status)
         node_answer(server, put->request, put->answer, size);
     server->puts.count--;
     list_remove(&put->link);
-    if (list_empty(&put->account->waiting))
-        list_remove_if_linked(&put->account->link);
     account_drop(put->account);
     free(put);
+}
+
+/*
+ * The calls of a long batch overlap, and a later one can end first. It then waits, since its blocks
+ * take their places in the order of eviction after those of the call before it.
+ */
+static bool awaits_earlier_call(const struct put *put)
+{
+    const struct account *account = put->account;
+    const struct list *lists[] = {&account->waiting, &account->reading, &account->ended};
+
+    for (size_t i = 0; i < COUNT_OF(lists) && put->header.earlier.blocks > 0; i++) {
+        LIST_FOR_EACH (other, lists[i], struct put, link) {
+            if (other->number < put->number)
+                return true;
+        }
+    }
+    return false;
+}
+
+static struct put *next_to_answer(const struct account *account)
+{
+    LIST_FOR_EACH (put, &account->ended, struct put, link) {
+        if (!awaits_earlier_call(put))
+            return put;
+    }
+    return NULL;
+}
+
+void put_end(struct put *put, qs_status status)
+{
+    struct account *account = put->account;
+
+    for (size_t i = put->cursor.index; i < put->header.count; i++) {
+        if (answer_status(put->answer, i) == STATUS_OPEN)
+            answer_set(put->answer, i, status, 0);
+    }
+    qs_grant_forget(put->server->worker, account->peer, &put->source);
+    list_move_to_end(&account->ended, &put->link);
+    if (list_empty(&account->waiting))
+        list_remove_if_linked(&account->link);
+    account->uses++;
+    while ((put = next_to_answer(account)) != NULL)
+        answer_put(put);
+    account_drop(account);
 }
 
 static void read_ended(qs_worker *worker, const qs_event *event);
@@ -148,6 +186,7 @@ static qs_status put_queue(const struct cache_call *call, struct account *accoun
         return out_of_memory(failure);
     *put = (struct put){.server = server,
                         .account = account,
+                        .number = account->put_count++,
                         .request = call->incoming->request,
                         .header = call->header,
                         .keys = call->keys,

@@ -17,9 +17,11 @@ struct account {
     uint64_t lease_count;
     uint64_t lease_entries;
 
-    struct link link;       /* In `waiting_accounts`, while it has puts that wait. */
-    struct list waiting;    /* Puts that have no memory for their next block. */
-    struct list reading;    /* The others. */
+    struct link link;    /* In `waiting_accounts`, while it has puts that wait. */
+    struct list waiting; /* Puts that have no memory for their next block. */
+    struct list reading; /* The others. */
+    struct list ended;   /* Puts that are not answered until an earlier one has been. */
+    uint64_t put_count;
     struct amount reserved; /* For blocks that are not whole yet. */
     bool is_starved;        /* It has none, and other clients hold what it needs. */
 
