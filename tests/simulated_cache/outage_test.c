@@ -65,6 +65,7 @@ CACHE_TEST(killed_node_costs_misses_that_are_counted_and_no_wait, 2)
     /* What was put meanwhile is still found when its home is back. */
     cluster->holders[1] = start(1, 1, false);
     assert_int_equal(fetch_blocks(&cluster->client, 100, BLOCKS, BLOCK_BYTES), BLOCKS);
+    run_for(NODE_TIMEOUT_NS); /* For the probe that finds it. */
     assert_int_equal(client_stats(&cluster->client).nodes, NODES);
 }
 
