@@ -50,7 +50,7 @@ static void open_server(const struct cluster *cluster, struct holder *holder)
 
     options.memory_bytes = random_scale(8 * KIB, 64 * KIB);
     options.max_blocks = sim_one_in(4) ? 4 : 0;
-    options.disk = cluster->disk_bytes ? disks[holder - cluster->holders] : NULL;
+    options.disk = cluster->disk_bytes ? disks[(holder - cluster->holders) % MAX_HOLDERS] : NULL;
     options.disk_bytes = cluster->disk_bytes;
     qs_status status = holder_open(holder, options, cluster->has_directory);
     assert_true(status == QS_OK || status == QS_NO_RESOURCES);

@@ -43,9 +43,9 @@ static void add_indexed(const struct batch *batch, uint32_t index, struct holder
     size_t count = answer ? answer->starts[index + 1] - answer->starts[index] : 0;
 
     for (size_t i = 0; i < min_u64(count, DIRECTORY_MAX_HOLDERS); i++) {
-        for (uint16_t member = 0; member < batch->view->count; member++) {
+        for (size_t member = 0; member < batch->view->count; member++) {
             if (batch->view->members[member].id == answer->ids[answer->starts[index] + i])
-                add_holder(holders, member);
+                add_holder(holders, (uint16_t)member);
         }
     }
     holders->indexed_count = holders->count;

@@ -140,6 +140,7 @@ void loads_resume(struct tier *tier)
     }
     LIST_FOR_EACH (waiting, &tier->loads.calls, struct waiting_call, link)
         resume_call(tier, waiting, false);
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see a freed one leave the list. */
     LIST_FOR_EACH (waiting, &tier->loads.calls, struct waiting_call, link) {
         if (!idle_job(tier) || !resume_call(tier, waiting, true))
             return;
