@@ -1,4 +1,4 @@
-"""Each method is written once, as a generator of operations, and runs blocking or with asyncio."""
+"""Each method is written once, as a generator of operations, and runs blocking, polled or async."""
 
 import asyncio
 import functools
@@ -6,7 +6,7 @@ import inspect
 import itertools
 import weakref
 from collections.abc import Callable, Coroutine, Generator
-from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar, get_args
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeAlias, TypeVar, get_args
 
 from . import _native
 from ._errors import Status, make_error
@@ -141,6 +141,42 @@ async def run_async(steps: Steps[Result]) -> Result:
     except BaseException:
         steps.close()
         raise
+
+
+class Job(Generic[Result]):
+    """Steps that run on the worker's thread while their owner only polls, as an engine's loop does.
+
+    Dropping it stops the operation, and waits until its buffers are quiet.
+    """
+
+    result: Result
+    """Set once poll() has given True."""
+
+    def __init__(self, steps: Steps[Result]) -> None:
+        self._steps = steps
+        self._operation: _native.Operation | None = None
+        self._advance()
+
+    def poll(self) -> bool:
+        """Says whether the steps have ended, and so let go of their buffers. It does not wait."""
+        while self._operation is not None and not self._operation.is_pending():
+            self._operation.settle()
+            self._advance()
+        return self._operation is None
+
+    def cancel(self) -> None:
+        """Asks the current operation to stop. Its buffers are in use until poll() gives True."""
+        if self._operation is not None:
+            self._operation.cancel()
+
+    def _advance(self) -> None:
+        self._operation = None
+        try:
+            self._operation = next(self._steps)
+        except StopIteration as end:
+            self.result = end.value
+        else:
+            self._operation.start()
 
 
 def both_forms(
