@@ -109,6 +109,9 @@ class EngineCache:
     quiesce.Error, and once they have ended nothing touches their buffers.
     """
 
+    is_failing = False
+    """Whether the latest batch to end, unless it was cancelled, ended in an error."""
+
     def __init__(self, settings: Settings, namespace: str, logger: logging.Logger = log) -> None:
         """Raises for a bad address or key file. It does not wait, so the cache may be down."""
         self.settings = settings
@@ -203,9 +206,12 @@ class EngineCache:
         """Gives what became of each block, even if the batch as a whole has failed."""
         start = time.monotonic()
         try:
-            return (yield from steps)
+            blocks = yield from steps
+            self.is_failing = False
+            return blocks
         except Error as error:
             if error.status is not Status.CANCELLED:
+                self.is_failing = True
                 self._count(**{f"{action}_failures": 1})
                 self._warn(action, error)
             return error.blocks
