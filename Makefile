@@ -6,7 +6,7 @@ PYTHON ?= /usr/bin/python3
 # Redis and promtool, for a machine that does not have their services.
 export PATH := $(PATH):$(CURDIR)/scripts/stand-ins
 
-.PHONY: sanitized test-gpu test-slow package test-package abi-baseline
+.PHONY: sanitized test-engines test-gpu test-slow package test-package abi-baseline
 .PHONY: soak soak-cache fuzz all demo test mutants coverage lint format docs bench two-hosts install clean
 .NOTPARALLEL:
 
@@ -52,6 +52,16 @@ test-gpu:
 	cmake --build --preset release --target quiesce-gpu-bundle
 	tests/gpu/run
 
+# Each file fetches its own engine. ENGINE_TESTS picks among them, as in ENGINE_TESTS=vllm_faults.
+ENGINE_TESTS = $(patsubst tests/engines/test_%.py,%,$(wildcard tests/engines/test_*.py))
+test-engines:
+	@scripts/install-packages build test engines
+	$(build_release)
+	@failed= && for name in $(ENGINE_TESTS); do \
+		PYTHONPATH=$(CURDIR):$(CURDIR)/build/python $(PYTHON) -B tests/engines/test_$$name.py -v || \
+			failed="$$failed $$name"; \
+	done && { test -z "$$failed" || { echo "These failed:$$failed" >&2; false; }; }
+
 # MUTANTS picks among those in tests/mutants/mutants.toml, as in `make mutants MUTANTS=late-read`.
 mutants:
 	@scripts/install-packages build test
@@ -75,7 +85,7 @@ docs:
 	@$(PYTHON) -B -m scripts.api_reference
 
 # `make bench BENCH=sweep` runs one part, and BENCH_OPTIONS=--help then lists its options.
-BENCH_PARTS = table sweep counts idle lateness crowd volume fabric cache directory pages model
+BENCH_PARTS = table sweep tls counts idle lateness crowd volume fabric cache directory pages engines model
 BENCH = $(BENCH_PARTS)
 bench:
 	$(if $(filter-out $(BENCH_PARTS),$(BENCH)),$(error BENCH must be among: $(BENCH_PARTS)))
@@ -83,7 +93,8 @@ bench:
 	$(build_release) --target all quiesce-counts
 	@QUIESCE_UCX_DIR=$$(scripts/find-tool ucx) && export QUIESCE_UCX_DIR && failed= && \
 	$(if $(filter pages,$(BENCH)),QUIESCE_NIXL_DIR=$$(scripts/find-tool nixl) && export QUIESCE_NIXL_DIR &&) \
-	$(if $(filter cache,$(BENCH)),QUIESCE_MOONCAKE_DIR=$$(scripts/find-tool mooncake) && export QUIESCE_MOONCAKE_DIR &&) \
+	$(if $(filter engines,$(BENCH)),QUIESCE_VLLM_DIR=$$(scripts/find-tool vllm) && export QUIESCE_VLLM_DIR &&) \
+	$(if $(filter cache engines,$(BENCH)),QUIESCE_MOONCAKE_DIR=$$(scripts/find-tool mooncake) && export QUIESCE_MOONCAKE_DIR &&) \
 	for module in $(patsubst bench.table,bench,$(BENCH:%=bench.%)); do \
 		$(PYTHON) -B -m $$module $(BENCH_OPTIONS) || failed="$$failed $$module"; \
 	done && { test -z "$$failed" || { echo "These failed:$$failed" >&2; false; }; }
