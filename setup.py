@@ -18,14 +18,14 @@ from setuptools.command.build_ext import build_ext
 REQUIRED = {
     "libibverbs": "libibverbs-dev",
     "librdmacm": "librdmacm-dev",
-    "libsodium": "libsodium-dev",
     "liburing": "liburing-dev",
     "libxxhash": "libxxhash-dev",
+    "openssl >= 3": "libssl-dev",
 }
 # xxHash is used as a header alone.
-LINKED = ["libibverbs", "librdmacm", "libsodium", "liburing"]
-# Without these the cache has no directory.
-DIRECTORY = ["hiredis", "openssl >= 3"]
+LINKED = ["libibverbs", "librdmacm", "liburing", "openssl"]
+# Without this the cache has no directory.
+DIRECTORY = ["hiredis"]
 # As in src/CMakeLists.txt. The package has no volumes.
 FOLDERS = [
     *["base", "os", "wire", "engine", "memory", "transport", "link", "peer", "access", "message"],
@@ -61,7 +61,7 @@ def check_prerequisites(compiler: str) -> None:
         raise SystemExit(
             "error: quiesce needs tools or headers that are missing. On Debian or Ubuntu, run:\n"
             f"    apt-get install {missing}\n"
-            "and add libhiredis-dev and libssl-dev for redis:// directories."
+            "and add libhiredis-dev for redis:// directories."
         )
 
 

@@ -15,6 +15,9 @@ endif()
 add_executable(quiesce-polls polls.c polls_node.c driven.c)
 target_link_libraries(quiesce-polls PRIVATE Quiesce::quiesce)
 
+add_executable(quiesce-bare-tls bare_tls.c)
+target_link_libraries(quiesce-bare-tls PRIVATE Quiesce::quiesce PkgConfig::TLS)
+
 add_executable(quiesce-copy copy.c)
 target_link_libraries(quiesce-copy PRIVATE Quiesce::quiesce)
 
@@ -32,7 +35,7 @@ add_executable(quiesce-counts EXCLUDE_FROM_ALL counts.c counts_nic.c
                ${PROJECT_SOURCE_DIR}/src/base/timer.c)
 target_include_directories(quiesce-counts PRIVATE
                            $<TARGET_PROPERTY:quiesce-stand-ins,INCLUDE_DIRECTORIES>)
-target_link_libraries(quiesce-counts PRIVATE quiesce-counted PkgConfig::SODIUM)
+target_link_libraries(quiesce-counts PRIVATE quiesce-counted PkgConfig::TLS)
 target_link_options(quiesce-counts PRIVATE
                     LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=free
                     LINKER:--wrap=nic_enter_context,--wrap=nic_poll,--wrap=nic_post_send

@@ -1,4 +1,4 @@
-pkg_check_modules(CLI REQUIRED IMPORTED_TARGET libxxhash libcjson libsodium libmicrohttpd)
+pkg_check_modules(CLI REQUIRED IMPORTED_TARGET libxxhash libcjson libmicrohttpd libsystemd)
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS *.c)
 add_executable(quiesce-cli ${cli_sources})

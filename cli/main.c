@@ -1,7 +1,7 @@
 /** @file Finds the command, runs it, and turns its outcome into one line and an exit status. */
 #include "common/commands.h"
 #include "common/descriptors.h"
-#include "common/output.h"
+#include "common/log.h"
 #include "common/signals.h"
 
 #include <errno.h>
@@ -65,8 +65,16 @@ static bool run(const struct command *command, int count, char **words)
         command_print_help(command);
         return true;
     }
-    if (command->action && strcmp(command->action, "serve") == 0) {
+    bool is_server = command->action && strcmp(command->action, "serve") == 0;
+    unsigned usual_level = command == &recv_command ? QS_LOG_WARNING : 0;
+    if (is_server) {
+        usual_level = QS_LOG_INFO;
         signals_catch_for_server();
+    }
+    log_configure((enum log_format)arguments.log_format,
+                  arguments.log_level == NOT_GIVEN ? usual_level : (unsigned)arguments.log_level);
+    if (!is_server && command != &recv_command) {
+        log_start();
     }
     if (command != &info_command) { /* `info` reports the limit that it inherited. */
         descriptors_raise_limit();

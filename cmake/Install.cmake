@@ -17,9 +17,9 @@ write_basic_package_version_file(QuiesceConfigVersion.cmake COMPATIBILITY SameMa
 install(FILES ${PROJECT_BINARY_DIR}/QuiesceConfigVersion.cmake DESTINATION ${package_folder})
 
 file(RELATIVE_PATH library_to_headers ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-set(private_modules "libibverbs librdmacm libsodium liburing")
+set(private_modules "libibverbs librdmacm liburing openssl")
 if(TARGET PkgConfig::HIREDIS)
-  string(APPEND private_modules " hiredis openssl")
+  string(APPEND private_modules " hiredis")
 endif()
 configure_file(cmake/quiesce.pc.in quiesce.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/quiesce.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

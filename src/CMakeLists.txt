@@ -1,9 +1,8 @@
-pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET GLOBAL libsodium)
+pkg_check_modules(TLS REQUIRED IMPORTED_TARGET GLOBAL openssl>=3)
 pkg_check_modules(RDMA REQUIRED IMPORTED_TARGET GLOBAL libibverbs librdmacm)
 pkg_check_modules(URING REQUIRED IMPORTED_TARGET GLOBAL liburing)
 pkg_check_modules(XXHASH REQUIRED libxxhash)
-# The cache's directory needs both, so this target stands for the two.
-pkg_check_modules(HIREDIS IMPORTED_TARGET GLOBAL hiredis openssl>=3)
+pkg_check_modules(HIREDIS IMPORTED_TARGET GLOBAL hiredis)
 
 # Everything that makes no system call of its own. The simulator links this too.
 file(GLOB_RECURSE portable_sources CONFIGURE_DEPENDS
@@ -15,7 +14,7 @@ file(GLOB cache_sources CONFIGURE_DEPENDS
 add_library(quiesce-portable OBJECT ${portable_sources} ${cache_sources})
 target_include_directories(quiesce-portable PUBLIC . ${PROJECT_SOURCE_DIR}/include
                            ${RDMA_INCLUDE_DIRS} ${XXHASH_INCLUDE_DIRS})
-target_link_libraries(quiesce-portable PUBLIC PkgConfig::SODIUM m)
+target_link_libraries(quiesce-portable PUBLIC PkgConfig::TLS m)
 
 file(GLOB system_sources CONFIGURE_DEPENDS base/memory_limit.c os/*.c services/runner/*.c
      services/cache/disk/*.c services/volume/*.c)
@@ -49,7 +48,7 @@ add_library(quiesce-insides INTERFACE)
 target_link_libraries(quiesce-insides INTERFACE quiesce-system)
 add_sealed_archive(quiesce-static quiesce-whole)
 target_link_libraries(quiesce-static INTERFACE
-                      ${SODIUM_LDFLAGS} ${RDMA_LDFLAGS} ${URING_LDFLAGS} ${HIREDIS_LDFLAGS} -lm
+                      ${TLS_LDFLAGS} ${RDMA_LDFLAGS} ${URING_LDFLAGS} ${HIREDIS_LDFLAGS} -lm
                       -pthread)
 set_target_properties(quiesce-static PROPERTIES OUTPUT_NAME quiesce)
 

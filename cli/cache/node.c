@@ -1,6 +1,6 @@
 #include "cache/node.h"
 
-#include "cache/figures.h"
+#include "cache/report.h"
 #include "common/endpoint.h"
 #include "common/output.h"
 
@@ -64,20 +64,54 @@ static void leave(const struct node *node, unsigned number)
     qs_runner_leave(qs_group_runner(node->group, number));
 }
 
-struct node_figures node_figures(const struct node *node)
+qs_cache_stats node_stats(const struct node *node)
 {
-    struct node_figures sums = {QS_INIT(qs_cache_stats), QS_INIT(qs_worker_stats)};
+    qs_cache_stats sums = QS_INIT(qs_cache_stats);
 
     for (unsigned number = 0; number < node->count; number++) {
-        struct node_figures own = {QS_INIT(qs_cache_stats), QS_INIT(qs_worker_stats)};
+        qs_cache_stats own = QS_INIT(qs_cache_stats);
 
-        qs_worker_query(enter(node, number), &own.transport);
-        qs_cache_server_query(node->servers[number], &own.cache);
+        enter(node, number);
+        qs_cache_server_query(node->servers[number], &own);
         leave(node, number);
-        figures_add(cache_figures, &sums.cache, &own.cache);
-        figures_add(transport_figures, &sums.transport, &own.transport);
+        add_cache_stats(&sums, &own);
     }
     return sums;
+}
+
+qs_status node_add_metrics(qs_metrics *metrics, void *subject)
+{
+    const struct node *node = subject;
+    qs_status status = QS_OK;
+
+    for (unsigned number = 0; number < node->count && status == QS_OK; number++) {
+        const qs_worker *worker = enter(node, number);
+
+        qs_metrics_add_cache_server(metrics, node->servers[number]);
+        status = qs_metrics_add_worker(metrics, worker);
+        leave(node, number);
+    }
+    return status;
+}
+
+qs_status node_check_health(void *subject)
+{
+    const struct node *node = subject;
+
+    /* A thread that is stuck holds this up, so that the probe fails by its timeout. */
+    for (unsigned number = 0; number < node->count; number++) {
+        enter(node, number);
+        leave(node, number);
+    }
+    return QS_OK;
+}
+
+void node_reload_key(const struct node *node)
+{
+    for (unsigned number = 0; number < node->count; number++) {
+        endpoint_reload_key(enter(node, number));
+        leave(node, number);
+    }
 }
 
 qs_status node_listed(const struct node *node)

@@ -13,19 +13,20 @@ struct node {
     char bound[QS_ADDRESS_BYTES];
 };
 
-/** The sums over a node's threads. */
-struct node_figures {
-    qs_cache_stats cache;
-    qs_worker_stats transport;
-};
-
 typedef const char *node_trouble_function(const qs_cache_server *server);
 
 /** Listens at the first operand, and starts serving. node_close() follows whatever the result. */
 bool node_open(struct node *node, const struct arguments *arguments,
                qs_cache_server_options options);
 
-struct node_figures node_figures(const struct node *node);
+/** The sums over its threads. */
+qs_cache_stats node_stats(const struct node *node);
+
+/** For the pages of http.h. A node serves from memory whatever its disk and its directory do. */
+qs_status node_add_metrics(qs_metrics *metrics, void *subject);
+qs_status node_check_health(void *subject);
+
+void node_reload_key(const struct node *node);
 
 /** As qs_cache_server_listed(), for the first thread that is not. */
 qs_status node_listed(const struct node *node);

@@ -1,10 +1,11 @@
 /** @file `quiesce cache serve`: runs one node of a cache, until a signal comes. */
-#include "cache/figures.h"
-#include "cache/metrics.h"
+#include "cache/node.h"
+#include "cache/report.h"
 #include "common/commands.h"
 #include "common/endpoint.h"
-#include "common/output.h"
+#include "common/log.h"
 #include "common/signals.h"
+#include "server/http.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -44,8 +45,7 @@ static const struct option_rule rules[] = {
     {"listing-lifetime", "TIME", "how long the directory lists a silent node (default 5s)",
      .number = &options.listing_ns, .quantity = QUANTITY_TIME, .least = 100 * QS_MS,
      .most = 3600 * QS_SECOND},
-    {"metrics", "HOST:PORT", "serve Prometheus text at /metrics, to anyone who can reach it",
-     .text = &metrics_address},
+    METRICS_OPTION(&metrics_address),
     {0},
 };
 
@@ -78,6 +78,13 @@ static bool check_options(void)
                 format_size(machine_bytes).text);
 }
 
+static void take_reload(const struct node *node)
+{
+    if (signals_take_reload()) {
+        node_reload_key(node);
+    }
+}
+
 /**
  * Waits until the directory lists the node, since a script may look for it as soon as its address
  * is printed. A directory that is down is no failure, but an address that it rejects is.
@@ -89,6 +96,7 @@ static bool await_first_listing(const struct node *node)
 
     while (options.directory && (status = node_listed(node)) == QS_AGAIN &&
            qs_now_ns() < give_up_ns && !signals_await_for(FIRST_LISTING_PERIOD_NS)) {
+        take_reload(node);
     }
     return (status != QS_ADDRESS_IN_USE && status != QS_BAD_ADDRESS) || fail_refused();
 }
@@ -111,23 +119,23 @@ static void say_news(const struct node *node, struct news *news)
     }
     memcpy(news->trouble, trouble, sizeof trouble);
     if (trouble[0]) {
-        say("%s: %s", news->bad, trouble);
+        log_line(QS_LOG_WARNING, "%s: %s", news->bad, trouble);
     } else {
-        say("%s", news->good);
+        log_line(QS_LOG_INFO, "%s", news->good);
     }
 }
 
-static void serve(const struct node *node, const struct metrics *metrics)
+static void serve(const struct node *node, const struct http *http)
 {
     struct news directory = {qs_cache_server_trouble, "not listed",
                              "listed: the directory has this node's blocks"};
     struct news disk = {qs_cache_server_disk_trouble, "disk trouble", "the disk works again"};
 
     endpoint_announce(node->bound);
-    if (metrics_address) {
-        say("metrics on http://%s/metrics", metrics->address);
-    }
+    http_announce(http);
+    endpoint_start_serving();
     do {
+        take_reload(node);
         say_news(node, &directory);
         say_news(node, &disk);
     } while (!signals_await_for(options.directory || options.disk ? NEWS_PERIOD_NS : QS_FOREVER));
@@ -136,7 +144,7 @@ static void serve(const struct node *node, const struct metrics *metrics)
 static bool run_server(const struct arguments *arguments)
 {
     struct node node = {.count = (unsigned)thread_count};
-    struct metrics metrics = {0};
+    struct http http = {0};
     qs_cache_stats stats;
 
     if (!check_options()) {
@@ -144,15 +152,15 @@ static bool run_server(const struct arguments *arguments)
     }
     options.max_blocks = (uint32_t)max_blocks;
     signals_catch_for_server();
-    bool is_well = (!metrics_address || metrics_open(&metrics, metrics_address)) &&
-                   node_open(&node, arguments, options) && await_first_listing(&node) &&
-                   (!metrics_address || metrics_start(&metrics, &node));
+    bool is_well = http_open(&http, metrics_address) && node_open(&node, arguments, options) &&
+                   await_first_listing(&node) &&
+                   http_start(&http, (struct subject){&node, node_add_metrics, node_check_health});
     if (is_well) {
-        serve(&node, &metrics);
+        serve(&node, &http);
         is_well = node_drain(&node);
-        stats = node_figures(&node).cache;
+        stats = node_stats(&node);
     }
-    metrics_close(&metrics);
+    http_close(&http);
     return node_close(&node) && is_well && (!arguments->json || print_cache_stats(&stats, true));
 }
 

@@ -1,5 +1,5 @@
 /** @file `quiesce cache stat`: shows the figures of one node, or the sum over a directory's. */
-#include "cache/figures.h"
+#include "cache/report.h"
 #include "cache/request.h"
 #include "common/commands.h"
 

@@ -1,6 +1,6 @@
 #include "common/descriptors.h"
 
-#include "common/output.h"
+#include "common/log.h"
 
 #include <errno.h>
 #include <quiesce/system.h>
@@ -10,7 +10,7 @@
 
 #define REMINDER_NS (60 * QS_SECOND)
 
-static _Atomic uint64_t quiet_until_ns = QS_FOREVER;
+static _Atomic uint64_t quiet_until_ns;
 
 void descriptors_raise_limit(void)
 {
@@ -22,11 +22,6 @@ void descriptors_raise_limit(void)
     }
 }
 
-void descriptors_watch(void)
-{
-    quiet_until_ns = 0;
-}
-
 static bool names_error(const char *line, int error)
 {
     char cause[128];
@@ -34,23 +29,28 @@ static bool names_error(const char *line, int error)
     return strstr(line, strerror_r(error, cause, sizeof cause)) != NULL;
 }
 
-void descriptors_take_log_line(void *user, qs_log_level level, const char *line)
+bool descriptors_explain(const char *line)
 {
     struct rlimit files = {0};
+    bool is_machine = names_error(line, ENFILE);
 
-    (void)user;
-    if (level != QS_LOG_WARNING || qs_now_ns() < quiet_until_ns) {
-        return;
+    if (!is_machine && (!names_error(line, EMFILE) || getrlimit(RLIMIT_NOFILE, &files) != 0)) {
+        return false;
     }
-    if (names_error(line, ENFILE)) {
-        say("clients are kept out: this machine has reached its limit on open files; raise "
-            "fs.file-max");
-    } else if (names_error(line, EMFILE) && getrlimit(RLIMIT_NOFILE, &files) == 0) {
-        say("clients are kept out: this process has reached its limit of %llu open files; raise "
-            "the hard limit (ulimit -Hn, or LimitNOFILE for a service)",
-            (unsigned long long)files.rlim_cur);
-    } else {
-        return;
+    if (qs_now_ns() < quiet_until_ns) {
+        return true;
     }
     quiet_until_ns = qs_now_ns() + REMINDER_NS;
+    if (is_machine) {
+        log_line(QS_LOG_WARNING,
+                 "clients are kept out: this machine has reached its limit on open files; raise "
+                 "fs.file-max");
+    } else {
+        log_line(
+            QS_LOG_WARNING,
+            "clients are kept out: this process has reached its limit of %llu open files; raise "
+            "the hard limit (ulimit -Hn, or LimitNOFILE for a service)",
+            (unsigned long long)files.rlim_cur);
+    }
+    return true;
 }

@@ -2,15 +2,12 @@
 #ifndef CLI_DESCRIPTORS_H
 #define CLI_DESCRIPTORS_H
 
-#include <quiesce/worker.h>
+#include <stdbool.h>
 
 /** Raises the soft limit to the hard one. */
 void descriptors_raise_limit(void);
 
-/** From now on, reports running out of descriptors: at once, and then at most once a minute. */
-void descriptors_watch(void);
-
-/** The worker's log function. It looks for lines that say descriptors have run out. */
-void descriptors_take_log_line(void *user, qs_log_level level, const char *line);
+/** Whether a line of the worker's log is about that limit. If so, logs the cure, once a minute. */
+bool descriptors_explain(const char *line);
 
 #endif

@@ -1,14 +1,23 @@
 #include "common/endpoint.h"
 
 #include "common/descriptors.h"
-#include "common/output.h"
+#include "common/log.h"
 #include "common/signals.h"
 
 #include <string.h>
 #include <sys/param.h>
+#include <systemd/sd-daemon.h>
 
 /** Commands confirm whatever matters before they close, so a frozen peer need not hold them up. */
 #define LINGER_NS (100 * QS_MS)
+
+static void take_log_line(void *user, qs_log_level level, const char *line)
+{
+    (void)user;
+    if (level != QS_LOG_WARNING || !descriptors_explain(line)) {
+        log_line(level, "%s", line);
+    }
+}
 
 qs_worker_options endpoint_options(const struct arguments *arguments, qs_worker_options options)
 {
@@ -17,7 +26,9 @@ qs_worker_options endpoint_options(const struct arguments *arguments, qs_worker_
     options.timeout_ns = arguments->timeout_ns;
     options.peer_timeout_ns = arguments->timeout_ns;
     options.linger_ns = LINGER_NS;
-    options.log = descriptors_take_log_line;
+    options.encryption =
+        arguments->encryption == NOT_GIVEN ? 0 : QS_ENCRYPTION_ON + (uint32_t)arguments->encryption;
+    options.log = take_log_line;
     return options;
 }
 
@@ -61,7 +72,19 @@ bool endpoint_is_bound(qs_status status, const char *address)
 void endpoint_announce(const char *bound)
 {
     say("listening on %s", bound);
-    descriptors_watch();
+}
+
+void endpoint_start_serving(void)
+{
+    log_start();
+    sd_notify(0, "READY=1");
+}
+
+void endpoint_reload_key(qs_worker *worker)
+{
+    if (qs_worker_reload_key(worker) != QS_OK) {
+        log_line(QS_LOG_WARNING, "the keys stay as they were: %s", qs_last_error());
+    }
 }
 
 bool endpoint_listen(qs_worker *worker, const char *address)
@@ -72,6 +95,7 @@ bool endpoint_listen(qs_worker *worker, const char *address)
         return false;
     }
     endpoint_announce(bound);
+    endpoint_start_serving();
     return true;
 }
 
@@ -83,6 +107,14 @@ bool endpoint_interrupted(void)
         fail("stopped by a signal (%s)", strsignal(number));
     }
     return number != 0;
+}
+
+bool endpoint_goes_on(qs_worker *worker)
+{
+    if (signals_take_reload()) {
+        endpoint_reload_key(worker);
+    }
+    return !signals_have_come();
 }
 
 bool endpoint_was_signalled(void)

@@ -33,11 +33,20 @@ bool endpoint_is_bound(qs_status status, const char *address);
 /** Prints the line that scripts wait for. */
 void endpoint_announce(const char *bound);
 
-/** endpoint_bind(), and then prints that line. */
+/** Call after the lines that scripts wait for. Starts the log, and tells systemd if it listens. */
+void endpoint_start_serving(void);
+
+/** Has the worker read its key file again, and logs a failure. */
+void endpoint_reload_key(qs_worker *worker);
+
+/** endpoint_bind(), endpoint_announce() and endpoint_start_serving(). */
 bool endpoint_listen(qs_worker *worker, const char *address);
 
 /** Whether a signal has asked for a stop since the last call. If so, records that as a failure. */
 bool endpoint_interrupted(void);
+
+/** For a server's loop: acts on SIGUSR1, and returns false once a signal has asked for a stop. */
+bool endpoint_goes_on(qs_worker *worker);
 
 /** Whether a signal has ever asked for a stop. Records nothing. */
 bool endpoint_was_signalled(void);

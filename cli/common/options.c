@@ -40,6 +40,14 @@ static void parser_start(struct parser *parser, const struct command *command,
         {"key-file", "FILE", "the shared key (default $QUIESCE_KEY_FILE)",
          .text = &arguments->key_file},
         {"no-auth", NULL, "listen beyond this machine with no key", .flag = &arguments->no_auth},
+        {"encryption", "on|required|off",
+         "of lanes between hosts that have a key (default $QUIESCE_ENCRYPTION, or on)",
+         .number = &arguments->encryption, .is_choice = true},
+        {"log-level", "none|warning|info",
+         "what to log (default info for 'serve', warning for 'recv', and else none)",
+         .number = &arguments->log_level, .is_choice = true},
+        {"log-format", "text|json", "of standard error (default text)",
+         .number = &arguments->log_format, .is_choice = true},
         {"json", NULL, "print the result as one JSON object", .flag = &arguments->json},
         {"help", NULL, "print this text", .flag = &arguments->help},
         {0},
@@ -166,7 +174,8 @@ bool arguments_parse(struct arguments *arguments, const struct command *command,
 
     *arguments = (struct arguments){
         .timeout_ns = 30 * QS_SECOND,
-
+        .encryption = NOT_GIVEN,
+        .log_level = NOT_GIVEN,
     };
     parser_start(&parser, command, arguments);
     if (!take_words(&parser, count, words)) {

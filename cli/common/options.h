@@ -6,6 +6,7 @@
 
 #define MAX_OPERANDS 3
 #define SYNOPSIS_BYTES 64
+#define NOT_GIVEN UINT64_MAX
 
 /** One option. Exactly one of `flag`, `text` and `number` says where its value goes. */
 struct option_rule {
@@ -27,6 +28,10 @@ struct arguments {
     const char *operands[MAX_OPERANDS];
     uint64_t timeout_ns;
     const char *key_file; /**< NULL for the library's default. */
+    /** Indexes among their options' words, or NOT_GIVEN. */
+    uint64_t encryption;
+    uint64_t log_level;
+    uint64_t log_format;
     bool no_auth;
     bool json;
     bool help;

@@ -1,5 +1,7 @@
 #include "common/output.h"
 
+#include "common/log.h"
+
 #include <errno.h>
 #include <pthread.h>
 #include <quiesce/quiesce.h>
@@ -16,9 +18,7 @@ static pthread_mutex_t failure_lock = PTHREAD_MUTEX_INITIALIZER;
 static char failure_line[LINE_BYTES];
 static int failure_status;
 
-/** File names and peers' words must not break the line or steer the terminal. */
-__attribute__((format(printf, 2, 0))) static void format_line(char line[LINE_BYTES],
-                                                              const char *format, va_list values)
+void format_line(char line[LINE_BYTES], const char *format, va_list values)
 {
     (void)vsnprintf(line, LINE_BYTES, format, values);
     for (unsigned char *byte = (unsigned char *)line; *byte; byte++) {
@@ -49,7 +49,7 @@ void say(const char *format, ...)
     va_start(values, format);
     format_line(line, format, values);
     va_end(values);
-    (void)fprintf(stderr, "%s\n", line);
+    log_write_bare("info", line);
 }
 
 bool fail(const char *format, ...)
@@ -141,8 +141,18 @@ void failure_forget(void)
 
 int failure_report(void)
 {
-    say("quiesce: %s", failure_line);
+    char line[sizeof "quiesce: " + LINE_BYTES];
+
+    (void)snprintf(line, sizeof line, "quiesce: %s", failure_line);
+    log_write_bare("error", line);
     return failure_status == STATUS_USAGE ? STATUS_USAGE : STATUS_FAILED;
+}
+
+void format_hex(char *text, const unsigned char *bytes, size_t size)
+{
+    for (size_t index = 0; index < size; index++) {
+        (void)snprintf(text + 2 * index, 3, "%02x", bytes[index]);
+    }
 }
 
 bool print_json(cJSON *object)

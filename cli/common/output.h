@@ -8,12 +8,18 @@
 
 #include <cJSON.h>
 #include <quiesce/status.h>
+#include <stdarg.h>
 #include <stdbool.h>
 
 #define LINE_BYTES 1024
 #define PRINTF_LIKE __attribute__((format(printf, 1, 2)))
 
-/** Prints one line on standard error. Control characters become question marks. */
+/** Control characters become question marks, so that no name breaks the line or steers a terminal.
+ */
+__attribute__((format(printf, 2, 0))) void format_line(char line[LINE_BYTES], const char *format,
+                                                       va_list values);
+
+/** Prints one such line on standard error. */
 PRINTF_LIKE void say(const char *format, ...);
 
 /** Records a failure, as "cause; cure". Returns false, as do the other fail functions. */
@@ -39,6 +45,9 @@ void failure_forget(void);
 
 /** Prints the recorded failure and returns the exit status for it. */
 int failure_report(void);
+
+/** @p text needs room for two digits a byte, and one more. */
+void format_hex(char *text, const unsigned char *bytes, size_t size);
 
 /** Prints @p object as one line on standard output, and frees it. */
 bool print_json(cJSON *object);

@@ -11,6 +11,7 @@ static sigset_t stop_signals;
 static atomic_bool is_server;
 static _Atomic(qs_worker *) worker_to_wake;
 static atomic_int untaken;
+static atomic_bool wants_reload;
 static _Atomic uint64_t noted_ns; /**< When the last signal was counted, or zero. */
 
 static void set_handler(void (*handler)(int))
@@ -60,8 +61,33 @@ void signals_catch(void)
     pthread_sigmask(SIG_UNBLOCK, &stop_signals, NULL); /* A parent's mask is inherited. */
 }
 
+static void note_reload(int number)
+{
+    int saved_errno = errno;
+    qs_worker *worker = worker_to_wake;
+
+    (void)number;
+    wants_reload = true;
+    if (worker) {
+        qs_wake(worker);
+    }
+    errno = saved_errno;
+}
+
+bool signals_take_reload(void)
+{
+    return wants_reload && atomic_exchange(&wants_reload, false);
+}
+
 void signals_catch_for_server(void)
 {
+    sigset_t reload;
+
+    sigemptyset(&reload);
+    sigaddset(&reload, SIGUSR1);
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = note_reload, .sa_flags = SA_RESTART},
+              NULL);
+    pthread_sigmask(SIG_UNBLOCK, &reload, NULL);
     is_server = true;
     signals_catch();
 }
@@ -85,18 +111,14 @@ bool signals_await_for(uint64_t timeout_ns)
 {
     const struct timespec timeout = {(time_t)(timeout_ns / QS_SECOND),
                                      (long)(timeout_ns % QS_SECOND)};
+    sigset_t awaited = stop_signals;
     sigset_t before;
 
-    pthread_sigmask(SIG_BLOCK, &stop_signals, &before);
-    if (!signals_have_come()) {
+    sigaddset(&awaited, SIGUSR1);
+    pthread_sigmask(SIG_BLOCK, &awaited, &before);
+    if (!signals_have_come() && !wants_reload) {
         ppoll(NULL, 0, timeout_ns == QS_FOREVER ? NULL : &timeout, &before);
     }
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return signals_have_come();
-}
-
-void signals_await(void)
-{
-    while (!signals_await_for(QS_FOREVER)) {
-    }
 }

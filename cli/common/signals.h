@@ -23,10 +23,14 @@ int signals_take(void);
 /** Whether one has ever come. */
 bool signals_have_come(void);
 
-/** Waits until one has come. Every other thread must have them masked. */
-void signals_await(void);
+/** Whether a server has had SIGUSR1 since the last call, which asks it to read its key file again.
+ */
+bool signals_take_reload(void);
 
-/** The same, for no longer than this. Returns whether one has come. */
+/**
+ * Waits for one or for SIGUSR1, for no longer than this. Returns whether a stop has been asked for.
+ * Every other thread must have them masked.
+ */
 bool signals_await_for(uint64_t timeout_ns);
 
 #endif

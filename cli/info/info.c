@@ -1,5 +1,6 @@
 /** @file `quiesce info`: what this machine offers, and which transport would be chosen. */
 #include "common/commands.h"
+#include "common/endpoint.h"
 #include "common/output.h"
 
 #include <ifaddrs.h>
@@ -7,11 +8,12 @@
 #include <netdb.h>
 #include <quiesce/quiesce.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/resource.h>
 
 /* The report is built as JSON, and the text is printed from that, so the two cannot differ. */
 
-static void add_transports(cJSON *report)
+static void add_transports(cJSON *report, const qs_worker *worker)
 {
     static const qs_transport best_first[] = {QS_TRANSPORT_SHM, QS_TRANSPORT_RDMA,
                                               QS_TRANSPORT_TCP};
@@ -22,13 +24,18 @@ static void add_transports(cJSON *report)
     for (size_t index = 0; index < sizeof best_first / sizeof *best_first; index++) {
         qs_transport transport = best_first[index];
         cJSON *entry = cJSON_AddObjectToObject(transports, qs_transport_name(transport));
-        bool usable = qs_transport_check(transport) == QS_OK;
+        qs_privacy privacy = qs_worker_privacy(worker, transport);
+        bool is_there = qs_transport_check(transport) == QS_OK;
+        bool usable = is_there && privacy != QS_PRIVACY_NONE;
 
         cJSON_AddBoolToObject(entry, "usable", usable);
         if (!usable) {
-            cJSON_AddStringToObject(entry, "reason", qs_last_error());
+            cJSON_AddStringToObject(entry, "reason",
+                                    is_there ? "it cannot be encrypted, and encryption is required"
+                                             : qs_last_error());
             continue;
         }
+        cJSON_AddStringToObject(entry, "privacy", qs_privacy_name(privacy));
         local = local ? local : transport;
         remote = remote || transport == QS_TRANSPORT_SHM ? remote : transport;
     }
@@ -131,12 +138,25 @@ static const cJSON *first_of(const cJSON *object, const char *key)
     return cJSON_GetArrayItem(cJSON_GetObjectItem(object, key), 0);
 }
 
+static const char *explain_privacy(const cJSON *transport)
+{
+    if (strcmp(text_of(transport, "privacy"), qs_privacy_name(QS_PRIVACY_LOCAL)) == 0) {
+        return "and never leaves this machine";
+    }
+    if (strcmp(text_of(transport, "privacy"), qs_privacy_name(QS_PRIVACY_ENCRYPTED)) == 0) {
+        return "and encrypted between machines";
+    }
+    return strcmp(transport->string, qs_transport_name(QS_TRANSPORT_RDMA)) == 0
+               ? "but in the clear, since RDMA cannot be encrypted"
+               : "but in the clear, since there is no key or encryption is off";
+}
+
 static void print_transports(const cJSON *report)
 {
     printf("\nTransports, best first\n");
     for (const cJSON *entry = first_of(report, "transports"); entry; entry = entry->next) {
-        printf("  %-5s %s%s\n", entry->string,
-               holds(entry, "usable") ? "usable" : "not usable: ", text_of(entry, "reason"));
+        printf("  %-5s %s%s\n", entry->string, holds(entry, "usable") ? "usable, " : "not usable: ",
+               holds(entry, "usable") ? explain_privacy(entry) : text_of(entry, "reason"));
     }
     printf("\nHOST:PORT would choose\n"
            "  %-5s for a peer of the same user on this machine\n"
@@ -181,10 +201,15 @@ static struct amount limit_of(const cJSON *report, const char *key, enum quantit
 
 static bool run_info(const struct arguments *arguments)
 {
-    cJSON *report = cJSON_CreateObject();
+    qs_worker *worker = endpoint_open(arguments, QS_WORKER_OPTIONS(.pool_bytes = 1));
 
+    if (!worker) {
+        return false;
+    }
+    cJSON *report = cJSON_CreateObject();
     cJSON_AddStringToObject(report, "version", qs_version());
-    add_transports(report);
+    add_transports(report, worker);
+    endpoint_close(worker);
     add_ports(report);
     add_addresses(report);
     add_limits(report);
@@ -205,6 +230,6 @@ static bool run_info(const struct arguments *arguments)
 
 const struct command info_command = {
     .name = "info",
-    .summary = "Show transports, devices, addresses and limits",
+    .summary = "Show transports and their encryption, devices, addresses and limits",
     .run = run_info,
 };

@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sodium.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -37,11 +36,10 @@ static bool run_keygen(const struct arguments *arguments)
     if (!arguments_allow_output(arguments, path)) {
         return false;
     }
-    if (sodium_init() < 0) {
-        return fail("no source of random bytes; check that /dev/urandom can be read");
+    if (getentropy(secret, sizeof secret) != 0) {
+        return fail("the system gives no random numbers; allow getrandom()");
     }
-    randombytes_buf(secret, sizeof secret);
-    sodium_bin2hex(key, sizeof key, secret, sizeof secret);
+    format_hex(key, secret, sizeof secret);
     if (is_standard_stream(path)) {
         puts(key);
         return true;

@@ -85,6 +85,7 @@ static bool report(bool as_json)
     cJSON_AddStringToObject(object, "test", test_names[plan->test]);
     cJSON_AddStringToObject(object, "transport", transport);
     cJSON_AddStringToObject(object, "choice", route.choice);
+    cJSON_AddStringToObject(object, "privacy", qs_privacy_name(route.privacy));
     cJSON_AddNumberToObject(object, "size", (double)plan->size);
     cJSON_AddNumberToObject(object, "count", (double)count);
     cJSON_AddNumberToObject(object, "window", (double)plan->window);

@@ -1,7 +1,7 @@
 /** @file `quiesce perf serve`: admits clients within its limits, and runs their sessions. */
 #include "common/commands.h"
 #include "common/endpoint.h"
-#include "common/output.h"
+#include "common/log.h"
 #include "perf/echo.h"
 
 #include <stdio.h>
@@ -92,7 +92,7 @@ static const char *open_session(struct session *session, qs_peer peer, const str
     server.used_bytes += cost;
     const char *failure = buffers_open(&session->buffers, session->worker, plan, SIDE_SERVER);
     if (failure) {
-        say("refused a client: %s", failure);
+        log_line(QS_LOG_WARNING, "refused a client: %s", failure);
         free_session(session);
         return "it cannot allocate the buffers; lower --size or --working-set, or see its output";
     }
@@ -184,7 +184,7 @@ static bool serve(void)
     qs_event events[EVENT_BATCH];
     bool spin = false;
 
-    for (unsigned polls = 1; !endpoint_interrupted(); polls++) {
+    for (unsigned polls = 1; endpoint_goes_on(server.acceptor.worker); polls++) {
         int count = gather_events(server.acceptor.worker, events, spin, &server.idle_polls);
         bool review = polls % POLLS_BETWEEN_REVIEWS == 0;
 

@@ -2,7 +2,7 @@
 
 #include <endian.h>
 #include <inttypes.h>
-#include <sodium.h>
+#include <unistd.h>
 #include <xxhash.h>
 
 const struct service soak_service = {
@@ -16,8 +16,8 @@ uint64_t process_number(void)
 {
     static uint64_t number;
 
-    while (!number) {
-        randombytes_buf(&number, sizeof number);
+    /* No worker opens on a system where this can fail. */
+    while (!number && getentropy(&number, sizeof number) == 0) {
     }
     return number;
 }

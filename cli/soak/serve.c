@@ -90,7 +90,7 @@ static bool serve(void)
 {
     qs_event events[SOAK_EVENT_BATCH];
 
-    for (size_t turn = 0; !endpoint_was_signalled(); turn++) {
+    for (size_t turn = 0; endpoint_goes_on(server.acceptor.worker); turn++) {
         uint64_t wait_ns = advance_clients(turn) ? SOAK_TICK_NS : QS_FOREVER;
         int count = qs_wait(server.acceptor.worker, events, SOAK_EVENT_BATCH, wait_ns);
         for (int index = 0; index < count; index++) {

@@ -1,6 +1,7 @@
 /** @file `quiesce recv`: takes one transfer, and stores it only if it is whole. */
 #include "common/commands.h"
 #include "common/endpoint.h"
+#include "common/log.h"
 #include "common/target.h"
 #include "transfer/transfer.h"
 
@@ -97,6 +98,10 @@ static bool run_recv(const struct arguments *arguments)
         if (pump_start(&transfer.pump, write_target, &target) &&
             endpoint_listen(transfer.worker, arguments->operands[0]) &&
             admit_sender(&transfer, &terms)) {
+            /* From here on a failure is one line, unless a log was asked for. */
+            if (arguments->log_level == NOT_GIVEN) {
+                log_configure((enum log_format)arguments->log_format, 0);
+            }
             transfer_run(&transfer, &terms, !shows_data);
         }
     }

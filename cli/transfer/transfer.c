@@ -3,7 +3,6 @@
 #include "common/endpoint.h"
 
 #include <endian.h>
-#include <sodium.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -308,7 +307,7 @@ static bool report(const struct transfer *transfer)
     double bytes_per_second = per_second((double)bytes, transfer->elapsed_ns);
     char checksum[2 * sizeof sum->digest + 1];
 
-    sodium_bin2hex(checksum, sizeof checksum, sum->digest, sizeof sum->digest);
+    format_hex(checksum, sum->digest, sizeof sum->digest);
     if (!transfer->arguments->json) {
         say("%s %s over %s in %s (%s/s), xxh128 %s", is_sender(transfer) ? "sent" : "received",
             format_size(bytes).text, transport, format_time(transfer->elapsed_ns).text,
@@ -319,6 +318,7 @@ static bool report(const struct transfer *transfer)
     cJSON *object = cJSON_CreateObject();
     cJSON_AddStringToObject(object, "transport", transport);
     cJSON_AddStringToObject(object, "choice", choice);
+    cJSON_AddStringToObject(object, "privacy", qs_privacy_name(transfer->route.privacy));
     cJSON_AddNumberToObject(object, "bytes", (double)bytes);
     cJSON_AddNumberToObject(object, "seconds", (double)transfer->elapsed_ns / (double)QS_SECOND);
     cJSON_AddNumberToObject(object, "mib_per_s", bytes_per_second / (double)MIB);

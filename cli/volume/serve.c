@@ -3,6 +3,7 @@
 #include "common/endpoint.h"
 #include "common/output.h"
 #include "common/signals.h"
+#include "server/http.h"
 
 #include <quiesce/volume.h>
 #include <sys/param.h>
@@ -12,11 +13,13 @@
 
 static bool read_only;
 static const char *id;
+static const char *metrics_address;
 
 static const struct option_rule rules[] = {
     {.name = "read-only", .help = "refuse writes, trims and zeroes", .flag = &read_only},
     {"id", "ID", "the id that clients know it by, as after a move (default the image's own)",
      .text = &id},
+    METRICS_OPTION(&metrics_address),
     {0},
 };
 
@@ -29,19 +32,39 @@ static void say_id(const qs_volume_info *volume)
     }
 }
 
-static bool serve(qs_runner *runner, const char *address, const qs_volume_info *volume,
-                  qs_worker_stats *stats)
+static qs_status add_metrics(qs_metrics *metrics, void *server)
 {
+    return qs_metrics_add_volume_server(metrics, server);
+}
+
+static qs_status check_health(void *server)
+{
+    return qs_volume_server_health(server);
+}
+
+static bool serve(qs_runner *runner, const char *address, const qs_volume_info *volume,
+                  const struct http *http, qs_worker_stats *stats)
+{
+    char bound[QS_ADDRESS_BYTES];
     qs_worker *worker = NULL;
 
     qs_runner_enter(runner, &worker);
-    bool listens = endpoint_listen(worker, address);
+    bool listens = endpoint_bind(worker, address, bound);
     qs_runner_leave(runner);
     if (!listens) {
         return false;
     }
+    endpoint_announce(bound);
+    http_announce(http);
     say_id(volume);
-    signals_await();
+    endpoint_start_serving();
+    while (!signals_await_for(QS_FOREVER)) {
+        if (signals_take_reload()) {
+            qs_runner_enter(runner, &worker);
+            endpoint_reload_key(worker);
+            qs_runner_leave(runner);
+        }
+    }
     qs_runner_enter(runner, &worker);
     qs_worker_query(worker, stats);
     qs_runner_leave(runner);
@@ -68,15 +91,22 @@ static bool run_server(const struct arguments *arguments)
     qs_worker_stats stats = QS_INIT(qs_worker_stats);
     qs_volume_info volume = QS_INIT(qs_volume_info);
     qs_volume_server *server = NULL;
+    struct http http = {0};
 
     if (is_standard_stream(arguments->operands[1])) {
         return fail_usage("FILE cannot be '-' here; name a regular file or a block device");
+    }
+    if (!http_open(&http, metrics_address)) {
+        return false;
     }
     if (qs_volume_server_open(arguments->operands[1], &options, &server) != QS_OK) {
         return fail_refused();
     }
     qs_volume_server_query(server, &volume);
-    bool served = serve(qs_volume_server_runner(server), arguments->operands[0], &volume, &stats);
+    bool served =
+        http_start(&http, (struct subject){server, add_metrics, check_health}) &&
+        serve(qs_volume_server_runner(server), arguments->operands[0], &volume, &http, &stats);
+    http_close(&http);
     if (qs_volume_server_close(server) != QS_OK) {
         return fail_refused();
     }

@@ -205,6 +205,9 @@ typedef struct qs_cache_stats {
     uint64_t disk_blocks;
     uint64_t disk_bytes;
     uint64_t disk_size_bytes; /**< The limit. */
+    /* More totals: the sizes of the blocks in `hits` and `puts`. */
+    uint64_t hit_bytes;
+    uint64_t put_bytes;
 } qs_cache_stats;
 
 /**

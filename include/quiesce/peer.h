@@ -20,6 +20,7 @@
 #define QUIESCE_PEER_H
 
 #include <quiesce/operation.h>
+#include <quiesce/worker.h>
 
 QS_BEGIN_DECLS
 
@@ -138,7 +139,7 @@ typedef struct qs_peer_info {
      * latest try. For a peer that connects to this side: it has had no lane for `lane_timeout_ns`.
      */
     uint32_t refusing;
-    uint32_t reserved;
+    qs_privacy privacy; /**< The weakest among the lanes that work now. */
 } qs_peer_info;
 
 /** Describes a peer, as far as polls have brought news. */
@@ -158,6 +159,8 @@ typedef struct qs_lane_info {
     uint64_t bytes_received;
     uint64_t failures;
     char address[128]; /**< The other end. */
+    qs_privacy privacy;
+    uint32_t reserved;
 } qs_lane_info;
 
 /**

@@ -28,6 +28,7 @@
 #include <quiesce/group.h>
 #include <quiesce/memory.h>
 #include <quiesce/message.h>
+#include <quiesce/metrics.h>
 #include <quiesce/operation.h>
 #include <quiesce/pages.h>
 #include <quiesce/peer.h>

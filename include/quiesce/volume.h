@@ -125,6 +125,15 @@ QS_API qs_status qs_volume_query(qs_volume *volume, qs_volume_info *info);
 /** Gives the `flags`, `size` and `id` of a server's volume, and zero in the other fields. */
 QS_API qs_status qs_volume_server_query(const qs_volume_server *server, qs_volume_info *info);
 
+/**
+ * Whether the server can do its job. Any thread may ask.
+ *
+ * @retval QS_IO_ERROR, QS_NO_SPACE  A sync has failed, so no flush succeeds until a restart.
+ * @retval QS_TIMED_OUT              The disk has had work for the worker's `timeout_ns`, and has
+ * finished none of it.
+ */
+QS_API qs_status qs_volume_server_health(qs_volume_server *server);
+
 /*
  * A buffer is the caller's again when its call returns, whatever the result. A change that failed
  * may have been made in part or in full, or may still be, but never over a later change from this

@@ -26,12 +26,33 @@ enum qs_worker_flags {
     QS_ALWAYS_FAIL_FAST = 1 << 21
 };
 
+/** What a worker that has a key does about lanes that leave the host. */
+typedef enum qs_encryption {
+    /** TCP is encrypted, and RDMA is used in the clear. */
+    QS_ENCRYPTION_ON = 1,
+    /** The worker must have a key, and neither listens nor connects on RDMA. */
+    QS_ENCRYPTION_REQUIRED = 2,
+    /** For a trusted network: TCP is in the clear too, if the other end also says so. */
+    QS_ENCRYPTION_OFF = 3
+} qs_encryption;
+
+/** Who can read and change a lane's bytes. The higher value is the weaker. */
+typedef enum qs_privacy {
+    QS_PRIVACY_NONE = 0,      /**< There is no lane. */
+    QS_PRIVACY_LOCAL = 1,     /**< They stay on this host, in shared memory or on loopback. */
+    QS_PRIVACY_ENCRYPTED = 2, /**< Only the two ends. */
+    QS_PRIVACY_CLEAR = 3      /**< Anyone on the path. */
+} qs_privacy;
+
 typedef enum qs_log_level {
     QS_LOG_WARNING = 1, /**< A lane was lost or a stranger was turned away. */
-    QS_LOG_INFO = 2     /**< A peer or a lane came or went. */
+    QS_LOG_INFO = 2     /**< A peer or a lane came or went, or a limit held work back. */
 } qs_log_level;
 
-/** Takes one line of printable ASCII, on the worker's thread. It must not call the worker. */
+/**
+ * Takes one line of printable ASCII, on the worker's thread. It must not call the worker. Each kind
+ * of line comes at most 20 times in 5 s, and one more line then counts those that were left out.
+ */
 typedef void (*qs_log_function)(void *user, qs_log_level level, const char *line);
 
 /** Zero means the default in every field, and NULL in place of the struct means all defaults. */
@@ -74,7 +95,11 @@ typedef struct qs_worker_options {
     /** Verbs: receive buffers for each wide lane. Default 64, from 4 to 1,024. */
     uint32_t queue_depth;
 
-    /** The shared key, 16 to 4,096 bytes. Both sides must have the same one, or both none. */
+    /**
+     * The shared key, 16 to 4,096 bytes. Both sides must have the same one, or both none. It may be
+     * two keys: two lines from `quiesce keygen`, or any two with a line of `---` between them. The
+     * worker then connects with the first, and admits peers that have either.
+     */
     const void *key;
     size_t key_size;
     /**
@@ -94,6 +119,10 @@ typedef struct qs_worker_options {
      * A runner's thread then also keeps to that node's CPUs, if it may use any. Default: no node.
      */
     uint64_t numa_node;
+
+    /** A qs_encryption. Default: `on`, `required` or `off` from QUIESCE_ENCRYPTION, or else on. */
+    uint32_t encryption;
+    uint32_t reserved;
 } qs_worker_options;
 
 /** The value of `numa_node` for the node that Linux numbers @p n. */
@@ -109,6 +138,28 @@ typedef struct qs_worker_options {
  * @retval QS_NOT_FOUND, QS_DENIED  The key file is missing, or may not be read.
  */
 QS_API qs_status qs_worker_open(const qs_worker_options *options, qs_worker **worker);
+
+/**
+ * Replaces the keys of a worker that has some, with one or two as in its options. Lanes with a key
+ * that is gone, and those that it opened with any but the first, are closed and replaced. After a
+ * failure the old keys stay.
+ */
+QS_API qs_status qs_worker_set_key(qs_worker *worker, const void *key, size_t key_size);
+
+/** The same, with what the worker's key file holds now. Blocks while it reads that. */
+QS_API qs_status qs_worker_reload_key(qs_worker *worker);
+
+/**
+ * What a lane of this transport would be, with a peer that has the same settings and for TCP and
+ * RDMA is on another host. QS_PRIVACY_NONE means that the worker does not use the transport.
+ */
+QS_API qs_privacy qs_worker_privacy(const qs_worker *worker, qs_transport transport);
+
+/** Gives "local", "encrypted", "clear" or "none". */
+QS_API const char *qs_privacy_name(qs_privacy privacy);
+
+/** Adds a line to the worker's log. All such lines of one level count as one kind. */
+QS_API void qs_log(qs_worker *worker, qs_log_level level, const char *text);
 
 /**
  * Ends every operation as QS_CLOSED, refuses new operations and peers, and closes every peer. The
@@ -187,6 +238,13 @@ typedef struct qs_worker_stats {
     uint64_t lingering_peers;
     /** The program's sends that succeeded and may be lost, other than by a forced close. */
     uint64_t unconfirmed_sends;
+
+    /* More totals. */
+    uint64_t refused_keys;  /**< Lanes, in either direction, whose two ends had different keys. */
+    uint64_t damaged_lanes; /**< Lanes on which TLS found bytes changed, lost or repeated. */
+    /** Over all lanes, as in qs_lane_info. What a peer reads or writes directly is not counted. */
+    uint64_t bytes_sent;
+    uint64_t bytes_received;
 } qs_worker_stats;
 
 /** Reads the worker's counters. */

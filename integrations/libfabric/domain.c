@@ -122,7 +122,8 @@ static void take_turn(qs_worker *background, const qs_event *event)
 
 static int open_runner(struct domain *domain)
 {
-    const qs_worker_options worker = QS_WORKER_OPTIONS(.spin_ns = 1, .key_file = "");
+    const qs_worker_options worker =
+        QS_WORKER_OPTIONS(.spin_ns = 1, .key_file = "", .encryption = QS_ENCRYPTION_ON);
     const qs_op_options first =
         QS_OP_OPTIONS(.timeout_ns = 1, .callback = take_turn, .user = domain);
     qs_status status = qs_runner_open(&QS_RUNNER_OPTIONS(.worker = &worker), &domain->runner);

@@ -312,7 +312,8 @@ static PyObject *open_node(PyObject *module, PyObject *arguments)
     struct turn turn = turn_begin(engine);
     if (turn.status == QS_OK)
         turn.status = qs_cache_server_open(turn.worker, &options, &node);
-    service->handle = node;
+    if (node)
+        service->handle = engine->node = node;
     return service_opened(service, &turn);
 }
 

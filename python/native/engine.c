@@ -38,19 +38,19 @@ qs_status turn_end(struct turn *turn)
 
 static PyObject *open_engine(PyObject *module, PyObject *arguments)
 {
-    qs_worker_options options = QS_WORKER_OPTIONS();
+    qs_worker_options options = QS_WORKER_OPTIONS(.log = log_take_line);
     Py_ssize_t key_size = 0;
     PyObject *key_file = NULL;
     int no_auth = 0;
     int fails_fast = 0;
 
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "ppO&O&O&O&O&O&O&O&z#O", &no_auth, &fails_fast, to_u64,
+    if (!PyArg_ParseTuple(arguments, "ppO&O&O&O&O&O&O&O&z#OI", &no_auth, &fails_fast, to_u64,
                           &options.linger_ns, to_u64, &options.timeout_ns, to_u64,
                           &options.peer_timeout_ns, to_u64, &options.lane_timeout_ns, to_u64,
                           &options.spin_ns, to_u64, &options.pool_bytes, to_u32,
                           &options.max_operations, to_u32, &options.max_peers, &options.key,
-                          &key_size, &key_file) ||
+                          &key_size, &key_file, &options.encryption) ||
         (key_file != Py_None && !PyArg_Parse(key_file, "y", &options.key_file)))
         return NULL;
     options.flags = (no_auth ? QS_NO_AUTH : 0U) | (fails_fast ? QS_ALWAYS_FAIL_FAST : 0U);
@@ -98,12 +98,51 @@ static PyObject *engine_query(PyObject *self, PyObject *unused)
                                     : raise_refusal(turn.status);
 }
 
+/* With None it reads the key file again. */
+static PyObject *engine_set_key(PyObject *self, PyObject *arguments)
+{
+    const char *key = NULL;
+    Py_ssize_t size = 0;
+
+    if (!PyArg_ParseTuple(arguments, "z#", &key, &size))
+        return NULL;
+    struct turn turn = turn_begin((struct engine *)self);
+    if (turn.status == QS_OK)
+        turn.status = key ? qs_worker_set_key(turn.worker, key, (size_t)size)
+                          : qs_worker_reload_key(turn.worker);
+    return none_or_raise(turn_end(&turn));
+}
+
+static PyObject *engine_metrics(PyObject *self, PyObject *unused)
+{
+    struct engine *engine = (struct engine *)self;
+    struct turn turn = turn_begin(engine);
+    qs_metrics *metrics = NULL;
+    const char *text = NULL;
+
+    (void)unused;
+    if (turn.status == QS_OK && (turn.status = qs_metrics_open(&metrics)) == QS_OK) {
+        if (engine->node)
+            qs_metrics_add_cache_server(metrics, engine->node);
+        if (engine->server)
+            qs_metrics_add_server(metrics, engine->server);
+        qs_metrics_add_worker(metrics, turn.worker);
+        turn.status = qs_metrics_text(metrics, &text);
+    }
+    PyObject *page =
+        turn_end(&turn) == QS_OK ? PyUnicode_FromString(text) : raise_refusal(turn.status);
+    qs_metrics_close(metrics);
+    return page;
+}
+
 PyMethodDef engine_functions[] = {{"open_engine", open_engine, METH_VARARGS}, {0}};
 
 static PyMethodDef engine_methods[] = {{"stop", engine_stop, METH_NOARGS},
                                        {"finish", engine_finish, METH_NOARGS},
                                        {"listen", engine_listen, METH_VARARGS},
                                        {"query", engine_query, METH_NOARGS},
+                                       {"set_key", engine_set_key, METH_VARARGS},
+                                       {"metrics", engine_metrics, METH_NOARGS},
                                        {0}};
 
 PyType_Spec engine_spec = {

@@ -212,6 +212,7 @@ static void after_fork_in_child(void)
         forget_child(child);
     }
     bells_close_inherited();
+    log_reset();
     bells_unlock();
 }
 

@@ -85,17 +85,10 @@ static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type)
 
 static bool add_functions(PyObject *module)
 {
-    PyMethodDef *tables[] = {engine_functions,
-                             pool_functions,
-                             mailbox_functions,
-                             peer_functions,
-                             call_functions,
-                             server_functions,
-                             cache_functions,
-                             message_functions,
-                             access_functions,
-                             page_functions,
-                             NULL};
+    PyMethodDef *tables[] = {engine_functions, pool_functions,    mailbox_functions,
+                             peer_functions,   call_functions,    server_functions,
+                             cache_functions,  message_functions, access_functions,
+                             page_functions,   log_functions,     NULL};
 
     for (PyMethodDef **table = tables; *table; table++) {
         if (PyModule_AddFunctions(module, *table) != 0)
@@ -131,6 +124,7 @@ PyMODINIT_FUNC PyInit__native(void)
 
     if (!fork_watch())
         return PyErr_NoMemory();
+    log_reset();
     PyObject *module = PyModule_Create(&definition);
     if (module && !fill(module))
         Py_CLEAR(module);

@@ -25,7 +25,7 @@ extern PyTypeObject *engine_type, *operation_type, *service_type, *buffer_type, 
 extern PyType_Spec engine_spec, operation_spec, service_spec, buffer_spec, bell_spec;
 extern PyMethodDef engine_functions[], pool_functions[], mailbox_functions[], peer_functions[],
     message_functions[], access_functions[], page_functions[], call_functions[], server_functions[],
-    cache_functions[];
+    cache_functions[], log_functions[];
 
 #define PRIVATE_TYPE_FLAGS (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION)
 
@@ -42,6 +42,12 @@ qs_status refuse(qs_status status, const char *text);
 /* Raises a refusal, and returns NULL. */
 PyObject *raise_refusal(qs_status status);
 PyObject *none_or_raise(qs_status status);
+
+/* log.c */
+
+/* Empties the queue, at the start and in a forked child. */
+void log_reset(void);
+void log_take_line(void *user, qs_log_level level, const char *text);
 
 /* mailbox.c: what the runner's thread has for Python, which takes it when it is ready. */
 
@@ -94,6 +100,9 @@ struct engine {
     char loss_detail[QS_TEXT_BYTES]; /* Why a peer with unconfirmed sends last went down. */
     /* Of the latest server. A closed worker's thread may use them after Python has dropped that. */
     struct method *methods;
+    /* What is open of the two, for the metrics. */
+    qs_server *server;
+    qs_cache_server *node;
 };
 
 /* A cache's client or server, or a server for calls. */

@@ -130,10 +130,10 @@ static PyObject *query_peer(PyObject *module, PyObject *arguments)
         turn.status = qs_peer_query(turn.worker, peer, &info);
     if (turn_end(&turn) != QS_OK)
         return raise_refusal(turn.status);
-    return Py_BuildValue("NsIKKKssN", PyBool_FromLong(info.state == QS_PEER_STATE_UP),
+    return Py_BuildValue("NsIKKKssNs", PyBool_FromLong(info.state == QS_PEER_STATE_UP),
                          qs_transport_name(info.transport), info.lanes, info.lane_failures,
                          info.messages_sent, info.messages_received, info.choice, info.last_failure,
-                         PyBool_FromLong(info.refusing));
+                         PyBool_FromLong(info.refusing), qs_privacy_name(info.privacy));
 }
 
 PyMethodDef peer_functions[] = {

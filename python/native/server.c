@@ -103,7 +103,7 @@ static qs_status start_server(struct service *service, qs_worker *worker,
 
     if (status != QS_OK)
         return status;
-    service->handle = server;
+    service->handle = service->engine->server = server;
     *methods = service->engine->methods;
     service->engine->methods = method;
     for (; method->engine && status == QS_OK; method++)

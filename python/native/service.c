@@ -23,6 +23,10 @@ PyObject *service_opened(struct service *service, struct turn *turn)
 
 void service_close(struct service *service, qs_worker *worker)
 {
+    if (service->handle == service->engine->server)
+        service->engine->server = NULL;
+    if (service->handle == service->engine->node)
+        service->engine->node = NULL;
     if (service->handle)
         service->close(service, worker);
     service->handle = NULL;

@@ -91,6 +91,8 @@ class CacheStats:
     disk_blocks: int
     disk_bytes: int
     disk_size_bytes: int
+    hit_bytes: int
+    put_bytes: int
 
 
 class _Action(enum.IntEnum):

@@ -27,6 +27,8 @@ class PeerInfo:
     last_failure: str
     refusing: bool
     """Whether it is most likely gone: it has no lane, and its addresses refuse connections."""
+    privacy: str
+    """Of the weakest lane that works now: local, encrypted, clear or none."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,7 +6,7 @@ import math
 import os
 import weakref
 from collections.abc import Callable, Mapping
-from typing import Self
+from typing import Literal, Self
 
 from . import _native
 from ._cache import Cache, CacheServer
@@ -21,6 +21,7 @@ from ._context import (
     read_counters,
 )
 from ._errors import Effect, Error, Status, log, make_error
+from ._log import start_logging
 from ._memory import Grant, Region
 from ._peer import Event, EventKind, Peer
 from ._server import Handler, Server
@@ -28,6 +29,8 @@ from ._steps import Completion, Result, Steps, both_forms, perform
 
 _DEFAULT_TIMEOUT = 30.0
 _DEFAULT_LINGER = 30.0
+# The index of each is its qs_encryption.
+_ENCRYPTIONS = (None, "on", "required", "off")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +49,7 @@ class Message(Envelope):
 
 @dataclasses.dataclass(frozen=True)
 class WorkerStats:
-    """Totals since the worker opened, and from `operations` on, amounts in use now."""
+    """Totals since the worker opened, but from `operations` to `lingering_peers`, amounts now."""
 
     completions: int
     timed_out: int
@@ -65,6 +68,12 @@ class WorkerStats:
     unexpected_count: int
     unexpected_bytes: int
     pool_used_bytes: int
+    lingering_peers: int
+    unconfirmed_sends: int
+    refused_keys: int
+    damaged_lanes: int
+    bytes_sent: int
+    bytes_received: int
 
 
 def _path_bytes(path: str | os.PathLike[str] | None) -> bytes | None:
@@ -77,6 +86,7 @@ class Worker:
     Times are seconds, and math.inf sets no limit. `timeout` is for operations that set none. With
     no `key` or `key_file`, the file that QUIESCE_KEY_FILE names is used, if any. `linger` bounds
     how long a close delivers. With `fail_fast`, a peer that is refusing goes down at once.
+    `encryption` is for lanes between hosts, and by default comes from QUIESCE_ENCRYPTION.
     """
 
     _node: "weakref.ref[CacheServer] | None" = None
@@ -96,7 +106,11 @@ class Worker:
         spin: float | None = None,
         linger: float | None = None,
         fail_fast: bool = False,
+        encryption: Literal["on", "required", "off"] | None = None,
     ) -> None:
+        if encryption not in _ENCRYPTIONS:
+            raise ValueError(f"encryption is 'on', 'required' or 'off', not {encryption!r}")
+        start_logging()
         timeout = _DEFAULT_TIMEOUT if timeout is None else timeout
         linger = _DEFAULT_LINGER if linger is None else linger
         engine = _native.open_engine(
@@ -112,6 +126,7 @@ class Worker:
             max_peers or 0,
             key,
             None if key_file is None else os.fsencode(key_file),
+            _ENCRYPTIONS.index(encryption),
         )
         self._engine = engine
         self._context = Context(engine, timeout, linger)
@@ -157,6 +172,18 @@ class Worker:
 
     def stats(self) -> WorkerStats:
         return read_counters(WorkerStats, self._engine.query())
+
+    def metrics(self) -> str:
+        """Gives Prometheus's text for the worker and its server, which from now on times calls."""
+        return self._engine.metrics()
+
+    def set_key(self, key: bytes) -> None:
+        """Replaces the keys with one or two, and closes the lanes of any that is gone."""
+        self._engine.set_key(bytes(memoryview(key)))
+
+    def reload_key(self) -> None:
+        """As set_key(), with what the key file holds now."""
+        self._engine.set_key(None)
 
     def alloc(self, size: int) -> memoryview:
         """Takes the fastest memory from the pool. It goes back when its last view is gone."""

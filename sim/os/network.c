@@ -55,6 +55,11 @@ unsigned os_resolve(const char *host, bool numeric_only, union ip_address *addre
     return 1;
 }
 
+uint64_t os_host_id(void)
+{
+    return sim_caller()->host;
+}
+
 bool os_address_is_local(const union ip_address *address)
 {
     unsigned host = 0;

@@ -20,9 +20,14 @@ static void choose_options(struct app *app)
     *options =
         QS_WORKER_OPTIONS(.timeout_ns = DEFAULT_TIMEOUT_NS, .lane_timeout_ns = LANE_TIMEOUT_NS,
                           .fence_grace_ns = run.grace_ns, .pool_bytes = POOL_BYTES,
-                          .pool_step_bytes = 32 * KIB, .key = "the simulation's shared key",
-                          .key_size = 27, .log = log_line, .log_user = app);
+                          .pool_step_bytes = 32 * KIB, .log = log_line, .log_user = app);
     options->flags = flags[sim_random_below(COUNT_OF(flags))];
+    if (run.is_keyed) {
+        options->key = "the simulation's shared key";
+        options->key_size = strlen(options->key);
+    } else {
+        options->flags |= QS_NO_AUTH;
+    }
     if (run.crowded) {
         options->max_peers = (uint32_t)random_between(1, 2);
         options->flags |= sim_one_in(2) ? QS_EVICT_UNMATCHED : 0;

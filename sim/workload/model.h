@@ -236,8 +236,9 @@ struct run {
     bool rpc;       /* Much of the work is remote calls. */
     bool calm;      /* Handlers reply at once. */
     bool in_reply;
-    bool crowded; /* Workers have room for too few peers, and evict. */
-    bool named;   /* Peers come from qs_peer_add(). */
+    bool crowded;  /* Workers have room for too few peers, and evict. */
+    bool is_keyed; /* Each lane then starts with TLS, which takes more time than all the rest. */
+    bool named;    /* Peers come from qs_peer_add(). */
     unsigned allowed_faults;
     bool calls_have_failed;
     unsigned access_errors;

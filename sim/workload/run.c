@@ -73,6 +73,7 @@ static void set_up(void)
     run.app_count = (unsigned)random_between(2, MAX_APPS);
     run.lanes = (unsigned)random_between(1, SIM_LINKS);
     run.grace_ns = random_scale(5 * QS_US, QS_MS);
+    run.is_keyed = sim_one_in(run.scheme[0] == 't' ? 4 : 16);
     run.impatient = sim_one_in(4);
     run.closes = sim_one_in(2);
     run.one_sided = sim_one_in(3);

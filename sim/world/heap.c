@@ -123,3 +123,16 @@ void sim_heap_release(struct sim_process *process)
     LIST_FOR_EACH (block, &process->blocks, struct block, link)
         __wrap_free(block->address);
 }
+
+/*
+ * A killed process gives back only what it had from this heap, and not what OpenSSL had for it.
+ * Tests of real processes look for leaks there.
+ */
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void);
+
+const char *__lsan_default_suppressions(void)
+{
+    return "leak:libcrypto.so";
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */

@@ -166,13 +166,15 @@ struct qs_worker {
     struct accesses *accesses;
     struct messages *messages;
 
-    struct completions completions; /* The engine's too. It is last because it is long. */
+    /* The engine's too. They are last because they are long or seldom used. */
+    struct completions completions;
+    struct log_kind *log_kinds;
+    uint64_t failures[1 - STATUS_LOWEST]; /* Operations that have failed, by the negated status. */
 };
 
 /* loop.c */
 qs_status engine_open(qs_worker *worker, const struct engine_handlers *handlers, uint32_t salt);
 void engine_close(qs_worker *worker);
-void worker_log(qs_worker *worker, qs_log_level level, const char *format, ...) PRINTF_LIKE(3);
 /* Runs a job that can block on the thread pool. A fence may wait only for an urgent one. */
 void worker_offload(qs_worker *worker, struct thread_job *job, thread_job_function *run,
                     thread_job_function *done, bool is_urgent);
@@ -257,6 +259,11 @@ static inline void worker_post(qs_worker *worker, struct completion *completion,
 
     list_move_to_end(waits ? &queues->callbacks : &queues->events, &completion->link);
 }
+
+/* log.c */
+void worker_log(qs_worker *worker, qs_log_level level, const char *format, ...) PRINTF_LIKE(3);
+/* Call it before any part of the worker is freed, since it has timers among theirs. */
+void log_close(qs_worker *worker);
 
 /* events.c */
 /* Fills all but the operation, the peer and the four fields after them. */

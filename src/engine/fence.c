@@ -135,6 +135,7 @@ static NOINLINE void stop_issuing(struct op *op)
 {
     qs_worker_stats *stats = &op->worker->stats;
 
+    op->worker->failures[-op->status] += !op->task;
     stats->timed_out += op->status == QS_TIMED_OUT && !op->task;
     stats->cancelled += op->status == QS_CANCELLED && !op->task;
     op->worker->handlers->op_ending(op);

@@ -60,19 +60,6 @@ void engine_close(qs_worker *worker)
     recycler_destroy(&worker->recycler);
 }
 
-void worker_log(qs_worker *worker, qs_log_level level, const char *format, ...)
-{
-    char line[QS_TEXT_BYTES];
-    va_list arguments;
-
-    if (!worker->options.log)
-        return;
-    va_start(arguments, format);
-    format_line(line, format, arguments);
-    va_end(arguments);
-    worker->options.log(worker->options.log_user, level, line);
-}
-
 void worker_offload(qs_worker *worker, struct thread_job *job, thread_job_function *run,
                     thread_job_function *done, bool is_urgent)
 {

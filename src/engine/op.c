@@ -15,15 +15,17 @@ COLD qs_status op_read_options_slowly(const qs_op_options **options, qs_op_optio
     return QS_OK;
 }
 
-static COLD qs_status check_room(const qs_worker *worker, uint32_t flags)
+static COLD qs_status check_room(qs_worker *worker, uint32_t flags)
 {
     if (worker_is_stopped(worker))
         return fail_stopped();
-    if (!(flags & QS_URGENT) &&
-        worker->ops.table.count - worker->ops.exempt_count >= worker->ops.limit)
-        return FAIL(QS_AGAIN, "all %u operation slots are in use; poll, or raise max_operations",
-                    worker->ops.limit);
-    return QS_OK;
+    if ((flags & QS_URGENT) ||
+        worker->ops.table.count - worker->ops.exempt_count < worker->ops.limit)
+        return QS_OK;
+    worker_log(worker, QS_LOG_INFO, "limit reached: all %u operation slots are in use",
+               worker->ops.limit);
+    return FAIL(QS_AGAIN, "all %u operation slots are in use; poll, or raise max_operations",
+                worker->ops.limit);
 }
 
 static qs_status find_running_task(const qs_worker *worker, qs_op handle, struct op **task)

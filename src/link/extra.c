@@ -133,7 +133,8 @@ void extras_take_offer(struct lane *lane, const uint8_t *ports, unsigned count)
     const union ip_address *dialled = &lane->channel->remote.ip;
     bool is_rdma = lane->transport->kind == QS_TRANSPORT_RDMA;
     bool chooses = dial_takes_any(lane->slot->dial) && count > 0 &&
-                   lane->transport->kind != QS_TRANSPORT_SHM && !ip_is_loopback(dialled);
+                   !lane->worker->links->bars_rdma && lane->transport->kind != QS_TRANSPORT_SHM &&
+                   !ip_is_loopback(dialled);
     struct extras *extras = is_rdma || chooses ? extras_of(lane->set) : NULL;
 
     if (!extras)

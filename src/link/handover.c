@@ -1,6 +1,6 @@
 /*
  * Moving an accepted lane from a dispatcher to the worker that its HELLO asks for. The dialer sends
- * nothing more until it has an answer, so the channel and that frame are all there is to move.
+ * nothing more until it has an answer, so the channel and the greeting are all there is to move.
  */
 #include "link/private.h"
 
@@ -9,7 +9,6 @@
 struct lane_handover {
     struct handover handover;
     struct lane *lane;
-    struct frame hello;
 };
 
 /* The lane keeps its memory, so that a worker can always take it, if only to stop it. */
@@ -18,23 +17,24 @@ static void finish(struct handover *handover, qs_worker *worker, bool is_wanted)
     struct lane_handover *moving = CONTAINER_OF(handover, struct lane_handover, handover);
     struct lane *lane = moving->lane;
     int error = lane->transport->move_in(lane->channel, worker);
+    const struct lane_greeting greeting = lane->greeting;
 
     stranger_start(lane, lane->channel);
+    lane->greeting = greeting;
     if (!is_wanted)
         lane_stop(lane, false);
     else if (error)
         lane_fail(lane, FAILURE_OF_ERRNO(-error, "take over a connection"));
     else
-        handshake_answer(lane, &moving->hello);
+        handshake_answer(lane);
     free(moving);
 }
 
 /* A scout would take any answer to mean that a slow worker had been replaced. */
 static void turn_away(struct lane *lane, const struct failure *failure)
 {
-    bool is_scout = lane->greeting.hello_flags & FRAME_SCOUT;
-
-    (is_scout && failure->status == QS_AGAIN ? lane_fail : handshake_reject)(lane, failure);
+    (lane->greeting.is_scout && failure->status == QS_AGAIN ? lane_fail
+                                                            : handshake_reject)(lane, failure);
 }
 
 static void hand_over(struct chore *chore)
@@ -54,12 +54,7 @@ static void hand_over(struct chore *chore)
         turn_away(lane, FAILURE(QS_AGAIN, "%s", qs_status_text(QS_NO_RESOURCES)));
         return;
     }
-    *moving =
-        (struct lane_handover){.handover.finish = finish,
-                               .lane = lane,
-                               .hello = {.type = FRAME_HELLO, .flags = lane->greeting.hello_flags}};
-    memcpy(moving->hello.hello.nonce, lane->greeting.nonces.dialer,
-           sizeof(moving->hello.hello.nonce));
+    *moving = (struct lane_handover){.handover.finish = finish, .lane = lane};
     if (dispatcher->take(dispatcher, lane->channel->remote.choice, &moving->handover, &failure) !=
         QS_OK) {
         free(moving);
@@ -70,12 +65,8 @@ static void hand_over(struct chore *chore)
     lane->transport->move_out(lane->channel);
 }
 
-void handover_start(struct lane *lane, const struct frame *hello, const uint8_t *payload)
+void handover_start(struct lane *lane)
 {
-    lane->channel->remote.choice =
-        hello->payload_size >= WIRE_CHOICE_BYTES ? wire_load(payload) : 0;
-    lane->greeting.hello_flags = hello->flags;
-    memcpy(lane->greeting.nonces.dialer, hello->hello.nonce, sizeof(hello->hello.nonce));
     lane->greeting.expected = FRAME_TYPES; /* So that any further frame is out of turn. */
     /* The transport is still reading the channel. A stop meanwhile replaces the chore. */
     list_remove_if_linked(&lane->chore.link);

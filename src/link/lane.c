@@ -1,5 +1,5 @@
 /* A lane's life. */
-#include "link/private.h"
+#include "link/tls.h"
 
 #include <stdlib.h>
 
@@ -46,10 +46,12 @@ qs_status links_open(qs_worker *worker, const struct link_handlers *handlers)
     if (!links)
         return fail_with(QS_NO_RESOURCES);
     links->handlers = handlers;
-    LISTS_INIT(&links->listeners, &links->strangers);
-    qs_status status = secrets_open(&links->secrets, &worker->options);
-    map_init(&links->lanes_by_name, secrets_random(worker));
-    return status;
+    LISTS_INIT(&links->listeners, &links->strangers, &links->keyed_lanes);
+    qs_status status = secrets_open(&links->secrets);
+    map_init(&links->lanes_by_name, status == QS_OK ? secrets_random(worker) : 0);
+    if (status == QS_OK)
+        status = keys_open(links, &worker->options);
+    return status == QS_OK ? privacy_open(worker) : status;
 }
 
 void links_close(qs_worker *worker)
@@ -57,6 +59,8 @@ void links_close(qs_worker *worker)
     if (!worker->links)
         return;
     map_destroy(&worker->links->lanes_by_name);
+    tls_close(worker->links->tls);
+    keys_close(worker->links);
     secrets_close(&worker->links->secrets);
     free(worker->links);
 }
@@ -113,7 +117,7 @@ struct lane *lane_dial(qs_worker *worker, const struct endpoint *endpoint, uint6
 
     if (!lane)
         *failure = *OUT_OF_MEMORY;
-    if (!lane ||
+    if (!lane || privacy_check_transport(worker, endpoint->transport, failure) != QS_OK ||
         transport_of(endpoint->transport)->connect(worker, endpoint, &channel, failure) != QS_OK) {
         free(lane);
         return NULL;
@@ -191,6 +195,7 @@ void lane_join(struct lane *lane, struct lane_set *set, struct lane_slot *slot,
     lane_step(lane, LANE_STEP_UP);
     lane->greeting.remote_worker = remote_worker;
     lane->is_direct = is_direct;
+    set->refusals = 0;
     if (!lane->set) {
         lane->worker->links->stranger_count--;
         list_move_to_end(&set->all, &lane->link);
@@ -200,9 +205,9 @@ void lane_join(struct lane *lane, struct lane_set *set, struct lane_slot *slot,
     }
     timer_clear(&lane->worker->timers, &lane->timer);
     lane_watch(lane);
-    worker_log(lane->worker, QS_LOG_INFO, "a %slane with %s is up",
+    worker_log(lane->worker, QS_LOG_INFO, "a %slane with %s is up (%s)",
                lane->role == ROLE_WIDE ? "wide " : "",
-               endpoint_format(&lane->channel->remote, text));
+               endpoint_format(&lane->channel->remote, text), qs_privacy_name(lane->privacy));
     if (set->dials && lane->role == ROLE_MAIN)
         dial_succeeded(slot->dial);
     else
@@ -262,6 +267,10 @@ void lane_say_gone(struct lane *lane)
 
 void lane_take_gone(struct lane *lane)
 {
+    char text[ENDPOINT_TEXT_BYTES];
+
+    worker_log(lane->worker, QS_LOG_INFO, "%s has closed a lane",
+               endpoint_format(&lane->channel->remote, text));
     lane_stop(lane, false);
     replace(lane, NEWS_CLOSED,
             FAILURE(QS_UNREACHABLE, "the peer closed a lane; see its log for why"), true);
@@ -287,7 +296,7 @@ COLD void lane_fail(struct lane *lane, const struct failure *failure)
         worker->stats.lane_failures++;
         lane->slot->failures++;
         set->has_hung_up = failure->status == QS_PEER_CLOSED && lane->is_direct;
-        worker_log(worker, QS_LOG_WARNING, "%s", failure->text);
+        worker_log(worker, QS_LOG_WARNING, "a lane is lost: %s", failure->text);
         error_text_replace(&set->last_failure, error_text_new(failure->text));
     }
     lane_stop(lane, lane->greeting.expected == FRAME_REJECT);
@@ -300,7 +309,7 @@ COLD void lane_violation(struct lane *lane, const char *what)
     const char *name = endpoint_format(&lane->channel->remote, text);
 
     if (lane_is_open(lane))
-        lane->worker->links->handlers->unusable(
+        lane_give_up(
             lane,
             lane->state == LANE_READY
                 ? FAILURE(QS_BROKEN, "%s broke the protocol (%s); report this", name, what)
@@ -320,6 +329,8 @@ static void release(struct chore *chore)
     list_remove_if_linked(&lane->link);
     if (map_holds(&lane->greeting.by_name))
         map_remove(&worker->links->lanes_by_name, &lane->greeting.by_name);
+    list_remove_if_linked(&lane->greeting.among_keyed);
+    tls_end(lane);
     spool_clear(&lane->output.control, &worker->recycler);
     recycler_give(&worker->recycler, lane->input.partial, lane->input.partial_size);
     lane->transport->release(lane->channel);

@@ -66,6 +66,7 @@ struct lane_set {
     qs_worker *worker;
     bool dials;       /* This side opens them. */
     bool has_hung_up; /* The other side's own kernel closed the last that was lost. */
+    uint8_t refusals; /* In a row, that came before TLS. */
     struct list all;  /* Until they are quiet. */
     uint64_t dialled_count;
     uint64_t choice; /* What its lanes ask for, among workers that share an address. */
@@ -74,18 +75,17 @@ struct lane_set {
     struct lane_slot slots[QS_MAX_LANES];
 };
 
-/* Both ends' fresh numbers for one handshake. */
-struct nonces {
-    uint64_t dialer[2];
-    uint64_t acceptor[2];
-};
-
 struct lane_greeting {
-    uint8_t expected;    /* The next frame of the handshake. */
-    uint8_t hello_flags; /* Kept while the lane is handed over. */
+    uint8_t expected; /* The next frame of the handshake. */
+    bool is_scout;    /* Of a stranger, by its HELLO. */
+    uint64_t key_id;  /* Zero if there is no key. */
     uint64_t remote_worker;
-    struct nonces nonces;
-    struct map_entry by_name; /* Once both nonces are known. */
+    /* Each end's fresh number. */
+    uint64_t dialer_nonce;
+    uint64_t acceptor_nonce;
+    /* Both from when the nonces are known. */
+    struct map_entry by_name;
+    struct link among_keyed;
 };
 
 struct lane_input {
@@ -124,8 +124,10 @@ struct lane {
     struct lane_slot *slot;
     uint8_t state;
     uint8_t role;
-    bool dialled;   /* This side opened it. */
-    bool is_direct; /* No proxy stands between its two ends. */
+    bool dialled;    /* This side opened it. */
+    bool is_direct;  /* No proxy stands between its two ends. */
+    uint8_t privacy; /* A qs_privacy, once it is ready. */
+    struct tls *tls; /* Its input is TLS records while it has this. See tls.h. */
     struct lane_input input;
     struct lane_output output;
     struct lane_liveness liveness;
@@ -141,6 +143,8 @@ struct link_handlers {
     size_t (*lane_size)(
         void); /* With what the folders above add to a lane. That starts as zeros. */
     void (*opened)(struct lane *lane);
+    /* A lane that this side dialled is ready for its JOIN. */
+    void (*may_join)(struct lane *lane);
     /* Writes some more to a ready lane. Returns false if there is nothing more for now. */
     bool (*write_more)(struct lane *lane);
     enum lane_activity (*activity)(struct lane *lane);
@@ -193,6 +197,11 @@ static inline bool lane_is_open(const struct lane *lane)
     return lane->state == LANE_READY || lane->state == LANE_GREETING;
 }
 
+static inline bool lane_is_encrypted(const struct lane *lane)
+{
+    return lane->privacy == QS_PRIVACY_ENCRYPTED;
+}
+
 /* Traffic takes the lanes of the highest rank that are ready. */
 static inline unsigned lane_rank(const struct lane *lane)
 {
@@ -223,49 +232,71 @@ static inline unsigned lane_place(const struct lane *lane)
 /* The name of this end of the lane, or of the other. */
 static inline struct lane_name lane_name(const struct lane *lane, bool of_other_end)
 {
-    return (struct lane_name){
-        {lane->greeting.nonces.dialer[0],
-         lane->greeting.nonces.acceptor[0] ^ (lane->dialled != of_other_end)}};
+    return (struct lane_name){{lane->greeting.dialer_nonce,
+                               lane->greeting.acceptor_nonce ^ (lane->dialled != of_other_end)}};
 }
 
 /* secrets.c */
 /* Unpredictable, and never zero. */
 uint64_t secrets_random(qs_worker *worker);
 struct token secrets_token(const qs_worker *worker, uint64_t handle);
-/* Hides or reveals an association's secret for the lane's handshake. */
-void secrets_mask(const struct lane *lane, uint64_t secret[2]);
-/* Shows that the dialer has an earlier association's secret, without giving it away. */
-void secrets_prove_secret(const struct lane *lane, const uint64_t secret[2], uint64_t proof[2]);
 /* Takes the same time wherever the two differ. */
 bool secrets_equal(const uint64_t a[2], const uint64_t b[2]);
 
 /* handshake.c */
 
-/* Returns true for a frame that the caller must act on: CHALLENGE, JOIN, WELCOME or a REJECT. */
+/* Returns true for a frame that the caller must act on: JOIN, WELCOME or a REJECT. */
 bool handshake_take(struct lane *lane, const struct frame *frame, const uint8_t *payload);
-/* Whether a JOIN or a WELCOME proves the shared key. If not, the lane has been dealt with. */
-bool handshake_check_proof(struct lane *lane, const struct frame *frame);
-/* lane_send() for a JOIN or a WELCOME, with the proof filled in. */
-uint8_t *handshake_send(struct lane *lane, struct frame *frame);
+/* Sends a frame of the handshake, inside TLS if that has begun. The payload may be NULL. */
+void handshake_send(struct lane *lane, const struct frame *frame, const void *payload);
+/* Call once WELCOME is sent or received. All that follows is encrypted, or none of it. */
+void handshake_finish(struct lane *lane, uint8_t their_offer, bool is_direct);
 void handshake_reject(struct lane *lane, const struct failure *failure);
 /* A number for the lane's two ends. If the other side has the same, no proxy is between them. */
 uint64_t lane_path(const struct lane *lane);
 
+/* privacy.c */
+/* The flags for this side's JOIN or WELCOME. */
+uint8_t privacy_offer(const struct lane *lane);
+/* For a dispatcher, which has no key, of workers that require encryption. */
+void privacy_bar_rdma(qs_worker *worker);
+
+/* records.c */
+/*
+ * For a lane that has `tls`. Takes input, and gives some of what it held, in `room` or if that is
+ * NULL in memory of the worker's. Call it until it gives nothing. It gives only authentic bytes.
+ */
+struct iovec lane_decrypt(struct lane *lane, struct iovec *input, struct iovec room);
+
 /* liveness.c */
 /* The lane has new work, so its next check must be soon. */
 void lane_watch(struct lane *lane);
-void lane_take_ping(struct lane *lane);
+void lane_take_ping(struct lane *lane, bool wants_filler);
 /* The other end has no more use for a wide lane. It closes if this end has none either. */
 void lane_take_spare(struct lane *lane);
 /* Work has had to wait for the lane, or share it. Enough of that opens wide ones. */
 void lane_note_strain(struct lane *lane);
 
-/* Bytes have come from the other end, in the stream or by a direct read. */
+/* Bytes have come in the stream. They count at once, so that a slow link is seen to move. */
+static inline void lane_count_input(struct lane *lane, size_t size)
+{
+    lane->worker->stats.bytes_received += size;
+    if (LIKELY(lane->slot))
+        lane->slot->bytes_received += size;
+}
+
+static inline void lane_count_output(struct lane *lane, size_t size)
+{
+    lane->worker->stats.bytes_sent += size;
+    if (LIKELY(lane->slot))
+        lane->slot->bytes_sent += size;
+}
+
+/* Bytes of frames have come. On an encrypted lane, only those of whole records show that it works.
+ */
 static inline void lane_note_input(struct lane *lane, size_t size)
 {
     lane->liveness.heard += (int64_t)size;
-    if (LIKELY(lane->slot))
-        lane->slot->bytes_received += size;
 }
 
 /* A direct read or write is over. An answer from the other end's NIC shows that it is alive. */
@@ -273,6 +304,7 @@ static inline void lane_note_direct(struct lane *lane, bool is_write, size_t siz
 {
     lane->liveness.heard += is_answer;
     *(is_write ? &lane->slot->bytes_sent : &lane->slot->bytes_received) += size;
+    *(is_write ? &lane->worker->stats.bytes_sent : &lane->worker->stats.bytes_received) += size;
 }
 
 /* framing.c */
@@ -304,8 +336,10 @@ static inline bool lane_is_mid_frame(const struct lane *lane)
 uint8_t *lane_send(struct lane *lane, const struct frame *frame);
 /* Writes all that waits, as far as the channel takes it. */
 void lane_flush(struct lane *lane);
-/* The channel handler for room to write. */
-void lane_unblock(struct lane *lane);
+/* The channel handler for room to write. Returns whether the lane now takes more. */
+bool lane_unblock(struct lane *lane);
+/* Whether all that was written is where the other end can read it, even once this one stops. */
+bool lane_has_delivered(const struct lane *lane);
 /* Gives bytes to the channel, and returns how many it took. `rest` more belong to the same frame.
  */
 size_t lane_write(struct lane *lane, enum lane_writer writer, const struct iovec *parts,

@@ -39,7 +39,7 @@ void listening_offer_name(qs_worker *worker, const char *list)
 
 bool listening_may_be_public(const qs_worker *worker)
 {
-    return worker->links->secrets.keyed || (worker->options.flags & QS_NO_AUTH);
+    return worker->links->keys.count > 0 || (worker->options.flags & QS_NO_AUTH);
 }
 
 qs_status listening_check_room(const qs_worker *worker, struct failure *failure)
@@ -72,6 +72,8 @@ static qs_status listen_at(qs_worker *worker, struct endpoint *endpoint, struct 
     struct listener *listener = NULL;
     qs_status status = listening_check_room(worker, failure);
 
+    if (status == QS_OK)
+        status = privacy_check_transport(worker, endpoint->transport, failure);
     if (status == QS_OK)
         status = transport_of(endpoint->transport)->listen(worker, endpoint, &listener, failure);
     if (status == QS_OK)

@@ -8,7 +8,7 @@
  * Another worker that answers has taken the peer's place, unless a load balancer shares the address
  * among several. Then their answers vary.
  */
-#include "link/private.h"
+#include "link/tls.h"
 
 #define CHECKS_PER_TIMEOUT 8
 #define LONGEST_PAUSE_NS (60 * QS_SECOND)
@@ -22,9 +22,14 @@
 /* Between two checks. */
 #define STRAIN_THAT_WIDENS 16
 
+static bool is_mid_record(const struct lane *lane)
+{
+    return lane->tls && lane->tls->is_mid_record;
+}
+
 static enum lane_activity activity_of(struct lane *lane)
 {
-    return lane->output.blocked || lane_is_mid_frame(lane)
+    return lane->output.blocked || lane_is_mid_frame(lane) || is_mid_record(lane)
                ? LANE_BUSY
                : lane->worker->links->handlers->activity(lane);
 }
@@ -72,22 +77,25 @@ static uint64_t pause_ns(struct lane *lane)
 }
 
 /* Output that is stuck will say as much when it leaves. */
-static void send_if_clear(struct lane *lane, enum frame_type type)
+static void send_if_clear(struct lane *lane, struct frame frame)
 {
-    if (lane->output.blocked)
+    uint8_t *filler = lane->output.blocked ? NULL : lane_send(lane, &frame);
+
+    if (!filler)
         return;
-    lane_send(lane, &(struct frame){.type = (uint8_t)type});
+    memset(filler, 0, frame.payload_size);
     lane_flush(lane);
 }
 
 /* A PING does not show that this side's bytes arrive, so it does not count as an answer. */
-void lane_take_ping(struct lane *lane)
+void lane_take_ping(struct lane *lane, bool wants_filler)
 {
     bool was_used = lane->liveness.used;
 
     lane->liveness.heard -= FRAME_HEADER_BYTES;
     lane->liveness.used = true; /* So that the answer does not count as a use. */
-    send_if_clear(lane, FRAME_PONG);
+    send_if_clear(
+        lane, (struct frame){FRAME_PONG, .payload_size = wants_filler ? WIRE_MAX_RECORD_BYTES : 0});
     lane->liveness.used = was_used;
 }
 
@@ -130,12 +138,27 @@ static bool needs_scout(struct lane *lane)
            (!lane->is_direct || activity_of(lane) != LANE_IDLE);
 }
 
+/*
+ * A TLS record that has lost bytes, or whose length is damaged, is found out only once more bytes
+ * have filled it. Asking for those does no harm if the peer is merely slow.
+ */
+static bool asks_for_filler(struct lane *lane)
+{
+    uint64_t silent_ns = lane->worker->now_ns - lane->liveness.silent_since_ns;
+
+    if (!is_mid_record(lane) || lane->tls->has_asked_for_filler || lane->output.blocked ||
+        silent_ns < lane->worker->options.lane_timeout_ns)
+        return false;
+    lane->tls->has_asked_for_filler = true;
+    return true;
+}
+
 static void check_silent(struct lane *lane)
 {
     if (lane->liveness.silent_since_ns == 0)
         lane->liveness.silent_since_ns = lane->worker->now_ns;
     if (lane->transport->probe(lane->channel))
-        send_if_clear(lane, FRAME_PING);
+        send_if_clear(lane, (struct frame){FRAME_PING, asks_for_filler(lane) ? FRAME_FILL : 0});
     if (lane->state != LANE_READY || !needs_scout(lane))
         return;
     struct failure ignored;
@@ -154,7 +177,7 @@ static void check_answered(struct lane *lane)
         lane_stop(lane->liveness.scout, false);
     /* On a slow link the peer's PING waits behind the long frame that is arriving. */
     if (lane->transport->path && lane_is_mid_frame(lane))
-        send_if_clear(lane, FRAME_PONG);
+        send_if_clear(lane, (struct frame){FRAME_PONG});
 }
 
 /* A wide lane is not spare while the peer would have none as good without it. */
@@ -187,7 +210,7 @@ static void check(struct timer *timer)
     lane->liveness.strain = 0;
     lane->liveness.used = true; /* So that what this sends does not count as a use. */
     if (is_unwanted && is_spare(lane))
-        send_if_clear(lane, FRAME_SPARE);
+        send_if_clear(lane, (struct frame){FRAME_SPARE});
     if (lane->state != LANE_READY)
         return;
     (lane->liveness.heard > 0 ? check_answered : check_silent)(lane);

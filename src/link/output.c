@@ -1,5 +1,5 @@
 /* What a lane sends: its own control frames first, and then whatever its owner has. */
-#include "link/private.h"
+#include "link/tls.h"
 
 /* No peer that reads its replies can make this much wait. */
 #define MAX_CONTROL_BYTES (8 * MIB)
@@ -23,31 +23,40 @@ NOINLINE uint8_t *lane_send(struct lane *lane, const struct frame *frame)
     return frame_encode(frame, room);
 }
 
-static void note_output(struct lane *lane, size_t size)
+static void note_output(struct lane *lane)
 {
-    if (LIKELY(lane->slot))
-        lane->slot->bytes_sent += size;
     if (UNLIKELY(!lane->liveness.used))
         lane_watch(lane);
     lane_warm(lane);
 }
 
+void lane_block(struct lane *lane)
+{
+    lane->output.blocked = true;
+    if (!lane->source.arm)
+        worker_rely_on_poller(lane->worker);
+}
+
 size_t lane_write(struct lane *lane, enum lane_writer writer, const struct iovec *parts,
                   size_t count, size_t size, size_t rest)
 {
-    size_t written = lane->transport->write(lane->channel, parts, count);
+    size_t written = 0;
 
-    note_output(lane, written);
+    if (UNLIKELY(lane_is_encrypted(lane))) {
+        written = records_write(lane, parts, count);
+    } else {
+        written = lane->transport->write(lane->channel, parts, count);
+        lane_count_output(lane, written);
+    }
+    note_output(lane);
     /* Bulk bytes are committed once they are offered. Others are only once some have left. */
     if (LIKELY(written > 0) || writer == WRITER_BULK) {
         lane->output.unfinished = (uint8_t)(written < size + rest ? writer : WRITER_NONE);
         lane->output.unfinished_bytes = (uint32_t)(size - written);
     }
     if (UNLIKELY(written < size)) {
-        lane->output.blocked = true;
+        lane_block(lane);
         lane_note_strain(lane);
-        if (!lane->source.arm)
-            worker_rely_on_poller(lane->worker);
     }
     return written;
 }
@@ -88,7 +97,8 @@ uint64_t lane_write_kept(struct lane *lane, struct iovec head, struct iovec payl
     uint64_t slot = lane->transport->write_kept(lane->channel, head, payload);
 
     lane->output.flushed_round = lane->worker->round;
-    note_output(lane, head.iov_len + payload.iov_len);
+    lane_count_output(lane, head.iov_len + payload.iov_len);
+    note_output(lane);
     return slot;
 }
 
@@ -104,8 +114,19 @@ NOINLINE void lane_flush(struct lane *lane)
     }
 }
 
-void lane_unblock(struct lane *lane)
+bool lane_unblock(struct lane *lane)
 {
+    if (lane_is_encrypted(lane) && !records_drain(lane)) {
+        lane_block(lane);
+        return false;
+    }
     lane->output.blocked = false;
     lane_flush_soon(lane);
+    return true;
+}
+
+bool lane_has_delivered(const struct lane *lane)
+{
+    return (!lane->tls || spool_unsent(&lane->tls->backlog) == 0) &&
+           (!lane->transport->has_delivered || lane->transport->has_delivered(lane->channel));
 }

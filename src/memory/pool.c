@@ -251,6 +251,7 @@ static qs_status allocate(qs_worker *worker, size_t size, bool is_public, void *
     qs_status status = taken ? place(worker, taken, size, is_public) : QS_NO_RESOURCES;
     if (status != QS_OK) {
         free(taken);
+        worker_log(worker, QS_LOG_INFO, "limit reached: the pool cannot give %zu bytes", size);
         return status == QS_AGAIN ? FAIL(QS_AGAIN,
                                          "the pool has no room for %zu bytes now; free buffers, or "
                                          "raise pool_bytes",

@@ -1,13 +1,26 @@
 /* Host names, and this machine's addresses. */
+#include "base/random.h"
+#include "os/memory.h"
 #include "os/socket.h"
 
 #include <netdb.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 void os_copy_address(union ip_address *to, const struct sockaddr *from)
 {
     memset(to, 0, sizeof(*to));
     memcpy(to, from, from->sa_family == AF_INET ? sizeof(to->v4) : sizeof(to->v6));
+}
+
+/* Without /proc, a host passes for another than itself. */
+uint64_t os_host_id(void)
+{
+    char text[40] = "";
+
+    if (os_read_file("/proc/sys/kernel/random/boot_id", text, sizeof(text) - 1) < 36)
+        return random_word();
+    return strtoull(text, NULL, 16) << 32 ^ strtoull(text + 24, NULL, 16);
 }
 
 unsigned os_resolve(const char *host, bool numeric_only, union ip_address *addresses,

@@ -20,6 +20,8 @@ union ip_address {
  */
 unsigned os_resolve(const char *host, bool numeric_only, union ip_address *addresses,
                     unsigned capacity, const char **why);
+/* The same for every process on this host until it restarts, and for none elsewhere. */
+uint64_t os_host_id(void);
 bool os_address_is_local(const union ip_address *address);
 /* The address of this machine's from which it would reach another. False if there is no route. */
 bool os_route_source(const union ip_address *address, union ip_address *source);

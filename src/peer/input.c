@@ -86,7 +86,7 @@ static NOINLINE bool take_lane_frame(struct lane *lane, const struct frame *fram
         take_goodbye(lane, frame);
         break;
     case FRAME_PING:
-        lane_take_ping(lane);
+        lane_take_ping(lane, frame->flags & FRAME_FILL);
         break;
     case FRAME_PONG:
         break;

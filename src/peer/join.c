@@ -35,15 +35,12 @@ static qs_status end_previous(const struct lane *lane, const struct frame *join,
                               struct failure *failure)
 {
     struct peer *previous = find_previous(lane->worker, join->join.previous, name);
-    uint64_t proof[2];
 
     if (!previous)
         return QS_OK;
-    secrets_prove_secret(lane,
-                         peer_is_up(previous) ? previous->association.secret
-                                              : previous->identity.previous_secret,
-                         proof);
-    if (!secrets_equal(proof, join->join.previous_proof))
+    if (!secrets_equal(peer_is_up(previous) ? previous->association.secret
+                                            : previous->identity.previous_secret,
+                       join->join.previous_secret))
         return FAIL_INTO(failure, QS_REFUSED,
                          "it lacks the secret of the peer that it claims to replace");
     if (map_holds(&previous->eviction.making_room))
@@ -108,7 +105,7 @@ static qs_status make_peer(qs_worker *worker, const struct frame *join, const ch
 }
 
 static qs_status add_peer(struct lane *lane, const struct frame *join, const char *name,
-                          const uint64_t secret[2], struct peer **added, struct failure *failure)
+                          struct peer **added, struct failure *failure)
 {
     qs_worker *worker = lane->worker;
     struct peer *peer = NULL;
@@ -121,7 +118,7 @@ static qs_status add_peer(struct lane *lane, const struct frame *join, const cha
     if (status != QS_OK)
         return status;
     peer->association.id = join->join.association;
-    memcpy(peer->association.secret, secret, sizeof(peer->association.secret));
+    memcpy(peer->association.secret, join->join.secret, sizeof(peer->association.secret));
     peer->association.epoch = secrets_random(worker);
     peer->association.remote_worker = join->join.worker;
     peer->association.joined_ns = join->join.clock_ns;
@@ -136,16 +133,13 @@ static qs_status add_peer(struct lane *lane, const struct frame *join, const cha
 static qs_status find_or_add_peer(struct lane *lane, const struct frame *join, const char *name,
                                   struct peer **peer, struct failure *failure)
 {
-    uint64_t secret[2] = {join->join.secret[0], join->join.secret[1]};
-
-    secrets_mask(lane, secret);
     *peer = find_association(lane->worker, join->join.association);
     if (!*peer && !(join->flags & FRAME_RESUMING) &&
         !has_ended_lately(lane->worker, join->join.association))
-        return add_peer(lane, join, name, secret, peer, failure);
+        return add_peer(lane, join, name, peer, failure);
     if (!*peer || !peer_is_up(*peer))
         return FAIL_INTO(failure, QS_STALE, "its association has ended");
-    if (!secrets_equal(secret, (*peer)->association.secret))
+    if (!secrets_equal(join->join.secret, (*peer)->association.secret))
         return FAIL_INTO(failure, QS_REFUSED,
                          "it lacks the secret of the peer that it claims to be");
     if (join->join.lane <= (*peer)->identity.last_lanes[join->join.place])
@@ -171,17 +165,19 @@ static void send_welcome(struct lane *lane, const struct peer *peer, bool is_dir
     unsigned count = lane->role == ROLE_MAIN && lane->transport->kind != QS_TRANSPORT_SHM
                          ? listening_ports(lane->worker, ports)
                          : 0;
-    uint8_t *payload =
-        handshake_send(lane, &(struct frame){.type = FRAME_WELCOME,
-                                             .flags = is_direct ? FRAME_DIRECT : 0,
-                                             .payload_size = count * IP_WIRE_BYTES,
-                                             .welcome = {.worker = lane->worker->id,
-                                                         .epoch = peer->association.epoch,
-                                                         .limit = peer->association.granted,
-                                                         .clock_ns = os_now_ns()}});
+    uint8_t payload[QS_MAX_LANES * IP_WIRE_BYTES];
 
-    for (size_t i = 0; payload && i < count; i++)
+    for (size_t i = 0; i < count; i++)
         ip_encode(&ports[i], payload + i * IP_WIRE_BYTES);
+    handshake_send(lane,
+                   &(struct frame){.type = FRAME_WELCOME,
+                                   .flags = privacy_offer(lane) | (is_direct ? FRAME_DIRECT : 0),
+                                   .payload_size = count * IP_WIRE_BYTES,
+                                   .welcome = {.worker = lane->worker->id,
+                                               .epoch = peer->association.epoch,
+                                               .limit = peer->association.granted,
+                                               .clock_ns = os_now_ns()}},
+                   payload);
 }
 
 static void take_join(struct lane *lane, const struct frame *join, const uint8_t *payload)
@@ -195,8 +191,6 @@ static void take_join(struct lane *lane, const struct frame *join, const uint8_t
         return;
     }
     struct failure failure;
-    if (!handshake_check_proof(lane, join))
-        return;
     if (find_or_add_peer(lane, join, name, &peer, &failure) != QS_OK) {
         handshake_reject(lane, &failure);
         return;
@@ -211,6 +205,7 @@ static void take_join(struct lane *lane, const struct frame *join, const uint8_t
     peer_note_clock(peer, join->join.clock_ns);
     bool is_direct = join->join.path == lane_path(lane);
     send_welcome(lane, peer, is_direct);
+    handshake_finish(lane, join->flags, is_direct);
     if (lane_is_open(lane))
         lane_join(lane, &peer->lanes, slot, join->join.worker, is_direct);
     peer_lanes_changed(peer);
@@ -224,7 +219,7 @@ static void send_join(struct lane *lane)
     const struct peer *peer = lane_peer(lane);
     const struct association *association = &peer->association;
     struct frame join = {.type = FRAME_JOIN,
-                         .flags = peer_is_up(peer) ? FRAME_RESUMING : 0,
+                         .flags = privacy_offer(lane) | (peer_is_up(peer) ? FRAME_RESUMING : 0),
                          .payload_size = own_name ? (uint32_t)strlen(own_name) : 0,
                          .join = {.association = association->id,
                                   .secret = {association->secret[0], association->secret[1]},
@@ -236,16 +231,13 @@ static void send_join(struct lane *lane)
                                   .clock_ns = os_now_ns(),
                                   .path = lane_path(lane)}};
 
-    secrets_mask(lane, join.join.secret);
-    secrets_prove_secret(lane, peer->identity.previous_secret, join.join.previous_proof);
-
-    uint8_t *name = handshake_send(lane, &join);
-    if (name && own_name)
-        copy_bytes(name, own_name, join.payload_size);
+    memcpy(join.join.previous_secret, peer->identity.previous_secret,
+           sizeof(join.join.previous_secret));
+    handshake_send(lane, &join, own_name);
 }
 
 /* Its JOIN would tell the other side that the association of a closing peer was over. */
-static void take_challenge(struct lane *lane)
+void join_start(struct lane *lane)
 {
     struct peer *peer = lane_peer(lane);
 
@@ -285,7 +277,8 @@ static void take_welcome(struct lane *lane, const struct frame *welcome, const u
     struct peer *peer = lane_peer(lane);
     struct association *association = &peer->association;
 
-    if (!handshake_check_proof(lane, welcome))
+    handshake_finish(lane, welcome->flags, welcome->flags & FRAME_DIRECT);
+    if (!lane_is_open(lane))
         return;
     if (peer_is_connecting(peer)) {
         association->epoch = welcome->welcome.epoch;
@@ -322,8 +315,6 @@ NOINLINE void join_take(struct lane *lane, const struct frame *frame, const uint
         return;
     if (frame->type == FRAME_JOIN)
         take_join(lane, frame, payload);
-    else if (frame->type == FRAME_CHALLENGE)
-        take_challenge(lane);
     else if (frame->type == FRAME_WELCOME)
         take_welcome(lane, frame, payload);
     else if (frame->status == QS_STALE)

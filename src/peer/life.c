@@ -152,6 +152,7 @@ void peer_be_patient(struct peer *peer)
 void peer_establish(struct peer *peer)
 {
     peer_step(peer, PEER_STEP_ESTABLISHED);
+    worker_log(peer->worker, QS_LOG_INFO, "peer %llx is up", (unsigned long long)peer->slot.handle);
     if (peer->ops.connector)
         op_end(peer->ops.connector, QS_OK);
     else if (!peer->eviction.has_rested)
@@ -309,7 +310,8 @@ NOINLINE void peer_end(struct peer *peer, const struct failure *failure)
     if (!peer_step(peer, PEER_STEP_END))
         return;
     ops_expand(peer->worker);
-    worker_log(peer->worker, QS_LOG_INFO, "a peer is down: %s", failure->text);
+    worker_log(peer->worker, QS_LOG_INFO, "peer %llx is down: %s",
+               (unsigned long long)peer->slot.handle, failure->text);
     error_text_replace(&peer->ending.cause_detail, error_text_new(failure->text));
     peer->refusal = peer->ending.cause = cause;
     peer->ending.doomed = QS_OK;

@@ -27,7 +27,7 @@ static bool is_with_peers_host(const struct peer *peer)
     struct lane *lane = peer->primary;
 
     return lane && lane->is_direct && spool_unsent(&peer->association.log) == 0 &&
-           (!lane->transport->has_delivered || lane->transport->has_delivered(lane->channel));
+           lane_has_delivered(lane);
 }
 
 /* A peer that connects to this side may only be busy, unless it closed the lane itself. */

@@ -320,6 +320,8 @@ void peer_op_ending(struct op *op);
 /* lanes.c: link and channel handlers. */
 void peer_lane_stopping(struct lane *lane);
 void peer_lane_stuck(struct lane *lane);
+/* Sends the JOIN of a lane that this side has dialled. */
+void join_start(struct lane *lane);
 void peer_lane_unusable(struct lane *lane, const struct failure *failure);
 enum lane_activity peer_lane_activity(struct lane *lane);
 bool peer_lane_is_spare(const struct lane *lane);

@@ -31,6 +31,10 @@ qs_status qs_peer_query(const qs_worker *worker, qs_peer peer, qs_peer_info *inf
         full.lanes += slot_best_lane(&found->lanes.slots[i]) != NULL;
         full.lane_failures += found->lanes.slots[i].failures;
     }
+    LIST_FOR_EACH (lane, &found->lanes.all, struct lane, link) {
+        if (lane->state == LANE_READY && lane->privacy > full.privacy)
+            full.privacy = lane->privacy;
+    }
 
     (void)snprintf(full.name, sizeof(full.name), "%s", error_text_of(found->identity.name));
     bool has_address = found->primary && found->primary->slot->dial;
@@ -67,6 +71,7 @@ qs_status qs_lane_query(const qs_worker *worker, qs_peer peer, unsigned index, q
     const struct lane *lane = slot_best_lane(slot);
     if (lane) {
         full.transport = lane->transport->kind;
+        full.privacy = lane->privacy;
         endpoint_format(&lane->channel->remote, full.address);
     }
     return sized_write(info, &full, sizeof(full), "qs_lane_info");

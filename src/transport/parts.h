@@ -20,6 +20,14 @@ static inline size_t parts_size(const struct iovec *parts, size_t count)
     return size;
 }
 
+/* The present part must have that many bytes left. */
+static inline void parts_skip(struct parts_reader *reader, size_t size)
+{
+    reader->offset += size;
+    if (reader->offset == reader->part->iov_len)
+        *reader = (struct parts_reader){reader->part + 1, 0};
+}
+
 /* The list must have that many bytes left. */
 static inline void parts_read(struct parts_reader *reader, uint8_t *to, size_t size)
 {
@@ -29,9 +37,7 @@ static inline void parts_read(struct parts_reader *reader, uint8_t *to, size_t s
         copy_bytes(to, (const char *)reader->part->iov_base + reader->offset, run);
         to += run;
         size -= run;
-        reader->offset += run;
-        if (reader->offset == reader->part->iov_len)
-            *reader = (struct parts_reader){reader->part + 1, 0};
+        parts_skip(reader, run);
     }
 }
 

@@ -14,7 +14,7 @@
 
 #define FRAME_HEADER_BYTES 8
 #define FRAME_SPACE_SHIFT 24
-#define FRAME_MAX_FIELDS 15
+#define FRAME_MAX_FIELDS 13
 #define FRAME_MAX_HEAD_BYTES (FRAME_HEADER_BYTES + 8 * FRAME_MAX_FIELDS)
 #define WIRE_MAX_EAGER_BYTES 65000
 #define WIRE_MAX_SLICE_BYTES (1024 * 1024)
@@ -39,12 +39,16 @@
  */
 #define WIRE_ANY_WORKER (UINT64_C(1) << 32)
 #define WIRE_CHOICE_BYTES 8
+#define WIRE_MAX_HANDSHAKE_PAYLOAD_BYTES 512
+/* The most that a TLS record holds, and the most that it then takes on the wire. */
+#define WIRE_RECORD_BYTES 16384
+#define WIRE_MAX_RECORD_BYTES (5 + WIRE_RECORD_BYTES + 256)
 
 enum frame_type {
     /* The handshake. The first two fields of HELLO and REJECT are the same in every version. */
     FRAME_HELLO = 1,
     FRAME_REJECT,
-    FRAME_CHALLENGE,
+    FRAME_PROCEED,
     FRAME_JOIN,
     FRAME_WELCOME,
     /* Sequenced: part of the association's log, and replayed until acknowledged. */
@@ -85,7 +89,7 @@ enum frame_type {
 enum frame_flags {
     FRAME_ACK_NOW = 1 << 0,   /* Sequenced frames: acknowledge without delay. */
     FRAME_WITH_DATA = 1 << 1, /* OFFER. */
-    FRAME_KEYED = 1 << 2,     /* HELLO, REJECT: the sender has a shared key. */
+    FRAME_KEYED = 1 << 2,     /* REJECT: the sender has a shared key. */
     FRAME_RESUMING = 1 << 3,  /* JOIN: the association must exist already. */
     FRAME_RECLAIM = 1 << 4,   /* ACK: please give back unused credit. */
     FRAME_CONFIRM = 1 << 5,   /* A message whose send has not succeeded until it is acknowledged. */
@@ -96,13 +100,17 @@ enum frame_flags {
 /* These reuse a bit that means nothing else in their frames. */
 #define FRAME_SCOUT FRAME_ACK_NOW  /* HELLO: the sender only wants to know that this side polls. */
 #define FRAME_DIRECT FRAME_ACK_NOW /* WELCOME: both ends see the same path, with no proxy. */
+#define FRAME_FILL FRAME_ACK_NOW   /* PING: the PONG is to be as long as any TLS record. */
 #define FRAME_SHAPED FRAME_ACK_NOW /* KEYS: each entry ends with a shape. */
 #define FRAME_LISTED FRAME_ACK_NOW /* WRITE: it goes to the pieces in the frame just before it. */
+/* JOIN and WELCOME: reasons to do without encryption, which count if both ends give them. */
+#define FRAME_TRUSTING FRAME_RECLAIM /* Encryption is turned off. */
+#define FRAME_LOOPBACK FRAME_CONFIRM /* The other end has a loopback address. */
 
 /* Messages with these flags take no credit. */
 #define FRAME_CREDITLESS (FRAME_IF_EXPECTED | FRAME_URGENT)
 
-/* Names granted memory: its owner's handle, and a keyed hash of that. An offer has no secret. */
+/* Names granted memory: its owner's handle, and a secret made from that. An offer has no secret. */
 struct token {
     uint64_t handle;
     uint64_t secret[2];
@@ -137,16 +145,16 @@ struct frame {
     /* clang-format off */
     union {
         uint64_t fields[FRAME_MAX_FIELDS];
-        struct { uint64_t magic, version, nonce[2]; } hello;
+        struct { uint64_t magic, version, nonce, key_id; } hello;
         struct { uint64_t magic, version, worker; } reject;
-        struct { uint64_t nonce[2]; } challenge;
+        uint64_t nonce;        /* PROCEED. */
         struct {
-            uint64_t proof[2], association, secret[2], previous, previous_proof[2];
+            uint64_t association, secret[2], previous, previous_secret[2];
             uint64_t worker, lane, place;
             struct credit limit;
             uint64_t clock_ns, path;
         } join;
-        struct { uint64_t proof[2], worker, epoch; struct credit limit; uint64_t clock_ns; } welcome;
+        struct { uint64_t worker, epoch; struct credit limit; uint64_t clock_ns; } welcome;
         struct { uint64_t tag, data, size, handle, keyed_lane; } message; /* And OFFER. */
         uint64_t handle;       /* WITHDRAW, FINISH, REVOKED. */
         struct { struct lane_name lane; struct receipt receipt; } fence; /* And FENCED. */

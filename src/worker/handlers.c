@@ -63,9 +63,8 @@ static void channel_writable(struct channel *channel)
 {
     struct lane *lane = channel->owner;
 
-    if (!lane_is_open(lane))
+    if (!lane_is_open(lane) || !lane_unblock(lane))
         return;
-    lane_unblock(lane);
     access_lane_writable(lane);
     if (lane->set)
         peer_serve_soon(lane_peer(lane));
@@ -80,8 +79,8 @@ const struct channel_handlers channel_handlers = {
     .died = peer_take_died,
     .quiet = lane_take_quiet,
     .input = worker_take_input,
-    .sink = bulk_sink,
-    .sunk = bulk_take_sunk,
+    .sink = worker_find_sink,
+    .sunk = worker_take_sunk,
     .exposed = export_take_exposed,
     .concealed = export_take_concealed,
     .posted = slice_take_posted,
@@ -108,6 +107,7 @@ static void lane_quiet(struct lane *lane)
 const struct link_handlers link_handlers = {
     .lane_size = access_lane_size,
     .opened = access_lane_opened,
+    .may_join = join_start,
     .write_more = bulk_write_more,
     .activity = lane_activity,
     .is_spare = lane_is_spare,

@@ -1,6 +1,9 @@
 /* A channel's input, passed from folder to folder: into frames, into order, and to their owners. */
 #include "worker/worker.h"
 
+/* A shorter piece is not worth a call of OpenSSL's. */
+#define LEAST_SINK_BYTES KIB
+
 static void take_frame(struct lane *lane, struct frame *frame, const uint8_t *bytes)
 {
     const uint8_t *payload = bytes + frame_head_size(frame->type);
@@ -44,9 +47,8 @@ static HOT_PATH NOINLINE void take_the_rest(struct lane *lane, const uint8_t *by
     }
 }
 
-HOT_PATH bool worker_take_input(struct channel *channel, const uint8_t *bytes, size_t size)
+static HOT_PATH bool take_plain(struct lane *lane, const uint8_t *bytes, size_t size)
 {
-    struct lane *lane = channel->owner;
     uint32_t waiting_before = receives_waiting(lane->worker);
 
     lane_note_input(lane, size);
@@ -58,4 +60,50 @@ HOT_PATH bool worker_take_input(struct channel *channel, const uint8_t *bytes, s
     peer_end_input(lane_peer(lane));
     return !worker_has_completions(lane->worker) ||
            2 * receives_waiting(lane->worker) > waiting_before;
+}
+
+/* A long payload is decrypted straight into its place. */
+static NOINLINE void take_records(struct lane *lane, struct iovec input)
+{
+    while (lane->tls && lane_is_open(lane)) {
+        struct iovec sink = {0};
+        size_t size = 0;
+
+        bulk_sink(lane->channel, &sink, 1, &size);
+        bool is_sunk = size >= LEAST_SINK_BYTES;
+        struct iovec plain = lane_decrypt(lane, &input, is_sunk ? sink : (struct iovec){0});
+        if (plain.iov_len == 0 || !lane_is_open(lane))
+            return;
+        if (is_sunk)
+            bulk_take_sunk(lane->channel, plain.iov_len);
+        else
+            take_plain(lane, plain.iov_base, plain.iov_len);
+    }
+    /* The handshake has ended, and the lane does without encryption. */
+    if (input.iov_len > 0 && lane_is_open(lane))
+        take_plain(lane, input.iov_base, input.iov_len);
+}
+
+HOT_PATH bool worker_take_input(struct channel *channel, const uint8_t *bytes, size_t size)
+{
+    struct lane *lane = channel->owner;
+
+    lane_count_input(lane, size);
+    if (LIKELY(!lane->tls))
+        return take_plain(lane, bytes, size);
+    take_records(lane, (struct iovec){(uint8_t *)bytes, size});
+    return true;
+}
+
+size_t worker_find_sink(struct channel *channel, struct iovec *parts, size_t capacity, size_t *size)
+{
+    const struct lane *lane = channel->owner;
+
+    return lane->tls ? 0 : bulk_sink(channel, parts, capacity, size);
+}
+
+void worker_take_sunk(struct channel *channel, size_t size)
+{
+    lane_count_input(channel->owner, size);
+    bulk_take_sunk(channel, size);
 }

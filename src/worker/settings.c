@@ -37,6 +37,7 @@ static const struct setting settings[] = {
     {FIELD(replay_bytes), MIB, 256, GIB},
     {FIELD(queue_depth), 64, 4, 1024},
     {FIELD(linger_ns), 30 * QS_SECOND, 1, QS_FOREVER},
+    {FIELD(encryption), 0, QS_ENCRYPTION_ON, QS_ENCRYPTION_OFF},
     {FIELD(numa_node), 0, 1, OS_MAX_NODES},
 };
 
@@ -65,6 +66,8 @@ qs_status settings_read(const qs_worker_options *given, qs_worker_options *optio
         status = apply(&settings[i], options);
     if (status != QS_OK)
         return status;
+    if (options->reserved)
+        return fail_reserved("qs_worker_options");
     if (options->flags & ~(uint32_t)ALL_FLAGS)
         return FAIL(QS_INVALID, "the worker flags 0x%x are unknown; clear them",
                     options->flags & ~(uint32_t)ALL_FLAGS);

@@ -237,18 +237,24 @@ static int join(struct sharing *sharing, qs_worker *worker)
     return !error && member->should_watch ? start_watching(member) : error;
 }
 
-/* The dispatcher checks no key. It may listen beyond this machine if every member could. */
+/* The dispatcher checks no key. It may listen beyond this machine if every member could, and
+ * likewise on RDMA. */
 static qs_status open_hidden_worker(qs_worker *const *workers, unsigned count, qs_worker **hidden)
 {
     qs_worker_options options =
-        QS_WORKER_OPTIONS(.flags = QS_NO_AUTH, .key_file = "", .pool_bytes = 1,
-                          .lane_timeout_ns = workers[0]->options.lane_timeout_ns);
+        QS_WORKER_OPTIONS(.flags = QS_NO_AUTH, .key_file = "", .encryption = QS_ENCRYPTION_ON,
+                          .pool_bytes = 1, .lane_timeout_ns = workers[0]->options.lane_timeout_ns);
 
     for (unsigned i = 0; i < count; i++) {
         if (!listening_may_be_public(workers[i]))
             options.flags = 0;
     }
-    return qs_worker_open(&options, hidden);
+    qs_status status = qs_worker_open(&options, hidden);
+    for (unsigned i = 0; i < count && status == QS_OK; i++) {
+        if (workers[i]->options.encryption == QS_ENCRYPTION_REQUIRED)
+            privacy_bar_rdma(*hidden);
+    }
+    return status;
 }
 
 static qs_status check_workers(qs_worker *const *workers, unsigned count)

@@ -5,6 +5,7 @@
 
 static void free_worker(qs_worker *worker)
 {
+    log_close(worker);
     messages_close(worker);
     accesses_close(worker);
     peers_close(worker);

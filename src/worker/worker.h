@@ -13,7 +13,10 @@ extern const struct link_handlers link_handlers;
 extern const struct peer_handlers peer_handlers;
 extern const struct access_handlers access_handlers;
 
-/* input.c: the channel handler. */
+/* input.c: the channel handlers. */
+size_t worker_find_sink(struct channel *channel, struct iovec *parts, size_t capacity,
+                        size_t *size);
+void worker_take_sunk(struct channel *channel, size_t size);
 bool worker_take_input(struct channel *channel, const uint8_t *bytes, size_t size);
 
 /* settings.c: fills in the defaults and checks the limits. */

@@ -10,7 +10,7 @@ function(add_cli_test suite label)
                        "QUIESCE_PROGRAM=$<TARGET_FILE:quiesce-cli>;PYTHONPATH=${paths}")
 endfunction()
 
-foreach(suite usage transfer sources failures versions servers memory perf examples soak resets
+foreach(suite usage transfer sources failures versions servers operations memory perf examples soak resets
               cache cache_disk cache_directory cache_soak)
   add_cli_test(${suite} cli)
 endforeach()

@@ -5,25 +5,14 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from cli_harness import TCP, Process, ProgramTest, feed, read_some, wait_until
+from cli_harness import TCP, Process, ProgramTest, feed, read_until, wait_until
 
 from tests.soak.directory import Directory
 
 
-def next_line(process: Process) -> str:
-    assert process.stderr
-    line = b""
-    while (byte := read_some(process.stderr.fileno(), 1)) != b"\n":
-        assert byte, f"the process ended after {line!r}"
-        line += byte
-    return line.decode()
-
-
 def await_news(node: Process, start: str) -> str:
-    """The next of its lines that starts so."""
-    while not (line := next_line(node)).startswith(start):
-        pass
-    return line
+    """The next message in its log that starts so."""
+    return read_until(node, rf"^\S+ \w+: {start}").split(": ", 1)[1]
 
 
 def freeze(process: Process) -> None:

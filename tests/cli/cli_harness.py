@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import random
+import re
 import resource
 import select
 import signal
@@ -13,6 +14,8 @@ import tempfile
 import threading
 import time
 import unittest
+import urllib.error
+import urllib.request
 import uuid
 from collections.abc import Callable
 from pathlib import Path
@@ -21,6 +24,7 @@ from typing import Any
 PROGRAM = Path(os.environ["QUIESCE_PROGRAM"]).resolve()
 HANG_GUARD_S = 60
 MIB = 1 << 20
+SETTINGS = ("QUIESCE_KEY_FILE", "QUIESCE_ENCRYPTION")
 TCP = "tcp://127.0.0.1:0"
 
 Process = subprocess.Popen[bytes]
@@ -73,6 +77,13 @@ def read_line(process: Process) -> str:
     return line.decode()
 
 
+def read_until(process: Process, pattern: str) -> str:
+    """The next line of its standard error that has the pattern in it."""
+    while not re.search(pattern, line := read_line(process)):
+        assert line, f"no line has '{pattern}'"
+    return line
+
+
 def feed(process: Process, data: bytes) -> None:
     assert process.stdin
     rest = memoryview(data)
@@ -98,6 +109,15 @@ def open_files(process: Process) -> list[str]:
 def output_of(process: Process) -> int:
     assert process.stdout
     return process.stdout.fileno()
+
+
+def get(url: str) -> tuple[int, str]:
+    try:
+        response = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url)
+    except urllib.error.HTTPError as error:
+        response = error
+    with response:
+        return response.status, response.read().decode()
 
 
 def host_and_port(address: str) -> tuple[str, int]:
@@ -137,7 +157,7 @@ class ProgramTest(unittest.TestCase):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
         self.target = self.folder / "out" / "target"
         self.target.parent.mkdir()
-        self.environment = {k: v for k, v in os.environ.items() if k != "QUIESCE_KEY_FILE"}
+        self.environment = {k: v for k, v in os.environ.items() if k not in SETTINGS}
 
     def file_of(self, data: bytes, name: str = "source") -> Path:
         path = self.folder / name

@@ -8,8 +8,8 @@ import urllib.error
 import urllib.parse
 import urllib.request
 
-from cache_harness import CacheTest, freeze, next_line
-from cli_harness import HANG_GUARD_S, MIB, TCP, both_transports, noise, shm, wait_until
+from cache_harness import CacheTest, freeze
+from cli_harness import HANG_GUARD_S, MIB, TCP, both_transports, noise, read_line, shm, wait_until
 
 
 class Blocks(CacheTest):
@@ -155,7 +155,7 @@ class Metrics(CacheTest):
         super().setUp()
         options = ("--threads", 2, "--disk", self.folder / "disk", "--disk-size", "16M")
         self.server, self.address = self.serve("--metrics=127.0.0.1:0", "--timeout=1s", *options)
-        line = next_line(self.server)
+        line = read_line(self.server)
         self.assertRegex(line, r"^metrics on http://127\.0\.0\.1:[1-9]\d*/metrics$")
         self.url = line.split()[-1]
         self.port = urllib.parse.urlsplit(self.url).port

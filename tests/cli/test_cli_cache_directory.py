@@ -3,7 +3,7 @@
 import signal
 import unittest
 
-from cache_harness import CacheTest, await_news, freeze, next_line
+from cache_harness import CacheTest, await_news, freeze
 from cli_harness import TCP, noise, shm, wait_until
 
 from tests.soak.directory import Certificates, Directory
@@ -184,7 +184,7 @@ class Password(WithRedis):
         self.fails(self.start_get(self.address, "k"), "NOAUTH")
         self.fails(self.start_get(wrong, "k"), "^(?!.*mistaken).*WRONGPASS")
         self.fails(self.start_get(wrong + "x", "k"), "^(?!.*mistaken).*malformed", 2)
-        news = next_line(self.serve("--directory", wrong)[0])
+        news = await_news(self.serve("--directory", wrong)[0], "not listed")
         self.assertRegex(news, "^(?!.*mistaken)not listed: .*WRONGPASS")
 
     def test_a_file_or_the_environment_gives_it_and_the_option_comes_first(self):

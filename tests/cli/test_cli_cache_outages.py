@@ -5,7 +5,7 @@ import unittest
 
 import quiesce
 from cache_harness import CacheTest, await_news, freeze
-from cli_harness import HANG_GUARD_S, wait_until
+from cli_harness import HANG_GUARD_S, get, read_line, wait_until
 
 from tests.soak.directory import HOST, ROSTER, Directory, RedisCluster, steady_port
 
@@ -82,6 +82,19 @@ class Cluster(WithClient):
         cluster.master_of(ROSTER).kill()
         self.assert_serves()
         self.assertRegex(self.cache.trouble, "directory")
+
+
+class Health(CacheTest):
+    def test_a_node_that_is_stopping_says_so(self):
+        node, address = self.serve("--metrics", "127.0.0.1:0")
+        url = read_line(node).split()[-1].replace("/metrics", "/healthz")
+        cache = self.enterContext(quiesce.Worker(key_file="", linger=0.01)).cache(address)
+        cache.put(["key"], [b"block"])
+        with cache.pin(["key"]):  # The node waits a while for its leases.
+            self.assertEqual(get(url), (200, "ok\n"))
+            node.terminate()
+            wait_until(lambda: get(url) == (503, "the server is stopping\n"))
+        self.succeeds(node)
 
 
 if __name__ == "__main__":

@@ -99,7 +99,9 @@ class Perf(ProgramTest):
         stopped.send_signal(signal.SIGINT)
         self.fails(stopped, "stopped by a signal")
         server.terminate()
-        self.assertEqual(self.finish(server, 0), (b"", ""))
+        output, log = self.finish(server, 0)
+        self.assertEqual(output, b"")
+        self.assertRegex(log, r"\A(\S+ info: .*\n)+\Z")
         self.fails(abandoned, "the server")
 
     def test_damaged_data_fails_the_run(self) -> None:

@@ -13,6 +13,12 @@ foreach(variant shm shm-ring tcp)
   set_tests_properties(contract-${variant} PROPERTIES TIMEOUT 300)
 endforeach()
 
+add_test(NAME contract-tls
+         COMMAND unshare --user --map-root-user --net sh -c
+                 "PATH=$PATH:/usr/sbin:/sbin; ip link set lo up && ip address add 192.0.2.1 dev lo && exec $0 tls"
+                 $<TARGET_FILE:quiesce-contract>)
+set_tests_properties(contract-tls PROPERTIES TIMEOUT 300)
+
 add_dependencies(quiesce-contract quiesce-cuda-stand-in)
 foreach(variant shm+gpu tcp+gpu)
     add_test(NAME contract-${variant} COMMAND quiesce-contract ${variant})

@@ -91,7 +91,7 @@ BASIC_TEST(only_a_peer_with_the_same_key_is_admitted)
     open_worker(client, QS_WORKER_OPTIONS(.key = other, .key_size = sizeof other));
     expect(start_connect(client, 0), QS_REFUSED);
     close_worker(client);
-    open_worker(client, QS_WORKER_OPTIONS());
+    open_worker(client, QS_WORKER_OPTIONS(.key_file = ""));
     expect(start_connect(client, 0), QS_REFUSED);
     close_worker(client);
     assert_int_equal(stats(server).peers, 0);

@@ -60,7 +60,10 @@ PROXY_TEST(frozen_peer_behind_a_proxy_keeps_its_lane)
 
 static void listen_step(void *bound)
 {
-    assert_status(qs_listen(worker, "tcp://127.0.0.1:0", bound), QS_OK);
+    char address[QS_ADDRESS_BYTES];
+
+    fresh_address(address);
+    assert_status(qs_listen(worker, address, bound), QS_OK);
 }
 
 static void connect_through_load_balancer(uint64_t peer_timeout_ns)

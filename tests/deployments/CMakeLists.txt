@@ -14,6 +14,7 @@ add_deployment_test(addresses)
 if(NOT QUIESCE_SANITIZE)
   add_deployment_test(slow_link)
   add_deployment_test(moves)
+  add_deployment_test(tls)
 endif()
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)

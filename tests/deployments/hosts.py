@@ -8,7 +8,7 @@ import select
 import socket
 import subprocess
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -110,9 +110,17 @@ class Host:
 
 
 class Proxy:
-    """A TCP proxy on the switch. It keeps a connection open when its target vanishes."""
+    """A TCP proxy on the switch. It keeps a connection open when its target vanishes.
 
-    def __init__(self, target: tuple[str, int]) -> None:
+    `tamper` takes each chunk and whether the client sent it, and gives what to pass on.
+    """
+
+    def __init__(
+        self,
+        target: tuple[str, int],
+        tamper: Callable[[bytes, bool], bytes] = lambda chunk, _: chunk,
+    ) -> None:
+        self.tamper = tamper
         self.target = target
         self.connections = 0
         self.listener = socket.create_server((SWITCH, 0))
@@ -136,7 +144,9 @@ class Proxy:
                 for source in select.select([client, server], [], [])[0]:
                     if not (data := source.recv(1 << 16)):
                         return
-                    (server if source is client else client).sendall(data)
+                    (server if source is client else client).sendall(
+                        self.tamper(data, source is client)
+                    )
 
 
 class DeploymentTest(ProgramTest):

@@ -3,7 +3,7 @@
 import signal
 import unittest
 
-from cache_harness import freeze, next_line
+from cache_harness import await_news, freeze
 from cli_harness import noise, shm, wait_until
 from hosts import SWITCH, DeploymentTest, run
 
@@ -86,8 +86,7 @@ class Listings(DeploymentTest):
         host = self.bare_host()
         node = self.serve(host, "127.0.0.1:7471", *self.listed, *BRIEF)[0]
         host.plug_in()
-        while "only this machine can reach" not in (line := next_line(node)):
-            self.assertRegex(line, "^not listed")
+        await_news(node, "not listed: .*only this machine can reach")
         self.assertEqual(self.entries(), [])
 
     def test_a_node_on_the_directorys_own_loopback_is_hidden_from_other_hosts(self):
@@ -126,8 +125,7 @@ class Listings(DeploymentTest):
         wait_until(lambda: self.entries() != before)
         entries = self.entries()
         first.send_signal(signal.SIGCONT)
-        while "another node is listed" not in (line := next_line(first)):
-            self.assertRegex(line, "^not listed")
+        await_news(first, "not listed: .*another node is listed")
         self.assertEqual(self.entries(), entries)
 
 

@@ -4,7 +4,7 @@ option(QUIESCE_FUZZ "Build the fuzzers, which need clang; see tests/fuzz/run" OF
 add_library(quiesce-fuzz-support STATIC bytes.c script.c slices.c)
 target_link_libraries(quiesce-fuzz-support PUBLIC quiesce-rogue)
 
-foreach(name frame handshake input address grant order disk redis)
+foreach(name frame handshake tls input address grant order disk redis)
   add_library(quiesce-target-${name} OBJECT ${name}_target.c)
   target_link_libraries(quiesce-target-${name} PUBLIC quiesce-fuzz-support)
 

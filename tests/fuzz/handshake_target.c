@@ -1,13 +1,12 @@
 /*
- * A rogue greets a worker that listens, or answers one that connects. Without the key it is never
- * admitted; with or without, a bystander goes on working and nothing leaks.
+ * A rogue greets a worker that listens, or answers one that connects. If that has a key, the rogue
+ * knows only its id, and is never admitted. A bystander goes on working and nothing leaks.
  */
 #include "script.h"
 
 enum situation {
     VICTIM_DIALS = 1 << 0,
-    ROGUE_LACKS_KEY = 1 << 1,
-    VICTIM_HAS_NO_KEY = 1 << 2
+    VICTIM_HAS_NO_KEY = 1 << 1
 };
 
 bool target_run(struct input *input)
@@ -18,7 +17,6 @@ bool target_run(struct input *input)
     bool dials = situation & VICTIM_DIALS;
 
     script_open(&script, input);
-    script.has_key = !key || !(situation & ROGUE_LACKS_KEY);
     script.victim = listening_node(key);
     script.rogue = listening_node(NULL);
     struct pair bystander = pair_connect(keyed_node(key), script.victim);
@@ -31,7 +29,7 @@ bool target_run(struct input *input)
     bool admitted = script_play(&script, input);
     pair_expect_working(&bystander);
     assert_int_equal(peer_info(script.victim, bystander.to_client).lane_failures, 0);
-    if (!script.has_key) {
+    if (key) {
         assert_false(admitted);
         assert_false(silence.connected->done && silence.connected->event.status == QS_OK);
         assert_int_equal(script.victim->peers_up, 1);
@@ -42,25 +40,25 @@ bool target_run(struct input *input)
     return admitted;
 }
 
-static void put_client(struct seed *seed, uint8_t keyed)
+static void put_client(struct seed *seed)
 {
-    put_raw(seed, &(struct frame){
-                      .type = FRAME_HELLO, .flags = keyed, .hello = {WIRE_MAGIC, WIRE_VERSION}});
+    put_frame(seed, FRAME_HELLO, 0, QS_OK,
+              FIELDS(SMALL(0), NAME_MAGIC, NAME_VERSION, SMALL(3), NAME_KEY_ID));
     put_frame(seed, FRAME_JOIN, sim_one_in(8) ? FRAME_RESUMING : 0, QS_OK,
-              FIELDS(SMALL(0), SMALL(0), SMALL(0), SMALL(9), SMALL(1), SMALL(2), SMALL(0), SMALL(5),
+              FIELDS(SMALL(0), SMALL(9), SMALL(1), SMALL(2), SMALL(0), SMALL(0), SMALL(0), SMALL(5),
                      SMALL(1), SMALL(0), SMALL(8), SMALL(100)));
 }
 
-static void put_server(struct seed *seed, uint8_t keyed)
+static void put_server(struct seed *seed)
 {
     static const qs_status refusals[] = {QS_INCOMPATIBLE, QS_REFUSED, QS_STALE, QS_AGAIN};
 
-    put_raw(seed, &(struct frame){.type = FRAME_CHALLENGE, .flags = keyed});
+    put_raw(seed, &(struct frame){.type = FRAME_PROCEED});
     if (sim_one_in(4))
-        put_frame(seed, FRAME_REJECT, keyed, refusals[sim_random_below(COUNT_OF(refusals))],
+        put_frame(seed, FRAME_REJECT, FRAME_KEYED, refusals[sim_random_below(COUNT_OF(refusals))],
                   FIELDS(SMALL(0), NAME_MAGIC, NAME_VERSION, SMALL(5)));
     put_frame(seed, FRAME_WELCOME, 0, QS_OK,
-              FIELDS(SMALL(0), SMALL(0), SMALL(0), SMALL(5), SMALL(6), SMALL(8), SMALL(100)));
+              FIELDS(SMALL(0), SMALL(5), SMALL(6), SMALL(8), SMALL(100)));
 }
 
 void target_seed(struct seed *seed)
@@ -71,8 +69,7 @@ void target_seed(struct seed *seed)
     put_opening(seed);
     if (sim_one_in(4))
         put_interlude(seed);
-    (situation & VICTIM_DIALS ? put_server
-                              : put_client)(seed, situation & VICTIM_HAS_NO_KEY ? 0 : FRAME_KEYED);
+    (situation & VICTIM_DIALS ? put_server : put_client)(seed);
     put_frame(seed, FRAME_RESUME, 0, QS_OK, FIELDS(SMALL(0), SMALL(0)));
     put_frame(seed, FRAME_MESSAGE, 0, QS_OK, FIELDS(SMALL(20), SMALL(2)));
 }

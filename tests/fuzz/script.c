@@ -76,6 +76,7 @@ static void refresh_names(struct script *script)
     uint64_t *names = script->names;
 
     names[NAME_LANE] = lane->number;
+    names[NAME_KEY_ID] = lane->worker->links->keys.held[0].id;
     if (!lane->set)
         return;
     names[NAME_ASSOCIATION] = lane_peer(lane)->association.id;
@@ -133,7 +134,6 @@ static void deliver(struct script *script, const uint8_t *bytes, size_t size, ui
 static void play_frame(struct script *script, struct input *input, uint8_t manner)
 {
     static uint8_t bytes[FRAME_MAX_HEAD_BYTES + MAX_PAYLOAD_BYTES];
-    const struct lane *lane = script->victim_lane;
     struct frame frame = {.type = (uint8_t)(1 + take_byte(input) % (FRAME_TYPES - 1))};
     const struct frame_shape *shape = &frame_shapes[frame.type];
 
@@ -145,8 +145,6 @@ static void play_frame(struct script *script, struct input *input, uint8_t manne
         (uint32_t)min_u64(asked_size, min_u64(shape->max_payload_size, MAX_PAYLOAD_BYTES));
     for (size_t i = 0; i < shape->field_count; i++)
         frame.fields[i] = take_field(script, input);
-    if (script->has_key && (frame.type == FRAME_JOIN || frame.type == FRAME_WELCOME))
-        secrets_prove(lane, &frame, frame.fields);
     uint8_t *payload = memset(frame_encode(&frame, bytes), PAYLOAD_BYTE, frame.payload_size);
     for (size_t i = 0; i < PAYLOAD_FIELDS && frame.type == FRAME_KEYS; i++)
         wire_store(payload + 8 * i, take_field(script, input));

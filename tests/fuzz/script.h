@@ -15,6 +15,7 @@
 enum field {
     NAME_MAGIC,
     NAME_VERSION,
+    NAME_KEY_ID,
     NAME_LANE,
     NAME_ASSOCIATION,
     NAME_EPOCH,
@@ -42,7 +43,6 @@ struct script {
     struct node *rogue;
     struct lane *rogue_lane;
     bool by_channel; /* Or else handed to the victim's core, in pieces that the script chooses. */
-    bool has_key;    /* Its JOIN and WELCOME get true proofs. */
     uint64_t names[NAMES];
     qs_op ops[SCRIPT_MAX_OPS]; /* The victim's, which the script may have it cancel. */
     size_t op_count;

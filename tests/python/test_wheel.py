@@ -92,7 +92,7 @@ class Wheel(unittest.TestCase):
         hidden = {"PKG_CONFIG_LIBDIR": os.devnull, "PKG_CONFIG_PATH": ""}
         result = attempt(sys.executable, "setup.py", "build_ext", folder=self.repository, **hidden)
         self.assertNotEqual(result.returncode, 0)
-        self.assertIn("apt-get install libibverbs-dev librdmacm-dev libsodium-dev", result.stdout)
+        self.assertIn("apt-get install libibverbs-dev librdmacm-dev liburing-dev", result.stdout)
 
 
 if __name__ == "__main__":

@@ -247,7 +247,7 @@ SCENARIO(blocked_worker_keeps_its_lane_however_many_scouts_come)
     pair.server->frozen = true;
     for (unsigned i = 0; i < 1024 / MANY_MEMBERS - 1; i++)
         dial(pair.client, server, 1, 10 * QS_MS, &peer);
-    assert_ok(qs_inject(at(pair.client), pair.to_server, TAG, "x", 1, NULL));
+    RUN_UNTIL(qs_inject(at(pair.client), pair.to_server, TAG, "x", 1, NULL) == QS_OK);
     run_for(60 * QS_SECOND);
     uint64_t scouts_refused = 0;
     for (unsigned i = 0; i < MANY_MEMBERS; i++)

@@ -1,8 +1,8 @@
-pkg_check_modules(LOAD REQUIRED IMPORTED_TARGET libcjson)
+pkg_check_modules(LOAD REQUIRED IMPORTED_TARGET libcjson libsystemd)
 
 set(common ${PROJECT_SOURCE_DIR}/cli/common)
 add_library(quiesce-soak-common STATIC ${common}/descriptors.c ${common}/endpoint.c ${common}/options.c
-            ${common}/output.c ${common}/signals.c ${common}/units.c)
+            ${common}/log.c ${common}/output.c ${common}/signals.c ${common}/units.c)
 target_include_directories(quiesce-soak-common PUBLIC ${PROJECT_SOURCE_DIR}/cli)
 target_link_libraries(quiesce-soak-common PUBLIC Quiesce::quiesce PkgConfig::LOAD Threads::Threads)
 

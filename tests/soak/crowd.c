@@ -50,7 +50,8 @@ static bool run_crowd(const struct arguments *arguments)
         is_well = open_node(arguments, &runners[index]);
     }
     if (is_well) {
-        signals_await();
+        while (!signals_await_for(QS_FOREVER)) {
+        }
     }
     for (size_t index = 0; index < node_count; index++) {
         qs_runner_free(runners[index]);

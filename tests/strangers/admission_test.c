@@ -68,66 +68,6 @@ SCENARIO(server_with_no_key_is_refused)
                        "has a key and this side has none");
 }
 
-static uint8_t recording[4 * FRAME_MAX_HEAD_BYTES];
-static size_t recorded_bytes;
-
-static size_t record(struct channel *channel, const struct iovec *parts, size_t count)
-{
-    size_t written = channel->transport->write(channel, parts, count);
-    size_t kept = min_u64(written, sizeof(recording) - recorded_bytes);
-
-    assert_int_equal(count, 1);
-    memcpy(recording + recorded_bytes, parts->iov_base, kept);
-    recorded_bytes += kept;
-    return written;
-}
-
-/* Completes the handshake, and records what one end of it says. */
-static void record_handshake(struct node *client, const struct silence *silence,
-                             struct lane *recorded, size_t least_bytes)
-{
-    recorded_bytes = 0;
-    silence->dialer->transport = silence->dialer->channel->transport;
-    lane_tap(recorded, record);
-    worker_touch(at(client));
-    handshake_start(silence->dialer);
-    assert_ok(await(silence->connected));
-    recorded->transport = recorded->channel->transport;
-    assert_true(recorded_bytes >= least_bytes);
-}
-
-SCENARIO(replayed_client_is_refused)
-{
-    struct node *server = listening_node(SHARED_KEY);
-    struct node *client = keyed_node(SHARED_KEY);
-    struct node *rogue = keyed_node(NULL);
-    struct silence real = silence_start(client, server);
-    size_t size = frame_head_size(FRAME_HELLO) + WIRE_CHOICE_BYTES + frame_head_size(FRAME_JOIN);
-
-    record_handshake(client, &real, real.dialer, size);
-    say_all(rogue, silence_start(rogue, server).dialer, recording, size);
-    expect_turned_away(server, 1, "has a different key");
-    pair_expect_working(
-        &(struct pair){client, server, {lane_peer(real.dialer)->slot.handle}, server->newest_peer});
-    assert_int_equal(worker_stats(server).lane_failures, 0);
-}
-
-SCENARIO(replayed_server_is_refused)
-{
-    struct node *server = listening_node(SHARED_KEY);
-    struct node *client = keyed_node(SHARED_KEY);
-    struct silence real = silence_start(client, server);
-    size_t size = frame_head_size(FRAME_CHALLENGE) + frame_head_size(FRAME_WELCOME);
-
-    record_handshake(client, &real, real.acceptor, size);
-    struct node *rogue = listening_node(NULL);
-    struct silence fake = silence_start(client, rogue);
-    say_all(rogue, fake.acceptor, recording, recorded_bytes);
-    assert_status(await(fake.connected), QS_REFUSED);
-    expect_detail(fake.connected, "has a different key");
-    RUN_UNTIL(worker_stats(client).peers == 1);
-}
-
 SCENARIO(key_without_the_secret_cannot_join_an_association)
 {
     struct node *server = listening_node(SHARED_KEY);

@@ -22,9 +22,9 @@ SCENARIO(reject_with_an_unknown_status_is_tried_again)
 }
 
 static const uint8_t defined_flags[FRAME_TYPES] = {
-    [FRAME_HELLO] = FRAME_KEYED | FRAME_SCOUT,
-    [FRAME_WELCOME] = FRAME_DIRECT,
-    [FRAME_JOIN] = FRAME_RESUMING,
+    [FRAME_HELLO] = FRAME_SCOUT,
+    [FRAME_WELCOME] = FRAME_DIRECT | FRAME_TRUSTING | FRAME_LOOPBACK,
+    [FRAME_JOIN] = FRAME_RESUMING | FRAME_TRUSTING | FRAME_LOOPBACK,
     [FRAME_MESSAGE] = FRAME_ACK_NOW | FRAME_CONFIRM | FRAME_IF_EXPECTED,
     [FRAME_OFFER] = FRAME_ACK_NOW | FRAME_WITH_DATA | FRAME_IF_EXPECTED | FRAME_URGENT,
     [FRAME_FINISH] = FRAME_ACK_NOW,
@@ -34,15 +34,13 @@ static const uint8_t defined_flags[FRAME_TYPES] = {
 static bool was_flagged[FRAME_TYPES];
 
 /* Returns the frame's size. */
-static size_t flag_frame(const struct lane *lane, uint8_t *bytes)
+static size_t flag_frame(uint8_t *bytes)
 {
     struct frame frame = {0};
 
     assert_true(frame_decode_header(bytes, &frame));
     frame_decode_fields(bytes, &frame);
     frame.flags |= (uint8_t)~defined_flags[frame.type];
-    if (frame.type == FRAME_JOIN || frame.type == FRAME_WELCOME)
-        secrets_prove(lane, &frame, frame.fields);
     was_flagged[frame.type] = true;
     return (size_t)(frame_encode(&frame, bytes) - bytes) + frame.payload_size;
 }
@@ -56,7 +54,7 @@ static size_t set_undefined_flags(struct channel *channel, const struct iovec *p
     for (size_t i = 0; i < count; size += parts[i++].iov_len)
         copy_bytes(bytes + size, parts[i].iov_base, parts[i].iov_len);
     for (size_t done = 0; done < size;)
-        done += flag_frame(channel->owner, bytes + done);
+        done += flag_frame(bytes + done);
     for (size_t done = 0, written = 0; done < size; done += written) {
         written = channel->transport->write(channel, &(struct iovec){bytes + done, size - done}, 1);
         assert_true(written > 0);
@@ -81,11 +79,11 @@ static void expect_delivery(const struct pair *pair, uint32_t flags)
 
 SCENARIO(flags_that_a_type_does_not_define_are_ignored)
 {
-    const enum frame_type types[] = {FRAME_HELLO,   FRAME_CHALLENGE, FRAME_JOIN,
-                                     FRAME_WELCOME, FRAME_RESUME,    FRAME_MESSAGE,
-                                     FRAME_OFFER,   FRAME_FINISH,    FRAME_ACK};
-    struct node *server = listening_node(SHARED_KEY);
-    struct node *client = keyed_node(SHARED_KEY);
+    const enum frame_type types[] = {FRAME_HELLO,   FRAME_PROCEED, FRAME_JOIN,
+                                     FRAME_WELCOME, FRAME_RESUME,  FRAME_MESSAGE,
+                                     FRAME_OFFER,   FRAME_FINISH,  FRAME_ACK};
+    struct node *server = listening_node(NULL);
+    struct node *client = keyed_node(NULL);
     struct silence silence = silence_start(client, server);
 
     lane_tap(silence.dialer, set_undefined_flags);

@@ -2,7 +2,7 @@
 #include "misconduct.h"
 #include "rogue.h"
 
-#define MAX_TESTS 32
+#define MAX_TESTS 64
 #define EXIT_USAGE 2
 
 static struct CMUnitTest tests[MAX_TESTS];

@@ -42,6 +42,11 @@ bool was_logged(const char *text)
  */
 struct node *keyed_node(const char *key)
 {
+    return node_with_encryption(key, QS_ENCRYPTION_ON);
+}
+
+struct node *node_with_encryption(const char *key, qs_encryption encryption)
+{
     struct node *node = node_start(0);
 
     node_stop(node);
@@ -52,14 +57,19 @@ struct node *keyed_node(const char *key)
     assert_ok(qs_worker_open(
         &QS_WORKER_OPTIONS(.flags = QS_NO_AUTH, .key = key, .key_size = key ? strlen(key) : 0,
                            .lane_timeout_ns = LANE_TIMEOUT_NS, .pool_bytes = LARGE_BYTES,
-                           .eager_bytes = KIB, .slice_bytes = SLICE_BYTES, .log = take_log_line),
+                           .eager_bytes = KIB, .slice_bytes = SLICE_BYTES, .log = take_log_line,
+                           .encryption = encryption),
         &node->worker));
     return node;
 }
 
 struct node *listening_node(const char *key)
 {
-    struct node *node = keyed_node(key);
+    return listening(keyed_node(key));
+}
+
+struct node *listening(struct node *node)
+{
     char text[ENDPOINT_TEXT_BYTES];
 
     if (stage_kind == QS_TRANSPORT_SHM) {
@@ -121,8 +131,15 @@ struct silence silence_start(struct node *client, struct node *server)
 
 size_t say(struct node *node, struct lane *lane, const void *bytes, size_t size)
 {
+    const struct iovec part = {(void *)bytes, size};
+    const struct transport *own = lane->transport;
+
     worker_touch(at(node));
-    return lane->channel->transport->write(lane->channel, &(struct iovec){(void *)bytes, size}, 1);
+    lane->transport = lane->channel->transport;
+    size_t said = lane_is_encrypted(lane) ? records_write(lane, &part, 1)
+                                          : lane->transport->write(lane->channel, &part, 1);
+    lane->transport = own;
+    return said;
 }
 
 void say_all(struct node *node, struct lane *lane, const void *bytes, size_t size)

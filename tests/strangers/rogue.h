@@ -5,7 +5,7 @@
 #ifndef STRANGERS_ROGUE_H
 #define STRANGERS_ROGUE_H
 
-#include "link/private.h"
+#include "link/tls.h"
 #include "peer/private.h"
 #include "scene.h"
 
@@ -16,6 +16,9 @@ void stage_open(qs_transport transport, uint64_t seed);
 qs_transport stage_transport(void);
 /* The key may be NULL. */
 struct node *keyed_node(const char *key);
+struct node *node_with_encryption(const char *key, qs_encryption encryption);
+/* Has the node listen, and returns it. */
+struct node *listening(struct node *node);
 struct node *listening_node(const char *key);
 /* Whether any worker has logged a warning with this in it since the stage opened. */
 bool was_logged(const char *text);
@@ -42,7 +45,7 @@ struct silence {
 /* The dialer's output is swallowed. The server must have no other stranger. */
 struct silence silence_start(struct node *client, struct node *server);
 
-/* Writes past any tap, and returns how much the channel took. */
+/* Writes past any tap, but inside any encryption, and returns how much the lane took. */
 size_t say(struct node *node, struct lane *lane, const void *bytes, size_t size);
 /* The lane must stay open until the last byte has left. */
 void say_all(struct node *node, struct lane *lane, const void *bytes, size_t size);

@@ -2,6 +2,7 @@
 #include "rig.h"
 
 #include <endian.h>
+#include <quiesce/metrics.h>
 #include <unistd.h>
 
 static void range_past_the_end_changes_nothing(void **state)
@@ -148,6 +149,59 @@ static void server_checks_what_a_faulty_client_sends(void **state)
     assert_int_equal(stored_byte(0, IMAGE_BYTES), 0);
 }
 
+static void assert_metric(qs_volume_server *server, const char *line)
+{
+    qs_metrics *metrics = NULL;
+    const char *text = NULL;
+
+    assert_int_equal(qs_metrics_open(&metrics), QS_OK);
+    assert_int_equal(qs_metrics_add_volume_server(metrics, server), QS_OK);
+    assert_int_equal(qs_metrics_text(metrics, &text), QS_OK);
+    if (!strstr(text, line))
+        FAIL("the page lacks %s", line);
+    qs_metrics_close(metrics);
+}
+
+static int flush_own_client(void)
+{
+    return qs_volume_flush(rig.client, 0);
+}
+
+static void health_and_metrics_show_a_disk_that_stalls_or_fails(void **state)
+{
+    const qs_worker_options hasty =
+        QS_WORKER_OPTIONS(.flags = QS_NO_AUTH, .timeout_ns = 300 * QS_MS);
+    qs_volume_server *server = NULL;
+    qs_worker *worker = NULL;
+
+    (void)state;
+    assert_int_equal(stop_server(), 0);
+    assert_int_equal(
+        qs_volume_server_open(rig.image, &QS_VOLUME_SERVER_OPTIONS(.worker = &hasty), &server),
+        QS_OK);
+    qs_runner_enter(qs_volume_server_runner(server), &worker);
+    assert_int_equal(qs_listen(worker, disk->address, NULL), QS_OK);
+    qs_runner_leave(qs_volume_server_runner(server));
+    assert_int_equal(write_block(rig.client, 'A', 0, 0), 0);
+    assert_int_equal(read_block(0), 'A');
+    assert_int_equal(qs_volume_server_health(server), QS_OK);
+    assert_metric(server, "\nquiesce_volume_written_bytes_total 4096\n");
+    assert_metric(server, "\nquiesce_volume_read_bytes_total 4096\n");
+
+    disk->stalls_syncs = true;
+    struct background_call *flush = start_in_background(flush_own_client);
+    WAIT_UNTIL(qs_volume_server_health(server) == QS_TIMED_OUT);
+    disk->stalls_syncs = false;
+    assert_int_equal(finish_background(flush), 0);
+    assert_int_equal(qs_volume_server_health(server), QS_OK);
+
+    disk->sync_error = EIO;
+    assert_int_equal(flush_own_client(), QS_IO_ERROR);
+    assert_error(qs_volume_server_health(server), QS_IO_ERROR, "failed a sync");
+    assert_metric(server, "\nquiesce_volume_disk_errors_total 1\n");
+    assert_int_equal(qs_volume_server_close(server), QS_IO_ERROR);
+}
+
 int run_error_tests(void)
 {
     const struct CMUnitTest errors[] = {
@@ -156,6 +210,7 @@ int run_error_tests(void)
         RIG_TEST(errors_of_the_disk_reach_the_client_and_pass),
         RIG_TEST(image_of_another_size_is_left_untouched),
         RIG_TEST(client_times_out_with_no_server_and_works_with_the_next),
+        RIG_TEST(health_and_metrics_show_a_disk_that_stalls_or_fails),
         RIG_TEST(wrong_arguments_are_named),
         RIG_TEST(server_checks_what_a_faulty_client_sends),
     };

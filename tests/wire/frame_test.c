@@ -1,4 +1,4 @@
-/* Frames, proofs and grants. Fields are set by name, so that moving one in its struct is noticed.
+/* Frames, keys and grants. Fields are set by name, so that moving one in its struct is noticed.
  */
 #include "link/private.h"
 #include "recording.h"
@@ -21,18 +21,18 @@ static const struct sample {
     struct frame frame;
     const char *payload;
 } samples[] = {
-    {"hello", {FRAME_HELLO, FRAME_KEYED, .hello = {GREETING, .nonce = {WORD(1), WORD(2)}}}},
-    {"scout", {FRAME_HELLO, FRAME_SCOUT, .hello = {GREETING, .nonce = {WORD(1), WORD(2)}}}},
+    {"hello", {FRAME_HELLO, .hello = {GREETING, .nonce = WORD(1), .key_id = WORD(2)}}},
+    {"scout", {FRAME_HELLO, FRAME_SCOUT, .hello = {GREETING, .nonce = WORD(1), .key_id = WORD(2)}}},
     {"reject", {FRAME_REJECT, .status = QS_REFUSED, .reject = {GREETING, .worker = WORD(1)}}, "why"},
-    {"challenge", {FRAME_CHALLENGE, FRAME_KEYED, .challenge.nonce = {WORD(3), WORD(4)}}},
+    {"proceed", {FRAME_PROCEED, .nonce = WORD(3)}},
     {"join", {FRAME_JOIN, FRAME_RESUMING,
-              .join = {.proof = {WORD(1), WORD(2)}, .association = WORD(3),
+              .join = {.association = WORD(3),
                        .secret = {WORD(6), WORD(7)}, .previous = WORD(8),
-                       .previous_proof = {WORD(9), WORD(10)}, .worker = WORD(11), .lane = WORD(12),
+                       .previous_secret = {WORD(9), WORD(10)}, .worker = WORD(11), .lane = WORD(12),
                        .place = WORD(13), .limit = CREDIT, .clock_ns = WORD(14),
                        .path = WORD(15)}}, "name"},
     {"welcome", {FRAME_WELCOME, FRAME_DIRECT,
-                 .welcome = {.proof = {WORD(1), WORD(2)}, .worker = WORD(3), .epoch = WORD(6),
+                 .welcome = {.worker = WORD(3), .epoch = WORD(6),
                              .limit = CREDIT, .clock_ns = WORD(7)}}},
     {"message", {FRAME_MESSAGE, FRAME_CONFIRM, .space = 3, .message.tag = WORD(1)}, "hello"},
     {"data-message", {FRAME_DATA_MESSAGE, FRAME_IF_EXPECTED,
@@ -135,7 +135,7 @@ UNIT_TEST(records_decode_to_their_frames)
 UNIT_TEST(hello_with_a_choice_of_worker_matches_its_record)
 {
     const struct frame hello = {FRAME_HELLO, .payload_size = WIRE_CHOICE_BYTES,
-                                .hello = {GREETING, .nonce = {WORD(1), WORD(2)}}};
+                                .hello = {GREETING, .nonce = WORD(1), .key_id = WORD(2)}};
     uint8_t bytes[RECORD_MAX_BYTES];
 
     wire_store(frame_encode(&hello, bytes), WIRE_ANY_WORKER | 5);
@@ -152,37 +152,16 @@ UNIT_TEST(limits_that_both_sides_assume_are_those_of_this_version)
     assert_int_equal(WIRE_FREE_BYTES, 32);
 }
 
-static void assert_hash_recorded(const char *name, const uint64_t hash[2])
+UNIT_TEST(hashes_of_a_key_are_the_recorded_ones)
 {
-    uint8_t bytes[16];
-
-    wire_store(bytes, hash[0]);
-    wire_store(bytes + 8, hash[1]);
-    assert_recorded(name, bytes, sizeof(bytes));
-}
-
-UNIT_TEST(handshake_hashes_are_the_recorded_ones)
-{
-    const struct nonces nonces = {.dialer = {WORD(1), WORD(2)}, .acceptor = {WORD(3), WORD(4)}};
-    struct record records[] = {recorded("join"), recorded("welcome")};
-    struct frame join = decode(&records[0]);
-    struct frame welcome = decode(&records[1]);
     struct links links = {0};
-    qs_worker worker = {.links = &links};
-    const struct lane lane = {.worker = &worker, .greeting.nonces = nonces};
-    uint64_t hash[2];
+    uint8_t id[8];
 
     assert_int_equal(
-        secrets_open(&links.secrets, &QS_WORKER_OPTIONS(.key = "0123456789abcdef", .key_size = 16)),
-        QS_OK);
-    secrets_prove(&lane, &join, hash);
-    assert_hash_recorded("join-proof", hash);
-    secrets_prove(&lane, &welcome, hash);
-    assert_hash_recorded("welcome-proof", hash);
-    secrets_prove_secret(&lane, join.join.secret, hash);
-    assert_hash_recorded("previous-proof", hash);
-    secrets_mask(&lane, join.join.secret);
-    assert_hash_recorded("masked-secret", join.join.secret);
+        keys_open(&links, &QS_WORKER_OPTIONS(.key = "0123456789abcdef", .key_size = 16)), QS_OK);
+    wire_store(id, links.keys.held[0].id);
+    assert_recorded("key-id", id, sizeof(id));
+    assert_recorded("psk", links.keys.held[0].secret, SECRET_BYTES);
 }
 
 UNIT_TEST(portable_grant_matches_its_record)

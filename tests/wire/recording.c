@@ -1,6 +1,6 @@
 #include "recording.h"
 
-#include <sodium.h>
+#include <openssl/crypto.h>
 #include <stdio.h>
 
 int unit_set_up(void **state)
@@ -29,9 +29,9 @@ struct record recorded(const char *name)
     assert_int_equal(fclose(file), 0);
     if (!is_found)
         fail_msg("%s has no record named %s", RECORDING, name);
-    assert_int_equal(sodium_hex2bin(record.bytes, sizeof(record.bytes), line + length,
-                                    strlen(line + length), " \n", &record.size, NULL),
-                     0);
+    line[strcspn(line, "\n")] = '\0';
+    assert_true(OPENSSL_hexstr2buf_ex(record.bytes, sizeof(record.bytes), &record.size,
+                                      line + length, ' '));
     return record;
 }
 
@@ -41,7 +41,8 @@ struct record assert_recorded(const char *name, const void *bytes, size_t size)
     char text[2 * RECORD_MAX_BYTES + 1];
 
     assert_in_range(size, 1, RECORD_MAX_BYTES);
+    assert_true(OPENSSL_buf2hexstr_ex(text, sizeof(text), NULL, bytes, size, 0));
     if (size != record.size || memcmp(bytes, record.bytes, size) != 0)
-        fail_msg("%s is now %s", name, sodium_bin2hex(text, sizeof(text), bytes, size));
+        fail_msg("%s is now %s", name, text);
     return record;
 }

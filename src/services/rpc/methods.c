@@ -41,6 +41,7 @@ qs_status method_check(struct request *request, struct failure *failure)
             failure, QS_NO_METHOD,
             "the server has no method named '%.*s'; check the name and the server's version",
             (int)head->name_size, name);
+    request->method = method;
     bool is_body = head->body_size > method->options.max_body_bytes;
     if (UNLIKELY(is_body || head->attachment_size > method->options.max_attachment_bytes))
         return FAIL_INTO(failure, QS_TOO_BIG,
@@ -50,7 +51,6 @@ qs_status method_check(struct request *request, struct failure *failure)
                          (int)head->name_size, name,
                          (unsigned long long)(is_body ? method->options.max_body_bytes
                                                       : method->options.max_attachment_bytes));
-    request->method = method;
     return QS_OK;
 }
 

@@ -178,6 +178,8 @@ qs_status monitor_arm(qs_server *server)
 
 void monitor_start(qs_server *server)
 {
+    if (!server->monitor.is_wanted)
+        qs_log(server->worker, QS_LOG_INFO, "limit reached: calls wait for max_calls or max_bytes");
     server->monitor.is_wanted = true;
     if (UNLIKELY(monitor_arm(server) == QS_NO_RESOURCES))
         server_serve_soon(server);

@@ -123,8 +123,10 @@ static qs_status send_response(struct request *request, uint64_t verdict, const 
     return QS_OK;
 }
 
-static qs_status send_failure(struct request *request, uint64_t verdict, const char *text)
+static qs_status send_failure(struct request *request, qs_status status, uint64_t verdict,
+                              const char *text)
 {
+    request->failure = status;
     return send_response(request, verdict, text, text ? strnlen(text, QS_TEXT_BYTES - 1) : 0);
 }
 
@@ -134,7 +136,8 @@ COLD void reply_refuse(struct request *request, const struct failure *failure)
         return;
     request->server->stats.refused++;
     request->stage = REQUEST_REFUSED;
-    send_failure(request, verdict_of(failure->status, VERDICT_NOT_RUN, 0), failure->text);
+    send_failure(request, failure->status, verdict_of(failure->status, VERDICT_NOT_RUN, 0),
+                 failure->text);
     schedule_remove(request);
 }
 
@@ -228,7 +231,7 @@ static NOINLINE qs_status reply_in_task(qs_server *server, qs_request request,
         status = send_attachment(held, arguments);
     if (UNLIKELY(status != QS_OK)) {
         /* The caller hears why this public call refuses. */
-        send_failure(held, verdict_of(status, 0, 0), qs_last_error());
+        send_failure(held, status, verdict_of(status, 0, 0), qs_last_error());
         return status;
     }
     status = send_response(held, attachment_size > 0 ? VERDICT_ATTACHED : 0, arguments->response,
@@ -253,5 +256,10 @@ qs_status qs_reply_error(qs_server *server, qs_request request, uint32_t code, c
     struct request *held = NULL;
     qs_status status = release(server, request, &held);
 
-    return status == QS_OK ? send_failure(held, verdict_of(QS_FAILED, 0, code), text) : status;
+    if (status != QS_OK)
+        return status;
+    /* The library's own services, whose names start so, give a status as the code. */
+    bool is_status = strncmp(held->method->name, "qs.", strlen("qs.")) == 0 && code != 0;
+    return send_failure(held, is_status ? status_from_code(code) : QS_FAILED,
+                        verdict_of(QS_FAILED, 0, code), text);
 }

@@ -41,6 +41,7 @@ void request_free(struct request *request)
 {
     qs_server *server = request->server;
 
+    metrics_note_end(request);
     if (request == server->untracked)
         server->untracked = NULL;
     if (request->caller)
@@ -126,6 +127,9 @@ struct request *request_new(qs_server *server, const qs_event *message, bool is_
     /* A free slot is in no list, and its parts are zero. */
     request->task.id = 0;
     request->caller = NULL;
+    request->method = NULL;
+    request->ending = request->failure = QS_OK;
+    request->began_ns = UNLIKELY(server->times_calls) ? qs_now_ns() : 0;
     request->reserved_bytes = 0;
     request->server = server;
     request->stage = is_queued ? REQUEST_QUEUED : REQUEST_NEW;

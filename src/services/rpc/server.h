@@ -6,6 +6,7 @@
 #define SERVICES_RPC_SERVER_H
 
 #include "base/map.h"
+#include "base/metrics.h"
 #include "base/recycler.h"
 #include "base/silence.h"
 #include "base/table.h"
@@ -21,7 +22,10 @@ struct method {
     struct method *next;
     qs_handler handler;
     qs_method_options options;
-    char name[QS_MAX_METHOD_BYTES];
+    char name[QS_MAX_METHOD_BYTES + 1];
+    /* metrics.c */
+    uint64_t outcomes[STATUS_COUNT]; /* By the negated status. */
+    struct time_histogram times;
 };
 
 /* A peer that has anything under way at the server. */
@@ -95,12 +99,14 @@ struct request {
     struct slot slot;
     qs_server *server;
     uint64_t id;
-    qs_op task;       /* Zero until it is tracked, and once the task has finished. */
-    qs_status ending; /* The finished task's status. */
+    qs_op task;        /* Zero until it is tracked, and once the task has finished. */
+    qs_status ending;  /* The finished task's status. */
+    qs_status failure; /* What its caller was told instead of a response. */
+    uint64_t began_ns; /* Zero if it is not timed. */
     enum request_stage stage;
     struct caller *caller;   /* NULL until it is tracked. */
     uint64_t reserved_bytes; /* What it holds of `max_bytes` until then. */
-    struct method *method;
+    struct method *method;   /* NULL until its name has been read. */
     qs_handler abandoned;
     bool is_lazy;
     uint8_t *bytes; /* The request as it came: head, name, body and short attachment. */
@@ -163,6 +169,7 @@ struct qs_server {
     qs_worker *worker;
     qs_op task;
     bool is_closed;
+    bool times_calls;
     struct request *untracked; /* Held by its handler, with no task so far. */
     struct table requests;
     struct map by_id;
@@ -183,6 +190,9 @@ struct qs_server {
 /* Finds the request's method, or says why it may not run. */
 qs_status method_check(struct request *request, struct failure *failure);
 void methods_free(qs_server *server);
+
+/* metrics.c */
+void metrics_note_end(const struct request *request);
 
 /* attachment.c */
 /* Gives a long attachment a buffer, in `incoming.attachment`. False if out of memory. */

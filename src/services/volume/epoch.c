@@ -59,7 +59,7 @@ static bool store(const struct epoch_state *state, struct record record)
 static void begin_epoch(struct epoch_state *state, uint64_t flags)
 {
     state->epoch.flags = flags;
-    randombytes_buf(&state->epoch.number, sizeof(state->epoch.number));
+    state->epoch.number = random_word();
     state->is_unproven = false;
 }
 

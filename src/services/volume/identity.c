@@ -105,12 +105,11 @@ qs_status identity_find(struct identity *identity, int fd)
     char disk[64];
 
     *identity = (struct identity){0};
-    if (sodium_init() < 0)
-        return FAIL(QS_NO_RESOURCES, "the system gives no random numbers; allow getrandom()");
+    if (!digest_add(&digest, FORMAT, strlen(FORMAT)))
+        return FAIL(QS_NO_RESOURCES, "OpenSSL gives no BLAKE2b; enable its default provider");
     /* Without /proc, every restart counts as a reboot. */
     if (!add_contents(&identity->boot, "/proc/sys/kernel/random", "boot_id"))
-        randombytes_buf(&identity->boot, sizeof(identity->boot));
-    digest_add_text(&digest, FORMAT);
+        digest_make_unique(&identity->boot);
     add_contents(&digest, "/etc", "machine-id");
     if (!add_file(&digest, fd, "", &status))
         return FAIL(QS_IO_ERROR, "cannot examine the image (errno %d); allow statx()", errno);
@@ -123,6 +122,6 @@ qs_status identity_find(struct identity *identity, int fd)
         digest_add_text(&digest, disk);
         add_contents(&digest, disk, "diskseq");
     }
-    sodium_bin2hex(identity->text, sizeof(identity->text), digest.bytes, sizeof(digest.bytes));
+    digest_format(&digest, identity->text);
     return QS_OK;
 }

@@ -30,6 +30,23 @@ struct disk_io {
     unsigned blockers; /* Earlier changes that overlap this one and have not ended. */
 };
 
+static void give_to_disk(qs_volume_server *server, struct thread_job *job)
+{
+    if (server->disk_job_count++ == 0)
+        server->disk_progress_ns = qs_now_ns();
+    thread_pool_submit(server->disk_threads, job);
+}
+
+/* Call it entered, when a disk thread has done a job. The failure may be NULL. */
+static void note_disk_result(qs_volume_server *server, const struct failure *failure)
+{
+    server->disk_job_count--;
+    server->disk_progress_ns = qs_now_ns();
+    server->figures.disk_errors += failure != NULL;
+    if (failure)
+        qs_log(qs_server_worker(server->calls), QS_LOG_WARNING, failure->text);
+}
+
 /* The worker is NULL once it has closed, and its pool is gone. */
 static void release_io(qs_worker *worker, struct disk_io *io)
 {
@@ -63,6 +80,10 @@ static void answer(struct disk_io *io, const struct failure *failure)
     qs_server *calls = io->server->calls;
     const qs_range data = {io->data, io->request.size};
 
+    if (!failure && io->request.action == VOLUME_READ)
+        io->server->figures.read_bytes += io->request.size;
+    if (!failure && io->request.action == VOLUME_WRITE)
+        io->server->figures.written_bytes += io->request.size;
     if (failure || io->request.action != VOLUME_READ)
         io_answer(io->server, io->call, failure);
     else if (qs_reply(calls, io->call,
@@ -81,7 +102,7 @@ static void start_sync(qs_volume_server *server)
     if (!list_empty(&server->this_sync) || list_empty(&server->next_sync))
         return;
     list_take_all(&server->this_sync, &server->next_sync);
-    thread_pool_submit(server->disk_threads, &server->sync);
+    give_to_disk(server, &server->sync);
 }
 
 static void await_sync(struct disk_io *io)
@@ -102,13 +123,16 @@ static void run_sync(struct thread_job *job)
 {
     qs_volume_server *server = CONTAINER_OF(job, qs_volume_server, sync);
     int error = epoch_sync(&server->epochs);
-    struct failure failure;
+    struct failure room;
+    const struct failure *failure = error ? image_sync_failure(&room, error) : NULL;
 
     enter(server);
+    note_disk_result(server, failure);
+    server->sync_error = error;
     server->description.epoch = server->epochs.epoch;
     LIST_FOR_EACH (io, &server->this_sync, struct disk_io, link) {
         list_remove(&io->link);
-        answer(io, error ? image_sync_failure(&failure, error) : NULL);
+        answer(io, failure);
     }
     start_sync(server);
     qs_runner_leave(server->runner);
@@ -126,7 +150,7 @@ static void unblock_later_changes(struct disk_io *io)
     for (struct disk_io *later = LIST_NEXT(&server->changes, io, struct disk_io, link); later;
          later = LIST_NEXT(&server->changes, later, struct disk_io, link)) {
         if (overlap(&io->request, &later->request) && --later->blockers == 0)
-            thread_pool_submit(server->disk_threads, &later->job);
+            give_to_disk(server, &later->job);
     }
 }
 
@@ -154,13 +178,13 @@ static void run_io(struct thread_job *job)
     bool is_late = qs_now_ns() >= io->deadline_ns;
     int error = is_late ? 0 : image_apply(&server->image, &io->request, io->data);
     const char *verb = volume_rules[io->request.action].verb;
-    struct failure failure;
+    struct failure room;
+    const struct failure *failure =
+        error ? image_failure(&room, error, verb, "the server's image") : NULL;
 
     enter(server);
-    if (error)
-        finish(io, image_failure(&failure, error, verb, "the server's image"));
-    else
-        finish(io, is_late ? &expired : NULL);
+    note_disk_result(server, failure);
+    finish(io, is_late ? &expired : failure);
     qs_runner_leave(server->runner);
 }
 
@@ -180,7 +204,7 @@ static void start_read(struct disk_io *io)
         answer(io, NULL);
     } else {
         list_append(&server->reads, &io->link);
-        thread_pool_submit(server->disk_threads, &io->job);
+        give_to_disk(server, &io->job);
     }
 }
 
@@ -193,7 +217,7 @@ static void start_change(struct disk_io *io)
         io->blockers += overlap(&earlier->request, &io->request);
     list_append(&server->changes, &io->link);
     if (io->blockers == 0)
-        thread_pool_submit(server->disk_threads, &io->job);
+        give_to_disk(server, &io->job);
 }
 
 void io_start(qs_volume_server *server, const qs_incoming *call,
@@ -241,8 +265,10 @@ void io_abandon(qs_volume_server *server, qs_request call)
     }
     io = find(&server->changes, call);
     io = io ? io : find(&server->reads, call);
-    if (io && (io->blockers > 0 || thread_pool_withdraw(server->disk_threads, &io->job)))
-        finish(io, &expired);
+    if (!io || (io->blockers == 0 && !thread_pool_withdraw(server->disk_threads, &io->job)))
+        return;
+    server->disk_job_count -= io->blockers == 0;
+    finish(io, &expired);
 }
 
 void io_init(qs_volume_server *server)

@@ -9,6 +9,7 @@
 
 #define DEFAULT_DISK_THREADS 16
 #define MAX_DISK_THREADS 256
+#define DEFAULT_STALL_NS (30 * QS_SECOND)
 #define DEFAULT_LOCK_TIMEOUT_NS (5 * QS_SECOND)
 
 #define MALFORMED(fault) "the request is malformed: " fault "; use the library's client"
@@ -98,6 +99,7 @@ static qs_status open_calls(qs_volume_server *server, const qs_worker_options *o
         status = qs_runner_enter(server->runner, &worker);
     if (status != QS_OK)
         return status;
+    server->stall_ns = options && options->timeout_ns ? options->timeout_ns : DEFAULT_STALL_NS;
     status = qs_server_open(worker, NULL, &server->calls);
     for (unsigned action = 0; status == QS_OK && action < VOLUME_ACTIONS; action++) {
         server->methods[action] = (struct volume_method){server, action};

@@ -14,6 +14,13 @@ struct volume_method {
     enum volume_action action;
 };
 
+struct volume_figures {
+    uint64_t size_bytes;
+    uint64_t read_bytes;
+    uint64_t written_bytes;
+    uint64_t disk_errors;
+};
+
 struct qs_volume_server {
     qs_runner *runner;
     qs_server *calls;
@@ -29,6 +36,12 @@ struct qs_volume_server {
     struct list changes;
     struct list next_sync;
     struct list this_sync; /* Not empty exactly while `sync` is queued or running. */
+
+    struct volume_figures figures;
+    int sync_error;            /* As of the last sync. */
+    uint64_t disk_job_count;   /* With the disk threads now. */
+    uint64_t disk_progress_ns; /* When one last ended, or the first of these began. */
+    uint64_t stall_ns;         /* How long the disk may go without that. */
 
     struct thread_job sync;
     struct epoch_state epochs; /* It belongs to the thread that runs `sync`, entered or not. */

@@ -131,13 +131,15 @@ static uint64_t hash_end(const union ip_address *ip)
     return hash ^ hash >> 32;
 }
 
+/* Loopback has the same addresses on every host, so a tunnel between two could look direct. */
 static uint64_t tcp_path(const struct channel *channel)
 {
     union ip_address ends[2];
 
     if (os_tcp_ends(CONTAINER_OF(channel, struct tcp_channel, channel)->fd, ends) != 0)
         return 0;
-    return hash_end(&ends[0]) + hash_end(&ends[1]);
+    return hash_end(&ends[0]) + hash_end(&ends[1]) +
+           (ip_is_loopback(&channel->remote.ip) ? os_host_id() : 0);
 }
 
 /* Linux lets a process read what its kernel has acknowledged, even after a reset. */

@@ -2,12 +2,15 @@
 #include "remote.h"
 #include "variant.h"
 
-const char variant_names[] = "shm, shm-ring, tcp, rdma, rdma-windows";
+const char variant_names[] = "shm, shm-ring, tcp, tls, rdma, rdma-windows";
 
 static const struct variant variants[] = {
     {"shm", QS_TRANSPORT_SHM, 0},
     {"shm-ring", QS_TRANSPORT_SHM, QS_NO_POOL_MAPPING | QS_NO_PROCESS_READ},
     {"tcp", QS_TRANSPORT_TCP, 0, "127.0.0.1"},
+    /* Loopback's own addresses are not encrypted. CMakeLists.txt gives it this one in a namespace.
+     */
+    {"tls", QS_TRANSPORT_TCP, 0, "192.0.2.1", .has_key = true},
     {"rdma", QS_TRANSPORT_RDMA, QS_NO_AUTH},
     {"rdma-windows", QS_TRANSPORT_RDMA, QS_NO_AUTH, .hides_vendor = true},
 };

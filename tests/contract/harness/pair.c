@@ -45,6 +45,10 @@ static void open_step(void *argument)
     }
     descriptors_before_worker = count_descriptors();
     options->flags |= variant.worker_flags;
+    if (variant.has_key && options->key == NULL && options->key_file == NULL) {
+        options->key = "the key of every side";
+        options->key_size = strlen(options->key);
+    }
     if (in_guest() && options->pool_step_bytes == 0) {
         options->pool_step_bytes = 256 * KIB; /* Pinning is slow under emulation. */
     }

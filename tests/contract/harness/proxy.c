@@ -1,6 +1,7 @@
 #include "proxy.h"
 
 #include "pair.h"
+#include "variant.h"
 
 #include <arpa/inet.h>
 #include <poll.h>
@@ -87,17 +88,17 @@ static _Noreturn void serve(const struct sockaddr_in targets[2])
     _exit(EXIT_FAILURE);
 }
 
-static struct sockaddr_in on_loopback(const char *address)
+static struct sockaddr_in on_own_host(const char *address)
 {
     uint16_t port = (uint16_t)strtoul(strrchr(address, ':') + 1, NULL, 10);
 
-    return (struct sockaddr_in){AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
+    return (struct sockaddr_in){AF_INET, htons(port), {inet_addr(variant.host)}};
 }
 
 void start_proxy(const char *second_target)
 {
-    const struct sockaddr_in targets[] = {on_loopback(server_address), on_loopback(second_target)};
-    struct sockaddr_in own = on_loopback(":0");
+    const struct sockaddr_in targets[] = {on_own_host(server_address), on_own_host(second_target)};
+    struct sockaddr_in own = on_own_host(":0");
     socklen_t size = sizeof own;
     int listener = socket(AF_INET, SOCK_STREAM, 0);
     int controls[2];
@@ -116,7 +117,7 @@ void start_proxy(const char *second_target)
     close(listener);
     close(controls[1]);
     control = controls[0];
-    (void)snprintf(server_address, sizeof server_address, "tcp://127.0.0.1:%u",
+    (void)snprintf(server_address, sizeof server_address, "tcp://%s:%u", variant.host,
                    ntohs(own.sin_port));
 }
 

@@ -25,6 +25,8 @@ struct variant {
     bool uses_gpu;
     /** The GPU needs no flush, so a NIC may write to what it has granted. */
     bool gpu_orders_writes;
+    /** Every worker has a key, unless its test names a key or a key file. */
+    bool has_key;
 };
 
 extern struct variant variant;

@@ -1,7 +1,7 @@
 /* Users keep their disk files across releases, so the format must not drift. */
 #include "disk_rig.h"
 
-#include <sodium.h>
+#include <openssl/crypto.h>
 #include <unistd.h>
 
 #define XXH_INLINE_ALL
@@ -49,8 +49,7 @@ UNIT_TEST(disk_of_version_1_opens)
         uint8_t bytes[FORMAT_PAGE_BYTES];
         size_t size = 0;
 
-        assert_int_equal(sodium_hex2bin(bytes, sizeof(bytes), hex, strlen(hex), NULL, &size, NULL),
-                         0);
+        assert_true(OPENSSL_hexstr2buf_ex(bytes, sizeof(bytes), &size, hex, 0));
         rig_write_file(rig, bytes, size, version_1[i].offset);
     }
     assert_int_equal(truncate(rig->path, MIB), 0);

@@ -15,7 +15,7 @@ UNIT_TEST(volume_digest_keeps_its_value)
 
     digest_add_text(&digest, "text");
     digest_add_number(&digest, 0x0102);
-    sodium_bin2hex(text, sizeof(text), digest.bytes, sizeof(digest.bytes));
+    digest_format(&digest, text);
     assert_string_equal(text, "4adf47961d8ce1d4d85a57738a0e614c");
 }
 
@@ -42,7 +42,7 @@ UNIT_TEST(volume_id_of_a_file_keeps_its_recipe)
     handle->handle_bytes = MAX_HANDLE_SZ;
     if (name_to_handle_at(fd, "", handle, &(int){0}, AT_EMPTY_PATH) == 0)
         digest_add(&digest, handle->f_handle, handle->handle_bytes);
-    sodium_bin2hex(text, sizeof(text), digest.bytes, sizeof(digest.bytes));
+    digest_format(&digest, text);
 
     assert_int_equal(identity_find(&identity, fd), QS_OK);
     assert_string_equal(identity.text, text);

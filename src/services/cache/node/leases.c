@@ -78,6 +78,7 @@ static void pin_found(struct lease *lease, const struct cache_call *call)
             answer_set(server->answer, i, STATUS_DEFERRED, 0);
         } else {
             server->store.stats.hits++;
+            server->store.stats.hit_bytes += block->size;
             answer_set(server->answer, i, QS_OK, block->size);
             store_pin(&server->store, block);
             lease->blocks[lease->count++] = block;

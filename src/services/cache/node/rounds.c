@@ -192,6 +192,7 @@ void round_settle(struct put *put)
         struct block *kept = store_publish(&put->server->store, arrival->block);
 
         put->server->store.stats.puts += kept == arrival->block;
+        put->server->store.stats.put_bytes += kept == arrival->block ? kept->size : 0;
         note_stored(put, arrival->index, kept, kept == arrival->block ? QS_OK : QS_EXISTS);
         unreserve(put, arrival->block);
     }

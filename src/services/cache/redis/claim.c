@@ -3,10 +3,11 @@
 #include "base/private_fd.h"
 #include "services/cache/redis/reach.h"
 
+#include "base/random.h"
+
 #include <quiesce/system.h>
 
 #include <errno.h>
-#include <sodium.h>
 #include <stdio.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -21,9 +22,8 @@ void claim_open(struct claim *claim)
     FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
     char boot[37] = "";
     struct stat network = {0};
-    unsigned long long random = 0;
+    unsigned long long random = random_word();
 
-    randombytes_buf(&random, sizeof(random));
     if (!file || !fgets(boot, sizeof(boot), file))
         (void)snprintf(boot, sizeof(boot), "%llx", random);
     if (file)

@@ -2,8 +2,9 @@
 
 #include "services/cache/redis/keys.h"
 
+#include "base/random.h"
+
 #include <inttypes.h>
-#include <sodium.h>
 #include <stdio.h>
 
 #define NUMBER_BYTES sizeof("18446744073709551615")
@@ -92,9 +93,8 @@ void heartbeat_add(struct batch *batch, const struct directory_update *update, c
 {
     uint64_t lifetime_ms = (min_u64(update->lifetime_ns, MAX_LIFETIME_NS) + QS_MS - 1) / QS_MS;
     char record[RECORD_BYTES];
-    uint64_t random = 0;
+    uint64_t random = random_word();
 
-    randombytes_buf(&random, sizeof(random));
     record_format(&update->self, identity, record);
     const char *words[] = {"EVAL",
                            heartbeat_script,

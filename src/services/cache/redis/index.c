@@ -3,8 +3,9 @@
 #include "base/bytes.h"
 #include "services/cache/redis/keys.h"
 
+#include "base/random.h"
+
 #include <inttypes.h>
-#include <sodium.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -212,10 +213,8 @@ void index_add_marks(struct batch *batch, bool creates)
 {
     char key[INDEX_KEY_BYTES];
     char mark[NUMBER_BYTES];
-    uint64_t random = 0;
+    uint64_t random = creates ? random_word() : 0;
 
-    if (creates)
-        randombytes_buf(&random, sizeof(random));
     (void)snprintf(mark, sizeof(mark), "%" PRIu64, random);
     for (unsigned group = 0; group < INDEX_GROUPS; group++) {
         key_of_mark(group, key);

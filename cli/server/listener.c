@@ -1,4 +1,4 @@
-#include "cache/listener.h"
+#include "server/listener.h"
 
 #include "common/output.h"
 

@@ -1,6 +1,6 @@
 /** @file A plain TCP socket that listens at HOST:PORT. */
-#ifndef CLI_CACHE_LISTENER_H
-#define CLI_CACHE_LISTENER_H
+#ifndef CLI_SERVER_LISTENER_H
+#define CLI_SERVER_LISTENER_H
 
 #define LISTENER_NAME_BYTES 96
 
