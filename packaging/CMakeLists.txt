@@ -29,3 +29,13 @@ foreach(page IN LISTS pages)
 endforeach()
 install(FILES completion/quiesce.bash RENAME quiesce
         DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+
+# Services. Only the Debian package puts their environment files in /etc.
+file(READ systemd/settings service_settings)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS systemd/settings)
+foreach(unit quiesce-cache.service quiesce-volume@.service)
+  configure_file(systemd/${unit}.in ${unit} @ONLY)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${unit} DESTINATION lib/systemd/system)
+endforeach()
+install(FILES systemd/quiesce.conf DESTINATION lib/sysusers.d)
+install(FILES systemd/cache.env systemd/volume-example.env DESTINATION ${CMAKE_INSTALL_DATADIR}/quiesce)

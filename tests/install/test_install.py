@@ -28,6 +28,20 @@ class InstalledTree(UsersOfPrefix, InFolder):
     def test_program_moves_a_file(self):
         self.assert_program_moves_a_file()
 
+    def test_systemd_accepts_the_units(self):
+        folder = self.folder / "units"
+        folder.mkdir()
+        for unit in self.prefix.glob("lib/systemd/system/*.service"):
+            # The units name the prefix that was configured, and this tree has moved since.
+            text, count = re.subn(r"(?<=ExecStart=)\S+", str(self.program), unit.read_text())
+            self.assertEqual(count, 1)
+            (folder / unit.name).write_text(text)
+        units = [folder / "quiesce-cache.service", folder / "quiesce-volume@example.service"]
+        result = subprocess.run(
+            ["systemd-analyze", "verify", "--man=no", *units], capture_output=True, text=True
+        )
+        self.assertEqual((result.returncode, result.stdout + result.stderr), (0, ""))
+
     def declared_functions(self):
         headers = sorted(self.prefix.glob("include/quiesce/*.h"))
         text = run(CC, "-E", "-P", f"-I{self.prefix}/include", *headers)

@@ -11,15 +11,15 @@ from install_harness import ROOT, InFolder, UsersOfPrefix, run
 
 PACKAGES = ROOT / "build" / "packages"
 DEPENDS = {
-    "libquiesce1": {"libc6", "libibverbs1", "librdmacm1", "libsodium23", "liburing2"},
+    "libquiesce1": {"libc6", "libibverbs1", "librdmacm1", "libssl3", "liburing2"},
     "libquiesce-dev": {
         "libquiesce1",
         "libibverbs-dev",
         "librdmacm-dev",
-        "libsodium-dev",
+        "libssl-dev",
         "liburing-dev",
     },
-    "quiesce": {"libquiesce1", "libcjson1", "libmicrohttpd12"},
+    "quiesce": {"libquiesce1", "libcjson1", "libmicrohttpd12", "libsystemd0"},
     "nbdkit-plugin-quiesce": {"libquiesce1", "nbdkit"},
     "libfabric-provider-quiesce": {"libquiesce1", "libfabric1"},
 }
@@ -43,6 +43,16 @@ class DebianPackages(UsersOfPrefix, InFolder):
             # Some releases put a suffix on libraries' names.
             found = {word.removesuffix("t64") for word in re.findall(r"[\w.-]+", field)}
             self.assertLessEqual(needs, found, name)
+
+    def test_services_get_a_user_and_options_and_do_not_start(self):
+        (package,) = PACKAGES.glob("quiesce_*.deb")
+        script = run("dpkg-deb", "--info", package, "postinst")
+        self.assertIn("systemd-sysusers", script)
+        self.assertNotRegex(script, r"_dh_action=start|invoke start")
+        self.assertIn("/etc/quiesce/cache.env", run("dpkg-deb", "--info", package, "conffiles"))
+        for unit in ("quiesce-cache.service", "quiesce-volume@.service"):
+            text = (self.prefix.parent / "lib" / "systemd" / "system" / unit).read_text()
+            self.assertIn("ExecStart=/usr/bin/quiesce ", text)
 
     def test_apt_can_install_them(self):
         plan = run("apt-get", "--simulate", "--reinstall", "install", *PACKAGES.glob("*.deb"))
