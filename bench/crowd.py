@@ -46,13 +46,12 @@ def verdict(figure: float, goal: float) -> str:
     return f"{goal}, {'holds' if figure <= goal else 'MISSED'}"
 
 
-def report_memory(program: Path, transports: list[str]) -> None:
+def report_memory(program: Path, cases: dict[str, Case]) -> None:
     print("\nThe server's growth in KiB for each idle peer, after each has moved 1 MiB.")
     print("PSS is private + shared + file, and includes the pinned pages but no page tables.\n")
     titles = ("PSS", "Private", "Shared", "File", "Pinned", "Page tables")
     print(MEMORY_LINE.format("Transport", "Peers", *titles, "Goal"), flush=True)
-    for transport in transports:
-        case = CASES[transport]
+    for transport, case in cases.items():
         guest = [GUEST] if transport == "rdma" else []
         # The first few also pay for what a server sets up once.
         few, many = (
@@ -104,7 +103,7 @@ def main() -> None:
     with local_host(options, needs_guest="rdma" in options.transport) as host:
         program = host.program("quiesce-crowd")
         if "memory" in options.parts:
-            report_memory(program, options.transport)
+            report_memory(program, {name: CASES[name] for name in options.transport})
         if "latency" in options.parts:
             report_latency(program, options.transport, options.pairs, options.cores)
         if "matching" in options.parts:
