@@ -11,6 +11,8 @@ import tempfile
 import unittest
 from pathlib import Path
 
+import yaml
+
 from scripts import api_reference
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -20,7 +22,7 @@ PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
 HEADERS = "".join(path.read_text() for path in (ROOT / "include" / "quiesce").glob("*.h"))
 BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 API_NAME = re.compile(r"\b(?:qs_[a-z_]*[a-z]|QS_[A-Z_]*[A-Z])\b")
-NOT_PROGRAMS = {"sh", "text", "cmake"}
+NOT_PROGRAMS = {"sh", "text", "cmake", "yaml"}
 
 
 def programs(language):
@@ -80,6 +82,31 @@ class Programs(unittest.TestCase):
         for page in PAGES:
             labels = {label for label, _ in BLOCK.findall(page.read_text())}
             self.assertLessEqual(labels, {"c", "python", *NOT_PROGRAMS}, page.name)
+
+
+class Operations(unittest.TestCase):
+    manifest, rules = (text for _, text, _ in programs("yaml"))
+
+    def test_promtool_accepts_the_alert_rules(self):
+        with tempfile.NamedTemporaryFile("w") as file:
+            print(self.rules, file=file, flush=True)
+            subprocess.run(["promtool", "check", "rules", file.name], check=True)
+
+    def test_the_rules_name_metrics_that_exist(self):
+        source = "".join(path.read_text() for path in (ROOT / "src").rglob("*.c"))
+        names = re.findall(
+            r"quiesce_(?:cache_|transport_|volume_)?(\w+?)(?:_total|_bucket)?\b", self.rules
+        )
+        self.assertGreater(len(names), 5)
+        for name in names:
+            self.assertRegex(source, rf'FIGURE_\w+\([\w ]+, {name},|"quiesce_{name}')
+
+    def test_the_manifests_command_has_only_real_options(self):
+        (container,) = yaml.safe_load(self.manifest)["spec"]["template"]["spec"]["containers"]
+        program = LIBRARIES.parent / "bin" / container["command"][0]
+        subprocess.run(
+            [program, *container["command"][1:], "--help"], check=True, capture_output=True
+        )
 
 
 class Links(unittest.TestCase):
