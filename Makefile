@@ -41,7 +41,7 @@ sanitized:
 
 # What is too slow for `make test`: see docs/testing.md.
 test-slow: test
-	ctest --preset release -C slow -R '^(fabric-(mpi|guest|full-domain)|python-guest|threads-verbs|guest|directory-failover|cli-cache_(200_kills|restarts|crowd|verbs))$$'
+	ctest --preset release -C slow -R '^(fabric-(mpi|guest|full-domain)|(python|volume)-guest|contract-tcp.gpu|threads-verbs|guest|directory-failover|cli-cache_(200_kills|restarts|crowd|verbs))$$'
 	ctest --test-dir build/sanitize --output-on-failure -j 2 -LE verbs
 	ctest --test-dir build/sanitize --output-on-failure -R '^contract-verbs$$'
 

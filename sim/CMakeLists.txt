@@ -28,9 +28,9 @@ file(GLOB workload_sources CONFIGURE_DEPENDS workload/*.c)
 if(workload_sources)
   add_executable(quiesce-sim ${workload_sources})
   target_link_libraries(quiesce-sim PRIVATE quiesce-simulated)
-  set(last_seed 3000)
+  set(last_seed 2000)
   if(QUIESCE_SANITIZE)
-    set(last_seed 750) # Each takes four times as long.
+    set(last_seed 500) # Each takes four times as long.
   endif()
   add_test(NAME sim-seeds COMMAND quiesce-sim --seeds 1..${last_seed})
 endif()

@@ -20,11 +20,10 @@ add_test(NAME contract-tls
 set_tests_properties(contract-tls PROPERTIES TIMEOUT 300)
 
 add_dependencies(quiesce-contract quiesce-cuda-stand-in)
-foreach(variant shm+gpu tcp+gpu)
-    add_test(NAME contract-${variant} COMMAND quiesce-contract ${variant})
-    set_tests_properties(contract-${variant} PROPERTIES TIMEOUT 300
-        ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:quiesce-cuda-stand-in>)
-endforeach()
+add_test(NAME contract-shm+gpu COMMAND quiesce-contract shm+gpu)
+add_test(NAME contract-tcp+gpu CONFIGURATIONS slow COMMAND quiesce-contract tcp+gpu)
+set_tests_properties(contract-shm+gpu contract-tcp+gpu PROPERTIES TIMEOUT 300
+    ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:quiesce-cuda-stand-in>)
 
 # One test, so that one guest serves both variants.
 add_test(NAME contract-verbs

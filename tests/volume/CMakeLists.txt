@@ -26,8 +26,9 @@ set(variables QUIESCE_PROGRAM=$<TARGET_FILE:quiesce-cli>
 
 # Further arguments go before the interpreter.
 function(add_volume_test suite label)
-  add_test(NAME volume-${suite}
-           COMMAND ${ARGN} ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_volume_${suite}.py -v)
+  cmake_parse_arguments(PARSE_ARGV 2 test "" CONFIGURATIONS "")
+  add_test(NAME volume-${suite} CONFIGURATIONS ${test_CONFIGURATIONS}
+           COMMAND ${test_UNPARSED_ARGUMENTS} ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_volume_${suite}.py -v)
   set_tests_properties(volume-${suite} PROPERTIES LABELS ${label} TIMEOUT 300 ENVIRONMENT "${variables}")
 endfunction()
 
@@ -36,6 +37,6 @@ add_volume_test(tools volume)
 
 # It cuts links and mounts, so it runs in the guest even where there is a real device.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  add_volume_test(guest verbs ${PROJECT_SOURCE_DIR}/tests/guest/run)
-  set_tests_properties(volume-guest PROPERTIES RESOURCE_LOCK guest COST 50)
+  add_volume_test(guest verbs ${PROJECT_SOURCE_DIR}/tests/guest/run CONFIGURATIONS slow)
+  set_tests_properties(volume-guest PROPERTIES RESOURCE_LOCK guest)
 endif()
