@@ -44,7 +44,10 @@ typedef enum qs_status {
     QS_NO_SPACE = -33,       /**< The disk is full, or a change reaches past a volume's end. */
     QS_READ_ONLY = -34,      /**< The volume or its disk takes no changes. */
     QS_IO_ERROR = -35,       /**< A disk failed, or may have lost changes. */
-    QS_UNCONFIRMED = -36     /**< The worker is closed, but sends that succeeded may be lost. */
+    QS_UNCONFIRMED = -36,    /**< The worker is closed, but sends that succeeded may be lost. */
+    QS_OVERLOADED = -37,     /**< The server could not start the call in time, and refused it. */
+    QS_DRAINING = -38,       /**< The server is ending, and takes no new calls. */
+    QS_FENCED = -39          /**< Another client has taken over as the volume's writer. */
 } qs_status;
 
 /** A few words for @p status, such as "timed out". Never NULL. */

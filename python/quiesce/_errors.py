@@ -68,6 +68,9 @@ class Status(OpenEnum):
     READ_ONLY = -34
     IO_ERROR = -35
     UNCONFIRMED = -36
+    OVERLOADED = -37
+    DRAINING = -38
+    FENCED = -39
 
 
 class Effect(enum.Enum):

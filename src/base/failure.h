@@ -10,7 +10,7 @@
 #include <quiesce/status.h>
 #include <stdarg.h>
 
-#define STATUS_LOWEST QS_UNCONFIRMED
+#define STATUS_LOWEST QS_FENCED
 
 /* Formats one line, with each byte that is not printable ASCII replaced. */
 void format_line(char line[QS_TEXT_BYTES], const char *format, va_list arguments)

@@ -76,6 +76,14 @@ static const struct wording {
     [-QS_UNCONFIRMED] = {ECOMM, "unconfirmed",
                          "the worker is closed, but sends that succeeded may not have arrived; "
                          "check their peer, or raise linger_ns"},
+    [-QS_OVERLOADED] = {EAGAIN, "overloaded",
+                        "the server has too many calls waiting, and did not run this one; call "
+                        "less often, or add servers"},
+    [-QS_DRAINING] = {ESHUTDOWN, "draining",
+                      "the server is ending, and did not run the call; call another, or use a "
+                      "channel"},
+    [-QS_FENCED] = {EPERM, "fenced",
+                    "another client has taken over the volume; stop using it, or take it back"},
 };
 
 static const struct wording *wording_of(qs_status status)
