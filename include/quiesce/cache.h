@@ -271,7 +271,7 @@ typedef struct qs_cache_server_options {
  * only this machine can reach, while it looks up the directory's host. Closing the worker closes
  * the node too.
  *
- * @retval QS_BUSY         The worker has a server already, or another node has the disk.
+ * @retval QS_BUSY         The worker has a node already, or another node has the disk.
  * @retval QS_BAD_ADDRESS  The `address` is a wildcard, or is loopback or shared memory while the
  *                         directory is on another machine.
  */

@@ -25,6 +25,7 @@ typedef enum qs_event_kind {
     QS_EVENT_CACHE = 14,
     QS_EVENT_ARRAYS = 15,
     QS_EVENT_COPY = 16,
+    QS_EVENT_LOOKUP = 17,
 
     /** A peer connected unasked, or one that was down is back with a new association. */
     QS_EVENT_PEER_UP = 32,
@@ -70,7 +71,9 @@ typedef struct qs_event {
     uint64_t attachment_size; /**< CALL: the size of the reply's attachment. */
     uint64_t offset;          /**< A message of qs_recv_many(): where it starts in the buffer. */
     uint64_t arrays;      /**< A paged transfer, ARRAYS: how many of the first arrays are whole. */
-    uint64_t reserved[2]; /**< Zero. Later versions put new fields here. */
+    /** A message that had to wait for this receive or probe: about when it came. Otherwise zero. */
+    uint64_t arrived_ns;
+    uint64_t reserved[1]; /**< Zero. Later versions put new fields here. */
 } qs_event;
 
 /**

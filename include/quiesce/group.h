@@ -6,6 +6,7 @@
 #ifndef QUIESCE_GROUP_H
 #define QUIESCE_GROUP_H
 
+#include <quiesce/rpc.h>
 #include <quiesce/runner.h>
 
 QS_BEGIN_DECLS
@@ -42,6 +43,31 @@ QS_API qs_status qs_group_enter(qs_group *group, qs_worker **workers);
 
 /** Undoes one qs_group_enter() that succeeded on this thread. */
 QS_API void qs_group_leave(qs_group *group);
+
+/**
+ * qs_server_open() on each worker, or on none if one fails. Call it only to set options, and before
+ * qs_group_method(). The servers are the group's to close.
+ */
+QS_API qs_status qs_group_serve(qs_group *group, const qs_server_options *options);
+
+/**
+ * qs_server_method() for each worker's server, which it opens if need be. The handler runs on all
+ * the group's threads at once, with the same `user`.
+ */
+QS_API qs_status qs_group_method(qs_group *group, const char *name, qs_handler handler,
+                                 const qs_method_options *options);
+
+/** Gives a worker's server, to use while its runner is entered, or NULL if there is none. */
+QS_API qs_server *qs_group_server(qs_group *group, unsigned number);
+
+/**
+ * qs_server_drain() for all the servers at once. Blocks until they are done, or for @p timeout_ns,
+ * where zero is the workers' default. Close the group next. The group's own threads may not call
+ * it.
+ *
+ * @retval QS_TIMED_OUT  Some calls are still under way.
+ */
+QS_API qs_status qs_group_drain(qs_group *group, uint64_t timeout_ns);
 
 /** qs_listen_shared() for the group's workers. */
 QS_API qs_status qs_group_listen(qs_group *group, const char *address, char *bound);

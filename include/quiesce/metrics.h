@@ -10,6 +10,7 @@
 #define QUIESCE_METRICS_H
 
 #include <quiesce/cache.h>
+#include <quiesce/channel.h>
 #include <quiesce/rpc.h>
 #include <quiesce/volume.h>
 
@@ -29,6 +30,9 @@ QS_API qs_status qs_metrics_add_worker(qs_metrics *metrics, const qs_worker *wor
  * the clock, so a server starts timing only once it has been added to a page.
  */
 QS_API qs_status qs_metrics_add_server(qs_metrics *metrics, qs_server *server);
+
+/** Adds qs_channel_stats. */
+QS_API qs_status qs_metrics_add_channel(qs_metrics *metrics, const qs_channel *channel);
 
 /** Adds qs_cache_stats, and the node's calls as by qs_metrics_add_server(). */
 QS_API qs_status qs_metrics_add_cache_server(qs_metrics *metrics, qs_cache_server *server);

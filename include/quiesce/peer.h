@@ -48,6 +48,15 @@ QS_API qs_status qs_connect_worker(qs_worker *worker, const char *address, uint3
                                    const qs_op_options *options, qs_peer *peer, qs_op *op);
 
 /**
+ * Starts looking up the host of one address. @p found gets a comma-separated list of addresses like
+ * it, one for each that the host has, and the completion's `size` is the length of that. An address
+ * that names no host stands for itself. An unknown host is the completion's QS_NO_ADDRESS. With
+ * QS_TRUNCATED, @p found has the addresses that fit.
+ */
+QS_API qs_status qs_look_up(qs_worker *worker, const char *address, char *found, size_t capacity,
+                            const qs_op_options *options, qs_op *op);
+
+/**
  * Gives the one peer that has this @p name, and keeps it. A worker's name is the list that its
  * first qs_listen() gave, of at most QS_MAX_NAME_BYTES. The peer connects for its first operation,
  * and tells this worker's name. So two workers that add each other share one association, whoever

@@ -24,6 +24,7 @@
 
 #include <quiesce/access.h>
 #include <quiesce/cache.h>
+#include <quiesce/channel.h>
 #include <quiesce/event.h>
 #include <quiesce/group.h>
 #include <quiesce/memory.h>

@@ -23,6 +23,14 @@ QS_BEGIN_DECLS
 /** The most bytes in a request or a response, apart from its attachment. */
 #define QS_MAX_BODY_BYTES 65536
 
+/** What a channel may do with a call. qs_call() takes them too, and never sends a call again. */
+enum qs_call_flags {
+    /** It does no harm if the handler runs several times, even at once and after the completion. */
+    QS_IDEMPOTENT = 1 << 0,
+    /** If the answer is slow to come, ask a second server too. It needs QS_IDEMPOTENT. */
+    QS_HEDGED = 1 << 1
+};
+
 /**
  * What to call, and with what. It names plain memory and no connection, so it can be filled in,
  * held through any number of reconnects, and then sent or dropped.
@@ -39,6 +47,7 @@ typedef struct qs_call_arguments {
     size_t attachment_count;
     const qs_range *reply_attachment; /**< Room for what comes back. */
     size_t reply_attachment_count;
+    uint64_t flags; /**< From qs_call_flags. */
 } qs_call_arguments;
 
 #define QS_CALL(...) ((qs_call_arguments){.struct_size = sizeof(qs_call_arguments), __VA_ARGS__})
@@ -52,7 +61,7 @@ typedef struct qs_call_arguments {
  * the completion may have:
  *
  * - QS_FAILED: the handler called qs_reply_error(); `data` has the code and `detail` the text.
- * - QS_NO_METHOD, QS_TOO_BIG: the server refused the call.
+ * - QS_NO_METHOD, QS_TOO_BIG, QS_OVERLOADED, QS_DRAINING: the server refused the call.
  * - QS_TRUNCATED: the handler's reply does not fit, and none of it came.
  * - QS_DISCARDED, QS_WITHDRAWN: the server dropped the call, as it does when it closes.
  *
@@ -95,6 +104,8 @@ typedef struct qs_incoming {
     size_t attachment_size;
     size_t response_capacity; /**< The caller's room. */
     size_t reply_attachment_capacity;
+    /** For a program that queues requests: after this time, answer with qs_reply_overloaded(). */
+    uint64_t start_by_ns;
 } qs_incoming;
 
 /**
@@ -102,6 +113,11 @@ typedef struct qs_incoming {
  * it waits others start inside it, at most 64 deep.
  */
 typedef void (*qs_handler)(qs_server *server, const qs_incoming *call);
+
+enum qs_server_flags {
+    /** The library's: a second server on the worker, which takes the calls of a cache node. */
+    QS_SERVER_FOR_CACHE = 1 << 0
+};
 
 typedef struct qs_server_options {
     uint32_t struct_size; /**< sizeof(qs_server_options). */
@@ -118,6 +134,12 @@ typedef struct qs_server_options {
      * 30 s, or 2 s while another caller cannot be served without its room.
      */
     uint64_t transfer_timeout_ns;
+    /**
+     * How long a call may wait for its turn, before it is refused as QS_OVERLOADED. By default only
+     * calls from a channel are refused: see qs_channel_call().
+     */
+    uint64_t max_wait_ns;
+    uint64_t flags; /**< From qs_server_flags. */
 } qs_server_options;
 
 #define QS_SERVER_OPTIONS(...)                                                                     \
@@ -126,10 +148,20 @@ typedef struct qs_server_options {
 /**
  * Starts taking calls. Closing the worker closes the server too.
  *
- * @retval QS_BUSY  The worker has a server already.
+ * @retval QS_BUSY  The worker has a server already. A cache node does not count.
  */
 QS_API qs_status qs_server_open(qs_worker *worker, const qs_server_options *options,
                                 qs_server **server);
+
+/**
+ * Prepares a server for its close. From now on it refuses new calls as QS_DRAINING, and channels
+ * take those elsewhere. The completion, QS_EVENT_TASK, comes once the calls that it had taken are
+ * answered, and no other has come for a moment. If that succeeds, any call that is still on its way when the worker closes fails with
+ * QS_EFFECT_NONE.
+ *
+ * @retval QS_BUSY  Another drain of it is running.
+ */
+QS_API qs_status qs_server_drain(qs_server *server, const qs_op_options *options, qs_op *op);
 
 /**
  * Stops taking calls, and drops those that it has taken, which fail as QS_DISCARDED or
@@ -216,12 +248,18 @@ QS_API qs_status qs_reply(qs_server *server, qs_request request,
 QS_API qs_status qs_reply_error(qs_server *server, qs_request request, uint32_t code,
                                 const char *text);
 
+/**
+ * As qs_reply(), but the call fails as QS_OVERLOADED with QS_EFFECT_NONE, and a channel may send it
+ * to another server. So use it only for a request on which no work has been done.
+ */
+QS_API qs_status qs_reply_overloaded(qs_server *server, qs_request request);
+
 /** Totals since the server opened, and then amounts in use now. */
 typedef struct qs_server_stats {
     uint32_t struct_size; /**< Set by the caller to sizeof(qs_server_stats). */
     uint32_t reserved;
     uint64_t handled;   /**< Calls that reached a handler. */
-    uint64_t refused;   /**< Calls that were malformed, too big or for no method. */
+    uint64_t refused;   /**< Calls that were malformed, too big, for no method or in a drain. */
     uint64_t skipped;   /**< Calls that ended before their turn. */
     uint64_t abandoned; /**< Calls that ended while a handler held them, or during the reply. */
 
@@ -230,6 +268,8 @@ typedef struct qs_server_stats {
     /** What has been set aside for slow or frozen callers, beyond those two. */
     uint64_t slow_calls;
     uint64_t slow_bytes;
+
+    uint64_t overloaded; /**< A total: calls that were refused as QS_OVERLOADED. */
 } qs_server_stats;
 
 /** Reads the server's counters. */

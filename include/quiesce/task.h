@@ -43,6 +43,19 @@ QS_API qs_status qs_task(qs_worker *worker, qs_peer peer, qs_finish_function fin
  */
 QS_API qs_status qs_task_end(qs_worker *worker, qs_op task, qs_status status, const char *detail);
 
+/**
+ * Gives the state of a running task that has this finish function, or NULL. It goes through all
+ * operations. With QS_UNIQUE, that lets a service find its one instance on a worker.
+ */
+QS_API void *qs_task_find(const qs_worker *worker, qs_finish_function finish);
+
+/**
+ * Sets a worker's *farewell*, which is the RPC server's to use, and returns the last one. When the
+ * worker stops, each peer that has had all its messages gets this too. The tasks that this ends
+ * there, as QS_PEER_CLOSED, have it in their completion's `data`. Otherwise that is zero.
+ */
+QS_API uint8_t qs_worker_set_farewell(qs_worker *worker, uint8_t farewell);
+
 QS_END_DECLS
 
 #endif

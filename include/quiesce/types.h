@@ -41,9 +41,14 @@
 #define QS_MAX_LANES 8
 /** The most workers that share one address. */
 #define QS_MAX_SHARING_WORKERS 256
+/** The most servers in one channel, and the most addresses that one lookup gives. */
+#define QS_MAX_SERVERS 1024
 /** Tags match only within one space. Programs use those below this, 0 to 15. */
 #define QS_USER_SPACES 16
-/** The rest, up to this, are the library's. Calls take them, since its services use those calls. */
+/**
+ * The rest, up to this, are the library's. Calls take them, since its services use those calls. In
+ * the first of them, receives from any peer take the senders of waiting messages in turn.
+ */
 #define QS_SPACES 32
 /** Room for any address list, with its terminator. */
 #define QS_ADDRESS_BYTES 1024

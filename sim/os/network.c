@@ -20,6 +20,24 @@ void sim_point_alias(unsigned host)
     aliased_host = host;
 }
 
+static unsigned fleet_hosts;
+
+void sim_point_fleet(unsigned hosts)
+{
+    fleet_hosts = hosts;
+}
+
+static unsigned look_up_fleet(union ip_address *addresses, unsigned capacity)
+{
+    unsigned count = 0;
+
+    for (unsigned host = 0; host < SIM_MAX_HOSTS && count < capacity; host++) {
+        if (fleet_hosts >> host & 1)
+            addresses[count++] = sim_address(host, 0);
+    }
+    return count;
+}
+
 static bool look_up(const char *name, union ip_address *address)
 {
     char known[16];
@@ -46,6 +64,8 @@ unsigned os_resolve(const char *host, bool numeric_only, union ip_address *addre
         sim_job_takes(sim_random_below(200 * SIM_US));
         if (sim_call_fails("fault: a name server fails"))
             *why = "Temporary failure in name resolution";
+        else if (strcmp(host, "fleet") == 0)
+            return look_up_fleet(addresses, capacity);
         else
             found = look_up(host, &address);
     }

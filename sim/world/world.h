@@ -157,6 +157,8 @@ struct sim_path *sim_path(unsigned from_host, unsigned to_host, unsigned link);
 union ip_address sim_address(unsigned host, unsigned link);
 /* Makes the host name "alias" lead to this host. */
 void sim_point_alias(unsigned host);
+/* Makes the host name "fleet" lead to each host that has its bit set. It starts with none. */
+void sim_point_fleet(unsigned hosts);
 /* Puts all the links in one subnet, where the route to any address leads through link 0. */
 void sim_share_subnet(void);
 bool sim_subnet_is_shared(void);

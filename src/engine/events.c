@@ -53,6 +53,8 @@ void op_describe(const struct op *op, qs_event *event)
     }
     if (UNLIKELY(op->flags & QS_CLAIM) && (op->status == QS_OK || op->status == QS_TRUNCATED))
         event->message.id = op->extra.claimed;
+    if (UNLIKELY(op->flags & OP_MET_STORED))
+        event->arrived_ns = op->arrived_ns;
     if (UNLIKELY(op->flags & OP_PAGED))
         event->arrays = op->extra.arrays;
     if (LIKELY(kind < QS_EVENT_CONNECT))

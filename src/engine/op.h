@@ -15,6 +15,8 @@
 #define OP_PAGED (UINT32_C(1) << 27)
 /* Its message has arrived, and waits for nothing but one short copy to a GPU. */
 #define OP_SURE_TO_LAND (UINT32_C(1) << 25)
+/* It has met a message that was stored, and `arrived_ns` says since when. */
+#define OP_MET_STORED (UINT32_C(1) << 24)
 
 enum op_state {
     OP_RUNNING,
@@ -92,6 +94,7 @@ struct op {
     uint64_t tag;
     uint64_t data;
     uint64_t size;
+    uint64_t arrived_ns;
     union op_extra extra;
     void *user;
     qs_worker *worker;

@@ -5,16 +5,30 @@
 
 #include <errno.h>
 
-COLD qs_status task_check_unique(const qs_worker *worker, qs_finish_function finish)
+static const struct task *find_running(const qs_worker *worker, qs_finish_function finish)
 {
     const struct op *op = NULL;
 
     for (uint32_t index = 0; (op = table_next(&worker->ops.table, &index));) {
         if (op->completion.kind == QS_EVENT_TASK && op->state == OP_RUNNING &&
             OP_ROOM(op, struct task)->finish == finish)
-            return FAIL(QS_BUSY, "the worker runs such a task already; end that first");
+            return OP_ROOM(op, struct task);
     }
-    return QS_OK;
+    return NULL;
+}
+
+COLD qs_status task_check_unique(const qs_worker *worker, qs_finish_function finish)
+{
+    return find_running(worker, finish)
+               ? FAIL(QS_BUSY, "the worker runs such a task already; end that first")
+               : QS_OK;
+}
+
+void *qs_task_find(const qs_worker *worker, qs_finish_function finish)
+{
+    const struct task *task = worker ? find_running(worker, finish) : NULL;
+
+    return task ? task->state : NULL;
 }
 
 void task_begin(struct op *op, qs_finish_function finish, void *state)

@@ -89,6 +89,8 @@ void receive_meet(struct op *op, struct message *message)
 {
     receive_describe(op, message->peer, message->tag, message->data, message->size,
                      message->with_data);
+    op->flags |= OP_MET_STORED;
+    op->arrived_ns = message->arrived_ns;
     if (!receive_takes_bytes(op, message->offered, message->size)) {
         op->extra.claimed = message->slot.handle;
         if (op->flags & QS_CLAIM)

@@ -32,6 +32,7 @@ void matcher_open(qs_worker *worker, uint64_t seed)
 
     for (size_t i = 0; i < COUNT_OF(maps); i++)
         map_init(maps[i], seed);
+    list_init(&matcher->turns);
     table_init(&matcher->masks, HANDLE_MESSAGE, sizeof(struct mask), 0); /* No handle leaves. */
     for (struct match_space *space = matcher->spaces; space < matcher->spaces + QS_SPACES;
          space++) {

@@ -6,6 +6,8 @@
 
 #define EXACT_COUNTS 64
 #define MESSAGE_INDEXES 16
+/* Calls arrive in this space. Their senders take turns, so that none waits behind another's. */
+#define TURN_SPACE QS_USER_SPACES
 /* A step is about the work of passing one mask. This many take some tens of microseconds. */
 #define MATCH_STEPS_IN_POLL 16384
 /* Every message may pass this many masks or probes, so that with few of them none is put off. */
@@ -27,6 +29,7 @@ struct message {
     struct map_entry by_source;
     struct index_entry *entries; /* In the indexes of masks. */
     uint64_t arrival;            /* Its place in the order. */
+    uint64_t arrived_ns;
     struct link in_peer;
     struct peer *peer;
     uint64_t tag;
@@ -109,6 +112,7 @@ struct matcher {
     struct map messages_by_source;
     struct map messages_by_mask; /* The entries of all the indexes. */
     struct message_index indexes[MESSAGE_INDEXES];
+    struct list turns;       /* The peers that have messages queued in TURN_SPACE. */
     uint64_t optional_bytes; /* In backlogs, of messages that came without credit. */
     uint64_t steps;          /* Masks, receives and messages that searches have passed. */
 

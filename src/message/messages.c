@@ -32,7 +32,8 @@ void message_peer_opened(struct peer *peer)
 {
     struct message_peer *own = mail_of(peer);
 
-    own->urgent_sent = own->backlog_count = 0;
+    own->urgent_sent = own->backlog_count = own->turn_count = 0;
+    own->turn = (struct link){0};
     LISTS_INIT(&own->laneless, &own->waiting, &own->passing, &own->urgent, &own->messages);
 }
 

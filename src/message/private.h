@@ -28,6 +28,8 @@ struct message_peer {
     uint32_t urgent_sent;
     uint32_t backlog_count; /* Of its messages here, those yet to meet the posted receives. */
     struct list messages;   /* Unmatched or claimed. */
+    struct link turn;       /* In the matcher's `turns`, */
+    uint32_t turn_count;    /* for so many messages. */
 };
 
 /* What a receive has in its room while it fetches an offer. */

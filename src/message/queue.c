@@ -163,6 +163,8 @@ void matcher_queue(struct matcher *matcher, struct message *message)
     map_add(&matcher->messages_by_tag, &message->by_tag, message->tag, message->space);
     map_add(&matcher->messages_by_source, &message->by_source, message->tag,
             source_key(message->peer->slot.handle, message->space));
+    if (message->space == TURN_SPACE && mail_of(message->peer)->turn_count++ == 0)
+        list_append(&matcher->turns, &mail_of(message->peer)->turn);
     const struct message *previous = before(matcher, message);
     if (UNLIKELY(previous && previous->arrival > message->arrival))
         sort_message(matcher, message);
@@ -181,6 +183,8 @@ void matcher_unqueue(struct matcher *matcher, struct message *message)
     if (UNLIKELY(space->last_put_back == message))
         space->last_put_back = before(matcher, message);
     list_remove(&message->in_order);
+    if (message->space == TURN_SPACE && --mail_of(message->peer)->turn_count == 0)
+        list_remove(&mail_of(message->peer)->turn);
     map_remove(&matcher->messages_by_tag, &message->by_tag);
     map_remove(&matcher->messages_by_source, &message->by_source);
 }
@@ -275,11 +279,27 @@ static struct message *find_masked(struct matcher *matcher, const struct wanted 
     return found;
 }
 
+/* The first message of the sender whose turn it is, or if that has none, the oldest of any. */
+static struct message *find_in_turn(struct matcher *matcher, struct wanted wanted)
+{
+    struct message *oldest = find_masked(matcher, &wanted);
+
+    if (!oldest)
+        return NULL;
+    struct message_peer *next = CONTAINER_OF(matcher->turns.ends.next, struct message_peer, turn);
+    list_move_to_end(&matcher->turns, &next->turn);
+    wanted.peer = &next->base.peer;
+    struct message *found = oldest->peer == wanted.peer ? NULL : find_masked(matcher, &wanted);
+    return found ? found : oldest;
+}
+
 NOINLINE struct message *matcher_find_message(struct matcher *matcher, const struct peer *peer,
                                               unsigned space, uint64_t tag, uint64_t tag_ignore)
 {
     if (UNLIKELY(matcher->spaces[space].backlog_count > 0))
         backlog_settle_put_back(&matcher->spaces[space]);
+    if (tag_ignore && !peer && space == TURN_SPACE)
+        return find_in_turn(matcher, (struct wanted){NULL, space, tag, tag_ignore});
     if (tag_ignore)
         return find_masked(matcher, &(struct wanted){peer, space, tag, tag_ignore});
     if (peer)

@@ -146,7 +146,8 @@ qs_status qs_peek(qs_worker *worker, qs_peer peer, uint64_t tag, const qs_op_opt
                         .user = options->user,
                         .tag = message->tag,
                         .data = message->data,
-                        .size = message->size};
+                        .size = message->size,
+                        .arrived_ns = message->arrived_ns};
     if (options->flags & QS_CLAIM) {
         matcher_unqueue(&worker->messages->matcher, message);
         found->message.id = message->slot.handle;

@@ -33,6 +33,7 @@ struct message *message_store(struct peer *peer, const struct frame *frame, cons
     if (UNLIKELY(!message))
         return NULL;
     message->arrival = ++worker->messages->matcher.arrivals;
+    message->arrived_ns = worker->now_ns;
     message->peer = peer;
     message->tag = frame->message.tag;
     message->data = frame->message.data;

@@ -53,6 +53,10 @@ static void take_goodbye(struct lane *lane, const struct frame *frame)
     bool evicted = frame->status == QS_EVICTED;
 
     association_acknowledge(peer, frame->position);
+    LIST_FOR_EACH (task, &peer->ops.tasks, struct op, completion.link) {
+        if (!reconnect_awaited_by(task, peer))
+            task->data = frame->flags;
+    }
     if (evicted && !peer->lanes.dials)
         peer_end(peer, FAILURE_OF_STATUS(QS_EVICTED));
     else

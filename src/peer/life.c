@@ -241,11 +241,14 @@ static void leave_association(struct peer *peer)
 /* Any step may find a lane dead. Only the one with the log may end the association. */
 static void peer_say_goodbye(struct peer *peer, qs_status status)
 {
+    uint8_t farewell = linger_farewell(peer);
+
     peer->outranked = false;
     if (peer->primary)
         lane_flush(peer->primary);
     if (peer->primary)
         lane_send(peer->primary, &(struct frame){.type = FRAME_BYE,
+                                                 .flags = farewell,
                                                  .status = status,
                                                  .position = peer->association.received});
     if (peer->primary)

@@ -150,6 +150,24 @@ void linger_end(struct peer *peer)
     worker->peers->linger.listened_peers -= !peer->lanes.dials;
 }
 
+/* A peer that the program was closing already has had operations ended that the others have not. */
+uint8_t linger_farewell(const struct peer *peer)
+{
+    return worker_is_stopped(peer->worker) && peer_is_up(peer) && !peer_is_closing(peer) &&
+                   is_acknowledged(peer)
+               ? peer->worker->peers->linger.farewell
+               : 0;
+}
+
+uint8_t qs_worker_set_farewell(qs_worker *worker, uint8_t farewell)
+{
+    uint8_t last = worker ? worker->peers->linger.farewell : 0;
+
+    if (worker)
+        worker->peers->linger.farewell = farewell;
+    return last;
+}
+
 void linger_release_listeners(qs_worker *worker)
 {
     if (worker->peers->linger.listened_peers == 0)

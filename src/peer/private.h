@@ -13,6 +13,7 @@ struct lingering {
     uint32_t listened_peers; /* Among them, those that would connect to this side again. */
     uint64_t lost_sends;
     struct error_text *loss; /* Why the first of those was lost. */
+    uint8_t farewell;
 };
 
 struct peers {
@@ -139,6 +140,8 @@ void refusal_watch(struct peer *peer);
 /* The worker is stopping. Closes the peer now, or once it has what was sent to it. */
 void linger_start(struct peer *peer);
 void linger_serve(struct peer *peer);
+/* The flags of its BYE. */
+uint8_t linger_farewell(const struct peer *peer);
 /* The association has ended, while the worker is stopping. */
 void linger_end(struct peer *peer);
 /* Closes the listeners of a stopped worker, unless a lingering peer may need them. */

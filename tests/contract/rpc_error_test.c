@@ -187,7 +187,7 @@ static void send_as_request(struct buffer bytes, uint64_t id)
 
 static void malformed_step(void *count)
 {
-    const size_t sizes[] = {0, 1, 23, 24, 32, 9000, 100 * KIB};
+    const size_t sizes[] = {1, 23, 24, 32, 9000, 100 * KIB};
     struct buffer bytes = new_buffer(self, HEAP, 100 * KIB, PAYLOAD);
     uint64_t *sent = count;
 

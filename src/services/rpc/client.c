@@ -1,12 +1,15 @@
 /* Making a call. It is a task, whose parts are the sends and receives of its messages. */
+#include "services/rpc/client.h"
+
 #include "base/sized.h"
-#include "services/rpc/wire.h"
 
 #include <stdlib.h>
 
 struct call {
     qs_op task;
     qs_peer peer;
+    uint64_t id;
+    uint64_t deadline_ns; /* As the server knows it. */
     uint64_t verdict;
     uint64_t reply_size;
     uint64_t attachment_size;
@@ -110,17 +113,30 @@ static COLD void send_cancel(qs_worker *worker, const struct call *call,
 
     /* A call does not outlive its association, and a send would start another. */
     if (qs_peer_query(worker, call->peer, &info) == QS_OK && info.state == QS_PEER_STATE_UP)
-        qs_send(worker, call->peer, call->task.id, NULL, 0, options, NULL);
+        qs_send(worker, call->peer, call->id, NULL, 0, options, NULL);
+}
+
+/*
+ * A server that has drained has answered every call that it ran, ahead of its farewell, unless the
+ * call's deadline passed first.
+ */
+static bool came_too_late(const struct call *call, qs_status status, uint64_t farewell)
+{
+    return status == QS_PEER_CLOSED && farewell == FAREWELL_DRAINED && !call->has_reply &&
+           !call->has_attachment && !(call->id & RPC_CACHE_BIT) &&
+           !qs_has_passed(call->deadline_ns);
 }
 
 static void finish(qs_worker *worker, void *state, qs_event *event)
 {
     struct call *call = state;
+    uint64_t farewell = event->data;
 
     event->kind = QS_EVENT_CALL;
+    event->data = 0;
     if (LIKELY(is_answered(call)))
         take_answer(call, event);
-    else if (call->never_left)
+    else if (call->never_left || came_too_late(call, event->status, farewell))
         event->effect = QS_EFFECT_NONE;
     else if (event->status == QS_CANCELLED || call->gave_up)
         send_cancel(worker, call,
@@ -136,6 +152,11 @@ static qs_status measure(qs_worker *worker, const qs_call_arguments *arguments,
 
     if (UNLIKELY(status != QS_OK))
         return status;
+    if (UNLIKELY(arguments->reserved))
+        return fail_reserved("qs_call_arguments");
+    if (UNLIKELY(arguments->flags > (QS_IDEMPOTENT | QS_HEDGED) || arguments->flags == QS_HEDGED))
+        return FAIL(QS_INVALID, "a call's arguments take the flag QS_IDEMPOTENT, and with that "
+                                "QS_HEDGED; clear the others");
     if (UNLIKELY(arguments->body_size > QS_MAX_BODY_BYTES))
         return FAIL(QS_TOO_BIG,
                     "the request has %zu bytes, over the limit of %d; use an attachment",
@@ -170,6 +191,8 @@ static struct call *call_new(qs_peer peer, const qs_call_arguments *arguments,
     call->inbox = call->response.size >= sizeof(call->text)
                       ? call->response
                       : (qs_range){call->text, sizeof(call->text)};
+    if (UNLIKELY(!arguments->method))
+        return call;
     /* No padding carries old bytes. */
     wire_store(call->request + attachment_offset(head) - 8, 0);
     wire_store(call->request + body_offset(head) - 8, 0);
@@ -194,29 +217,32 @@ static COLD qs_status send_from_gpu(qs_worker *worker, struct call *call,
         if (arguments->attachment[i].size > 0)
             ranges[count++] = arguments->attachment[i];
     }
-    qs_status status = qs_sendv(worker, call->peer, call->task.id, ranges, count, part, NULL);
+    qs_status status = qs_sendv(worker, call->peer, call->id, ranges, count, part, NULL);
     free(ranges);
     return status;
 }
 
 /* Posts the receive of the reply's attachment, and sends the request. A refusal sends nothing. */
 static qs_status send_request(qs_worker *worker, struct call *call,
-                              const qs_call_arguments *arguments, const struct request_head *head,
-                              qs_op_options *part)
+                              const struct call_plan *plan, qs_op_options *part)
 {
-    uint32_t now = part->flags;
+    const qs_call_arguments *arguments = plan->arguments;
+    const struct request_head *head = &plan->head;
+    size_t size = LIKELY(arguments->method) ? request_size(head) : 0;
+    uint32_t now = plan->is_urgent ? QS_NOW : 0;
 
     if (head->reply_attachment_capacity > 0) {
         part->flags = 0;
         part->space = SPACE_REPLY_ATTACHMENT;
         part->callback = attachment_came;
-        qs_status status = qs_recvv(worker, call->peer, call->task.id, arguments->reply_attachment,
+        qs_status status = qs_recvv(worker, call->peer, call->id, arguments->reply_attachment,
                                     arguments->reply_attachment_count, part, NULL);
         if (status != QS_OK)
             return status;
     }
     part->flags = QS_WITH_DATA | (has_long_attachment(head) && !now ? QS_MORE : now);
-    part->data = qs_deadline_ns(worker, call->task);
+    call->deadline_ns = plan->deadline_ns ? plan->deadline_ns : qs_deadline_ns(worker, call->task);
+    part->data = (call->deadline_ns & ~(uint64_t)PATIENCE_BITS) | plan->patience;
     part->space = SPACE_REQUEST;
     part->callback = request_sent;
     if (head->attachment_size > 0 && !has_long_attachment(head)) {
@@ -225,11 +251,9 @@ static qs_status send_request(qs_worker *worker, struct call *call,
         ranges_gather(arguments->attachment, arguments->attachment_count,
                       call->request + attachment_offset(head));
     }
-    if (LIKELY(qs_inject(worker, call->peer, call->task.id, call->request, request_size(head),
-                         part) == QS_OK))
+    if (LIKELY(qs_inject(worker, call->peer, call->id, call->request, size, part) == QS_OK))
         return QS_OK;
-    return qs_send(worker, call->peer, call->task.id, call->request, request_size(head), part,
-                   NULL);
+    return qs_send(worker, call->peer, call->id, call->request, size, part, NULL);
 }
 
 /* This runs while the request travels. No reply can come before the next poll. */
@@ -242,7 +266,7 @@ static qs_status start_after_request(qs_worker *worker, struct call *call,
         part->space = SPACE_ATTACHMENT;
         /* The server may do without it, and says if it fails. */
         part->callback = ignore_completion;
-        qs_status status = qs_sendv(worker, call->peer, call->task.id, arguments->attachment,
+        qs_status status = qs_sendv(worker, call->peer, call->id, arguments->attachment,
                                     arguments->attachment_count, part, NULL);
         if (status != QS_OK)
             return status;
@@ -250,7 +274,7 @@ static qs_status start_after_request(qs_worker *worker, struct call *call,
     part->flags = 0;
     part->space = SPACE_REPLY;
     part->callback = reply_came;
-    return qs_recv(worker, call->peer, call->task.id, call->inbox.address, call->inbox.size, part,
+    return qs_recv(worker, call->peer, call->id, call->inbox.address, call->inbox.size, part,
                    NULL);
 }
 
@@ -262,48 +286,71 @@ static COLD qs_status undo_call(qs_worker *worker, struct call *call, qs_status 
     return refusal;
 }
 
-qs_status qs_call(qs_worker *worker, qs_peer peer, const qs_call_arguments *arguments,
-                  const qs_op_options *options, qs_op *op)
+qs_status call_prepare(qs_worker *worker, const qs_call_arguments *arguments,
+                       const qs_op_options *options, qs_call_arguments *room,
+                       struct call_plan *plan, qs_op_options *task_options)
 {
-    qs_call_arguments room;
-    qs_op_options whole;
     uint32_t flags = options ? options->flags : 0;
-    struct request_head head;
-    qs_status status = SIZED_VIEW(arguments, room, "qs_call_arguments");
+    qs_status status = SIZED_VIEW(arguments, *room, "qs_call_arguments");
 
     if (LIKELY(status == QS_OK))
-        status = arguments->reserved ? fail_reserved("qs_call_arguments")
-                                     : measure(worker, arguments, &head);
+        status = measure(worker, arguments, &plan->head);
     if (UNLIKELY(status != QS_OK))
         return status;
-    if (UNLIKELY(peer.id == QS_ANY_PEER.id ||
-                 (flags & ~(uint32_t)(QS_NOW | QS_FAIL_FAST | QS_AFTER_STREAM))))
-        return FAIL(QS_INVALID, "a call goes to one peer, and takes no flags but QS_NOW, "
-                                "QS_FAIL_FAST and QS_AFTER_STREAM; check its arguments");
-    if (LIKELY(options && options->struct_size == sizeof(whole)))
-        whole = *options;
-    else if (sized_read(&whole, sizeof(whole), options, "qs_op_options") != QS_OK)
+    if (UNLIKELY(flags & ~(uint32_t)(QS_NOW | QS_FAIL_FAST | QS_AFTER_STREAM)))
+        return FAIL(QS_INVALID, "a call takes no flags but QS_NOW, QS_FAIL_FAST and "
+                                "QS_AFTER_STREAM; check its options");
+    if (LIKELY(options && options->struct_size == sizeof(*options)))
+        *task_options = *options;
+    else if (sized_read(task_options, sizeof(*options), options, "qs_op_options") != QS_OK)
         return QS_INVALID;
-    whole.struct_size = sizeof(whole);
-    whole.flags = (flags & ~(uint32_t)QS_NOW) | QS_RECONNECT;
-    struct call *call = call_new(peer, arguments, &head);
+    task_options->struct_size = sizeof(*options);
+    task_options->flags = (flags & ~(uint32_t)QS_NOW) | QS_RECONNECT;
+    plan->arguments = arguments;
+    plan->patience = PATIENCE_FULL;
+    plan->deadline_ns = 0;
+    plan->is_urgent = flags & QS_NOW;
+    return QS_OK;
+}
+
+qs_status call_start(qs_worker *worker, qs_peer peer, const struct call_plan *plan,
+                     const qs_op_options *task_options, qs_op *op)
+{
+    const qs_call_arguments *arguments = plan->arguments;
+    struct call *call = call_new(peer, arguments, &plan->head);
+
     if (UNLIKELY(!call))
         return fail_with(QS_NO_RESOURCES);
-    status = qs_task(worker, peer, finish, call, &whole, &call->task);
+    qs_status status = qs_task(worker, peer, finish, call, task_options, &call->task);
     if (UNLIKELY(status != QS_OK)) {
         free(call);
         return status;
     }
-    qs_op_options part = QS_OP_OPTIONS(.flags = flags & QS_NOW, .task = call->task, .user = call);
-    status = send_request(worker, call, arguments, &head, &part);
+    call->id = call->task.id |
+               (arguments->method && method_is_for_cache(arguments->method) ? RPC_CACHE_BIT : 0);
+    qs_op_options part = QS_OP_OPTIONS(.task = call->task, .user = call);
+    status = send_request(worker, call, plan, &part);
     if (UNLIKELY(status != QS_OK))
         return undo_call(worker, call, status);
-    status = start_after_request(worker, call, arguments, &head, &part);
+    status = start_after_request(worker, call, arguments, &plan->head, &part);
     if (UNLIKELY(status != QS_OK))
         give_up(worker, call, status, qs_last_error());
     if (op)
         *op = call->task;
     return QS_OK;
+}
+
+qs_status qs_call(qs_worker *worker, qs_peer peer, const qs_call_arguments *arguments,
+                  const qs_op_options *options, qs_op *op)
+{
+    qs_call_arguments room;
+    qs_op_options whole;
+    struct call_plan plan;
+    qs_status status = call_prepare(worker, arguments, options, &room, &plan, &whole);
+
+    if (UNLIKELY(status == QS_OK && peer.id == QS_ANY_PEER.id))
+        status = FAIL(QS_INVALID, "a call goes to one peer; name one, or use a channel");
+    return LIKELY(status == QS_OK) ? call_start(worker, peer, &plan, &whole, op) : status;
 }
 
 /* Gives the status of the peer's QS_EVENT_PEER_DOWN if one is queued, and otherwise the refusal. */
@@ -332,13 +379,10 @@ qs_status qs_call_wait(qs_worker *worker, qs_peer peer, const qs_call_arguments 
         return qs_await(worker, op, event);
     if (status != QS_INVALID)
         status = take_peer_down(worker, peer, status, &down);
-    if (event)
-        *event = (qs_event){.kind = QS_EVENT_CALL,
-                            .status = status,
-                            .effect = QS_EFFECT_NONE,
-                            .peer = peer,
-                            .detail = qs_last_error(),
-                            .unconfirmed = down.unconfirmed,
-                            .dropped = down.dropped};
+    if (event) {
+        *event = call_refusal(status, peer);
+        event->unconfirmed = down.unconfirmed;
+        event->dropped = down.dropped;
+    }
     return status;
 }

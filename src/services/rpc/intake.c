@@ -9,6 +9,17 @@
 /* While a handler waits, other handlers run nested on its stack. */
 #define MAX_NESTED_HANDLERS 64
 
+/* The tag that the server's receives ask for, and the bits of it that do not count. */
+static uint64_t own_tag(const qs_server *server)
+{
+    return server->options.flags & QS_SERVER_FOR_CACHE ? RPC_CACHE_BIT : 0;
+}
+
+static uint64_t ignored_bits(const qs_server *server)
+{
+    return UNLIKELY(server->sibling) ? ~RPC_CACHE_BIT : UINT64_MAX;
+}
+
 /* Whether it has completed, and its callback is still to come. */
 static bool has_matched(const qs_server *server, qs_op receive)
 {
@@ -33,7 +44,7 @@ static void cancel_call(qs_server *server, qs_peer peer, uint64_t id)
 static COLD void take_cancels(qs_server *server)
 {
     const qs_op_options any =
-        QS_OP_OPTIONS(.flags = QS_CLAIM, .tag_ignore = UINT64_MAX, .space = SPACE_CANCEL);
+        QS_OP_OPTIONS(.flags = QS_CLAIM, .tag_ignore = ignored_bits(server), .space = SPACE_CANCEL);
     qs_event cancel;
 
     /* That request is neither queued nor known yet. Its callback comes back here. */
@@ -41,7 +52,7 @@ static COLD void take_cancels(qs_server *server)
         return;
     cancel_call(server, server->intake.cancelled_peer, server->intake.cancelled_id);
     server->intake.cancelled_peer.id = 0;
-    while (qs_peek(server->worker, QS_ANY_PEER, 0, &any, &cancel) == QS_OK) {
+    while (qs_peek(server->worker, QS_ANY_PEER, own_tag(server), &any, &cancel) == QS_OK) {
         qs_discard(server->worker, cancel.message);
         cancel_call(server, cancel.peer, cancel.tag);
     }
@@ -125,6 +136,8 @@ static void request_claimed(qs_worker *worker, const qs_event *event)
     if (request && request_admit(request)) {
         request->message = event->message;
         budget_wait(&server->calls, &request->caller->calls, &request->call_portion);
+        overload_note_wait(request, LIST_FIRST(&request->caller->calls.needs, struct request,
+                                               call_portion.link));
         monitor_start(server);
     } else if (event->message.id != 0) {
         qs_discard(worker, event->message);
@@ -144,7 +157,7 @@ static NOINLINE void admit_queued(qs_server *server)
 
 static qs_op_options any_call(qs_server *server, enum rpc_space space, qs_callback callback)
 {
-    return QS_OP_OPTIONS(.flags = QS_CLAIM, .user = server, .tag_ignore = UINT64_MAX,
+    return QS_OP_OPTIONS(.flags = QS_CLAIM, .user = server, .tag_ignore = ignored_bits(server),
                          .callback = callback, .task = server->task, .space = space);
 }
 
@@ -155,7 +168,7 @@ static qs_status post_receives(qs_server *server)
 
     if (UNLIKELY(intake->cancel_receive.id == 0 && intake->cancelled_peer.id == 0)) {
         const qs_op_options any = any_call(server, SPACE_CANCEL, cancel_came);
-        status = qs_recv(server->worker, QS_ANY_PEER, 0, intake->inbox, 0, &any,
+        status = qs_recv(server->worker, QS_ANY_PEER, own_tag(server), intake->inbox, 0, &any,
                          &intake->cancel_receive);
     }
     if (status != QS_OK || intake->request_receive.id != 0)
@@ -165,9 +178,9 @@ static qs_status post_receives(qs_server *server)
     const qs_op_options any =
         any_call(server, SPACE_REQUEST, has_room ? request_came : request_claimed);
     return LIKELY(has_room)
-               ? qs_recv(server->worker, QS_ANY_PEER, 0, intake->inbox, sizeof(intake->inbox), &any,
+               ? qs_recv(server->worker, QS_ANY_PEER, own_tag(server), intake->inbox, sizeof(intake->inbox), &any,
                          &intake->request_receive)
-               : qs_probe(server->worker, QS_ANY_PEER, 0, &any, &intake->request_receive);
+               : qs_probe(server->worker, QS_ANY_PEER, own_tag(server), &any, &intake->request_receive);
 }
 
 static qs_status arm_wakeup(qs_server *server);
@@ -229,6 +242,17 @@ NOINLINE void server_serve(qs_server *server)
             return;
         }
         schedule_run(request);
+    }
+}
+
+/* Each one's callback posts the next. */
+void intake_renew(qs_server *server)
+{
+    const qs_op receives[] = {server->intake.request_receive, server->intake.cancel_receive};
+
+    for (size_t i = 0; i < COUNT_OF(receives); i++) {
+        if (qs_deadline_ns(server->worker, receives[i]) != 0)
+            qs_cancel(server->worker, receives[i]);
     }
 }
 

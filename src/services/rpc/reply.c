@@ -2,6 +2,9 @@
 #include "base/sized.h"
 #include "services/rpc/server.h"
 
+/* Half of this is all the calls that a worker makes at once by default, so each can be refused. */
+#define MAX_STATUS_SENDS 131072
+
 static void status_sent(qs_worker *worker, const qs_event *event)
 {
     struct caller *caller = event->user;
@@ -30,7 +33,7 @@ COLD void reply_send_status(qs_server *server, qs_peer peer, uint64_t id, enum r
     options.callback = status_sent;
     options.task = server->task;
     if (caller->status_sends + server->callers.status_sends >=
-            BUDGET_CEILING_FACTOR * server->calls.limit ||
+            max_u64(MAX_STATUS_SENDS, BUDGET_CEILING_FACTOR * server->calls.limit) ||
         qs_send(server->worker, peer, id, NULL, 0, &options, NULL) != QS_OK) {
         caller_drop(caller);
         return;
@@ -262,4 +265,15 @@ qs_status qs_reply_error(qs_server *server, qs_request request, uint32_t code, c
     bool is_status = strncmp(held->method->name, "qs.", strlen("qs.")) == 0 && code != 0;
     return send_failure(held, is_status ? status_from_code(code) : QS_FAILED,
                         verdict_of(QS_FAILED, 0, code), text);
+}
+
+qs_status qs_reply_overloaded(qs_server *server, qs_request request)
+{
+    struct request *held = NULL;
+    qs_status status = release(server, request, &held);
+
+    if (status != QS_OK)
+        return status;
+    overload_count(server);
+    return send_failure(held, QS_OVERLOADED, verdict_of(QS_OVERLOADED, VERDICT_NOT_RUN, 0), NULL);
 }

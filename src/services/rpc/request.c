@@ -48,6 +48,8 @@ void request_free(struct request *request)
         untrack(request);
     recycler_give(&server->recycler, request->bytes, request->size);
     table_remove(&server->requests, &request->slot);
+    if (UNLIKELY(server->drain.has_begun))
+        drain_check(server);
 }
 
 static COLD void skip(struct request *request)
@@ -58,6 +60,12 @@ static COLD void skip(struct request *request)
     schedule_remove(request);
     if (request->stage == REQUEST_QUEUED)
         qs_discard(server->worker, request->message);
+}
+
+static COLD void abandon(const struct request *request)
+{
+    request->server->stats.abandoned++;
+    drain_note_unanswered(request);
 }
 
 static void finish(qs_worker *worker, void *state, qs_event *event)
@@ -76,8 +84,8 @@ static void finish(qs_worker *worker, void *state, qs_event *event)
         reply_report_loss(request, QS_DISCARDED);
     if (UNLIKELY(request->stage < REQUEST_HELD))
         skip(request);
-    else if (UNLIKELY(event->status != QS_OK))
-        server->stats.abandoned += request->stage != REQUEST_REFUSED;
+    else if (UNLIKELY(event->status != QS_OK) && request->stage != REQUEST_REFUSED)
+        abandon(request);
     if (UNLIKELY(request->stage == REQUEST_HELD)) {
         if (request->abandoned && !server->is_closed)
             request->abandoned(server, &request->incoming);
@@ -97,19 +105,45 @@ static void finish(qs_worker *worker, void *state, qs_event *event)
 
 static COLD void turn_away(qs_server *server, qs_peer peer, uint64_t id, qs_status status)
 {
-    if (status != QS_NO_RESOURCES && status != QS_TOO_BIG) {
+    if (status == QS_OVERLOADED) {
+        overload_count(server);
+    } else if (status == QS_NO_RESOURCES || status == QS_TOO_BIG || status == QS_DRAINING) {
+        server->stats.refused++;
+    } else {
         server->stats.skipped++;
         return;
     }
-    server->stats.refused++;
     reply_send_status(server, peer, id, SPACE_REPLY, verdict_of(status, VERDICT_NOT_RUN, 0));
+}
+
+/* A channel asks whether the worker takes the program's calls. */
+static COLD void answer_ping(qs_server *server, const qs_event *message)
+{
+    qs_status status = server->options.flags & QS_SERVER_FOR_CACHE ? QS_NO_METHOD
+                       : server->drain.has_begun                   ? QS_DRAINING
+                                                                   : QS_OK;
+
+    /* A send to a peer with no association would start one. */
+    if (qs_peer_time_ns(server->worker, message->peer, 0) != QS_FOREVER)
+        reply_send_status(server, message->peer, message->tag, SPACE_REPLY,
+                          verdict_of(status, VERDICT_NOT_RUN, 0));
 }
 
 struct request *request_new(qs_server *server, const qs_event *message, bool is_queued)
 {
-    uint64_t deadline_ns = qs_peer_time_ns(server->worker, message->peer, message->data);
+    uint64_t deadline_ns =
+        qs_peer_time_ns(server->worker, message->peer, message->data | PATIENCE_BITS);
+    uint64_t start_by_ns = overload_start_by_ns(server, message, deadline_ns);
     qs_status status = message->size > RPC_MAX_REQUEST_BYTES ? QS_TOO_BIG : QS_OK;
 
+    if (UNLIKELY(message->size == 0)) {
+        answer_ping(server, message);
+        return NULL;
+    }
+    if (UNLIKELY(message->arrived_ns != 0) && qs_has_passed(start_by_ns))
+        status = QS_OVERLOADED;
+    if (UNLIKELY(server->drain.has_begun))
+        status = QS_DRAINING;
     /* A call ends with the association that brought it. */
     if (UNLIKELY(deadline_ns == QS_FOREVER &&
                  qs_peer_time_ns(server->worker, message->peer, 0) == QS_FOREVER))
@@ -141,6 +175,7 @@ struct request *request_new(qs_server *server, const qs_event *message, bool is_
     request->incoming.request.id = request->slot.handle;
     request->incoming.peer = message->peer;
     request->incoming.deadline_ns = deadline_ns;
+    request->incoming.start_by_ns = start_by_ns;
     request->incoming.attachment = NULL;
     return request;
 }
@@ -179,7 +214,8 @@ void request_track_held(qs_server *server)
         return;
     server->untracked = NULL;
     qs_status status = track(request);
-    server->stats.abandoned += status != QS_OK;
+    if (UNLIKELY(status != QS_OK))
+        abandon(request);
     if (UNLIKELY(status == QS_NO_RESOURCES))
         reply_send_status(server, request->incoming.peer, request->id, SPACE_REPLY,
                           verdict_of(status, 0, 0));

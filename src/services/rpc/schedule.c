@@ -32,6 +32,8 @@ static void wait_for_bytes(struct request *request)
     request->stage = REQUEST_WAITING;
     request->bytes_portion.amount = cost_of(request);
     budget_wait(&server->bytes, &request->caller->bytes, &request->bytes_portion);
+    overload_note_wait(
+        request, LIST_FIRST(&request->caller->bytes.needs, struct request, bytes_portion.link));
     monitor_start(server);
 }
 

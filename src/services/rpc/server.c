@@ -13,6 +13,10 @@ static qs_status read_options(const qs_server_options *given, qs_server_options 
         return QS_INVALID;
     if (options->max_calls > MAX_CALLS || options->max_bytes > QS_MAX_SIZE)
         return FAIL(QS_INVALID, "max_calls is at most 2^20, and max_bytes 2^46; lower them");
+    if (options->flags & ~(uint64_t)QS_SERVER_FOR_CACHE)
+        return FAIL(QS_INVALID, "a server does not take these flags; clear them");
+    if (options->max_wait_ns == 0)
+        options->max_wait_ns = QS_FOREVER;
     if (options->max_calls == 0)
         options->max_calls = 1024;
     if (options->max_bytes == 0)
@@ -22,6 +26,15 @@ static qs_status read_options(const qs_server_options *given, qs_server_options 
     return QS_OK;
 }
 
+static void leave_sibling(qs_server *server)
+{
+    if (!server->sibling)
+        return;
+    server->sibling->sibling = NULL;
+    intake_renew(server->sibling);
+    server->sibling = NULL;
+}
+
 static void finish(qs_worker *worker, void *state, qs_event *event)
 {
     qs_server *server = state;
@@ -29,6 +42,8 @@ static void finish(qs_worker *worker, void *state, qs_event *event)
 
     (void)worker;
     (void)event;
+    server->is_closed = true;
+    leave_sibling(server);
     for (uint32_t index = 0; (held = table_next(&server->requests, &index));)
         request_free(held);
     methods_free(server);
@@ -40,6 +55,32 @@ static void finish(qs_worker *worker, void *state, qs_event *event)
     free(server->callers.spare);
     recycler_destroy(&server->recycler);
     free(server);
+}
+
+/* A worker has at most one task with each of the two finish functions. */
+static void finish_for_cache(qs_worker *worker, void *state, qs_event *event)
+{
+    finish(worker, state, event);
+}
+
+static qs_status start_task(qs_server *server)
+{
+    const qs_op_options service = service_options(QS_UNIQUE);
+    bool is_for_cache = server->options.flags & QS_SERVER_FOR_CACHE;
+    qs_status status = qs_task(server->worker, QS_ANY_PEER, is_for_cache ? finish_for_cache : finish,
+                               server, &service, &server->task);
+
+    if (status == QS_BUSY)
+        return is_for_cache ? FAIL(QS_BUSY, "the worker has a cache node already; use that")
+                            : FAIL(QS_BUSY, "the worker has a server already; add methods to that");
+    if (status != QS_OK)
+        return status;
+    server->sibling = qs_task_find(server->worker, is_for_cache ? finish : finish_for_cache);
+    if (server->sibling) {
+        server->sibling->sibling = server;
+        intake_renew(server->sibling);
+    }
+    return QS_OK;
 }
 
 static void init_state(qs_server *server)
@@ -61,8 +102,6 @@ static void init_state(qs_server *server)
 
 qs_status qs_server_open(qs_worker *worker, const qs_server_options *options, qs_server **server)
 {
-    const qs_op_options service = service_options(QS_UNIQUE);
-
     if (!server)
         return fail_null("the place for the server");
     qs_server *opened = calloc(1, sizeof(*opened));
@@ -71,14 +110,13 @@ qs_status qs_server_open(qs_worker *worker, const qs_server_options *options, qs
     opened->worker = worker;
     qs_status status = read_options(options, &opened->options);
     if (status == QS_OK)
-        status = qs_task(worker, QS_ANY_PEER, finish, opened, &service, &opened->task);
+        status = start_task(opened);
     if (status != QS_OK) {
         free(opened);
-        return status == QS_BUSY
-                   ? FAIL(QS_BUSY, "the worker has a server already; add methods to that")
-                   : status;
+        return status;
     }
     init_state(opened);
+    drain_note_open(opened);
     status = intake_start(opened);
     if (status == QS_OK)
         *server = opened;
@@ -94,6 +132,9 @@ void qs_server_close(qs_server *server)
     request_track_held(server); /* So that its caller hears that it ended. */
     server->is_closed = true;
     qs_task_end(server->worker, server->task, QS_CLOSED, NULL);
+    if (qs_deadline_ns(server->worker, server->drain.task) != 0)
+        qs_task_end(server->worker, server->drain.task, QS_CLOSED, NULL);
+    leave_sibling(server);
 }
 
 qs_worker *qs_server_worker(const qs_server *server)

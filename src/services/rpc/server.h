@@ -65,6 +65,7 @@ struct request_order {
     struct map_entry in_turn;    /* Until it and all before it are ready. */
     struct link in_runnable;
     bool has_waited; /* So its method and its deadline are checked again. */
+    uint64_t waits_since_ns; /* For room. */
 };
 
 /* attachment.c: where a request's attachment goes. */
@@ -165,8 +166,18 @@ struct monitor {
     uint64_t checks;
 };
 
+/* drain.c */
+struct drain {
+    bool has_begun;
+    qs_op task;
+    qs_op lull; /* A timer, during which no call should come. */
+    uint64_t refused_before_lull;
+    uint32_t lulls;
+};
+
 struct qs_server {
     qs_worker *worker;
+    qs_server *sibling; /* The worker's other server. With none, this one takes its calls too. */
     qs_op task;
     bool is_closed;
     bool times_calls;
@@ -181,6 +192,7 @@ struct qs_server {
     struct callers callers;
     struct schedule schedule;
     struct monitor monitor;
+    struct drain drain;
     qs_server_options options;
     qs_server_stats stats;
     struct intake intake;
@@ -214,8 +226,25 @@ void monitor_note_transfer(struct request *request);
 /* Sets the monitor's timer if it needs one. */
 qs_status monitor_arm(qs_server *server);
 
+/* overload.c */
+/* When the call in this message must have started, or QS_FOREVER. */
+uint64_t overload_start_by_ns(const qs_server *server, const qs_event *message,
+                              uint64_t deadline_ns);
+/* Call when a request has begun to wait for room. `oldest` is its caller's first in that queue. */
+void overload_note_wait(struct request *request, const struct request *oldest);
+void overload_count(qs_server *server);
+
+/* drain.c */
+void drain_note_open(const qs_server *server);
+/* Call when a request that a handler has had ends in any way but by its answer. */
+void drain_note_unanswered(const struct request *request);
+/* Goes on with the drain if no request is left. */
+void drain_check(qs_server *server);
+
 /* intake.c */
 qs_status intake_start(qs_server *server);
+/* Replaces the receives, once a sibling has come or gone. */
+void intake_renew(qs_server *server);
 /* Acts on cancels, posts receives, admits requests and runs handlers. Call it from a callback. */
 void server_serve(qs_server *server);
 /* Has the worker call server_serve() from a callback. */

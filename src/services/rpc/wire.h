@@ -1,12 +1,15 @@
 /*
  * The messages of a call. Each kind has a space of its own, and the call's id is the tag.
  *
- * A request's side data is its deadline by the caller's clock. Its payload is three words, then the
- * method's name, the body and a short attachment, each starting at a multiple of 8:
+ * A request's side data is its deadline by the caller's clock, with its patience in the lowest two
+ * bits. Its payload is three words, then the method's name, the body and a short attachment, each
+ * starting at a multiple of 8:
  *
  *     version (8 bits), name size (8), body size (24), room for the response (24)
  *     attachment size
  *     room for the reply's attachment
+ *
+ * An empty request is a *ping*, which the server answers by itself.
  *
  * A reply's side data is a verdict, and its payload is the response or the failure's text.
  */
@@ -31,6 +34,24 @@
 
 /* The tag of a probe: an empty reply that belongs to no call. */
 #define RPC_NO_CALL 0
+
+/* In a call's id: it is for a cache node, which has a server of its own beside the program's. */
+#define RPC_CACHE_BIT (UINT64_C(1) << 63)
+#define RPC_CACHE_PREFIX "qs.cache."
+
+/* The bits of a worker's farewell. */
+enum farewell {
+    FAREWELL_DRAINED = 1, /* Its server has finished a drain. */
+    FAREWELL_OWES = 2     /* Some handler has run for a caller who may still wait for the answer. */
+};
+
+/* How long a call will wait for its turn at the server. See overload.c. */
+enum patience {
+    PATIENCE_SHORT = 1, /* Its channel has another server to try. */
+    PATIENCE_LONG = 2,  /* Its channel has none. */
+    PATIENCE_FULL = 3,
+    PATIENCE_BITS = 3
+};
 
 enum rpc_space {
     SPACE_REQUEST = QS_USER_SPACES,
@@ -91,6 +112,12 @@ void request_head_encode(const struct request_head *head, uint8_t *bytes);
 qs_status request_head_decode(const uint8_t *bytes, size_t size, struct request_head *head,
                               struct failure *failure);
 qs_status method_name_measure(const char *name, uint32_t *size);
+
+static inline bool method_is_for_cache(const char *name)
+{
+    return UNLIKELY(name[0] == 'q') &&
+           strncmp(name, RPC_CACHE_PREFIX, sizeof(RPC_CACHE_PREFIX) - 1) == 0;
+}
 
 /*
  * A verdict is the negated status, these flags, and the handler's code in the upper half. Other

@@ -8,10 +8,13 @@
 #include "services/runner/runner.h"
 
 #include <quiesce/quiesce.h>
+#include <semaphore.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 struct qs_group {
     unsigned count;
+    qs_server *servers[QS_MAX_SHARING_WORKERS]; /* Changed only with every runner entered. */
     qs_runner *runners[];
 };
 
@@ -112,6 +115,125 @@ qs_status qs_group_listen(qs_group *group, const char *address, char *bound)
     return status;
 }
 
+static qs_status open_servers(qs_group *group, qs_worker **workers, const qs_server_options *options)
+{
+    qs_server *servers[QS_MAX_SHARING_WORKERS] = {0};
+    struct failure failure = {QS_OK};
+
+    for (unsigned i = 0; i < group->count && failure.status == QS_OK; i++)
+        keep_refusal(&failure, qs_server_open(workers[i], options, &servers[i]));
+    if (failure.status == QS_OK) {
+        memcpy(group->servers, servers, sizeof(servers));
+        return QS_OK;
+    }
+    for (unsigned i = 0; i < group->count; i++)
+        qs_server_close(servers[i]);
+    return fail_as(&failure);
+}
+
+qs_status qs_group_serve(qs_group *group, const qs_server_options *options)
+{
+    qs_worker *workers[QS_MAX_SHARING_WORKERS];
+    qs_status status = group ? qs_group_enter(group, workers) : fail_null("the group");
+
+    if (status != QS_OK)
+        return status;
+    status = open_servers(group, workers, options);
+    qs_group_leave(group);
+    return status;
+}
+
+qs_status qs_group_method(qs_group *group, const char *name, qs_handler handler,
+                          const qs_method_options *options)
+{
+    qs_worker *workers[QS_MAX_SHARING_WORKERS];
+    qs_status status = group ? qs_group_enter(group, workers) : fail_null("the group");
+
+    if (status != QS_OK)
+        return status;
+    if (!group->servers[0])
+        status = open_servers(group, workers, NULL);
+    for (unsigned i = 0; i < group->count && status == QS_OK; i++)
+        status = qs_server_method(group->servers[i], name, handler, options);
+    qs_group_leave(group);
+    return status;
+}
+
+qs_server *qs_group_server(qs_group *group, unsigned number)
+{
+    return group && number < group->count ? group->servers[number] : NULL;
+}
+
+/* Counts the drains of a group's servers as they end, on their own threads. */
+struct drains {
+    sem_t ended;
+    atomic_int failure;
+};
+
+static void drain_ended(qs_worker *worker, const qs_event *event)
+{
+    struct drains *drains = event->user;
+
+    (void)worker;
+    if (event->status != QS_OK)
+        atomic_store(&drains->failure, event->status);
+    sem_post(&drains->ended);
+}
+
+static bool is_on_own_thread(const qs_group *group)
+{
+    bool is_own = false;
+
+    for (unsigned i = 0; i < group->count; i++)
+        is_own |= runner_is_this_thread(group->runners[i]);
+    return is_own;
+}
+
+/* This thread has entered none of them. A runner that is closing has no calls to wait for. */
+static qs_status drain_servers(qs_group *group, uint64_t timeout_ns)
+{
+    struct drains drains = {.failure = QS_OK};
+    const qs_op_options options =
+        QS_OP_OPTIONS(.timeout_ns = timeout_ns, .user = &drains, .callback = drain_ended);
+    struct failure refusal = {QS_OK};
+    qs_worker *worker = NULL;
+    unsigned running = 0;
+
+    sem_init(&drains.ended, 0, 0);
+    for (unsigned i = 0; i < group->count; i++) {
+        if (qs_runner_enter(group->runners[i], &worker) != QS_OK)
+            continue;
+        if (group->servers[i])
+            running +=
+                keep_refusal(&refusal, qs_server_drain(group->servers[i], &options, NULL)) == QS_OK;
+        qs_runner_leave(group->runners[i]);
+    }
+    while (running > 0)
+        running -= sem_wait(&drains.ended) == 0;
+    sem_destroy(&drains.ended);
+    if (refusal.status != QS_OK)
+        return fail_as(&refusal);
+    qs_status status = atomic_load(&drains.failure);
+    return status == QS_OK ? QS_OK
+                           : FAIL(status, "the drain ended with calls still under way: %s",
+                                  qs_status_text(status));
+}
+
+qs_status qs_group_drain(qs_group *group, uint64_t timeout_ns)
+{
+    unsigned entries[QS_MAX_SHARING_WORKERS];
+
+    if (!group)
+        return fail_null("the group");
+    if (is_on_own_thread(group))
+        return FAIL(QS_INVALID, "a group's own thread cannot wait for its drain; use another");
+    suspend_from(group, 0, entries);
+    qs_status status = drain_servers(group, timeout_ns);
+    for (unsigned i = 0; i < group->count; i++)
+        runner_resume(group->runners[i], entries[i]);
+    return status;
+}
+
 /* This thread has entered none of them. QS_STUCK outranks any other failure. */
 static qs_status close_runners(qs_group *group, bool waits)
 {
@@ -131,15 +253,12 @@ static qs_status close_runners(qs_group *group, bool waits)
 qs_status qs_group_close(qs_group *group)
 {
     unsigned entries[QS_MAX_SHARING_WORKERS];
-    bool waits = true;
 
     if (!group)
         return QS_OK;
-    /* Two of the group's own threads would wait for each other. */
-    for (unsigned i = 0; i < group->count; i++)
-        waits &= !runner_is_this_thread(group->runners[i]);
     suspend_from(group, 0, entries);
-    qs_status status = close_runners(group, waits);
+    /* Two of the group's own threads would wait for each other. */
+    qs_status status = close_runners(group, !is_on_own_thread(group));
     for (unsigned i = 0; i < group->count; i++)
         runner_resume(group->runners[i], entries[i]);
     return status;

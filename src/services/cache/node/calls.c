@@ -94,8 +94,9 @@ qs_status calls_open(qs_cache_server *server)
                                 {METHOD_DELETE, serve_delete}, {METHOD_LEASE, serve_lease},
                                 {METHOD_RENEW, serve_renew},   {METHOD_RELEASE, serve_release},
                                 {METHOD_STAT, serve_stat}};
-    qs_status status =
-        qs_server_open(server->worker, &QS_SERVER_OPTIONS(.max_calls = MAX_CALLS), &server->calls);
+    qs_status status = qs_server_open(
+        server->worker, &QS_SERVER_OPTIONS(.max_calls = MAX_CALLS, .flags = QS_SERVER_FOR_CACHE),
+        &server->calls);
 
     for (size_t i = 0; i < CACHE_METHODS && status == QS_OK; i++) {
         server->methods[i] = (struct cache_method){server, methods[i].serve};
