@@ -85,11 +85,13 @@ docs:
 	@$(PYTHON) -B -m scripts.api_reference
 
 # `make bench BENCH=sweep` runs one part, and BENCH_OPTIONS=--help then lists its options.
-BENCH_PARTS = table sweep tls counts idle lateness crowd volume fabric cache directory pages engines model
+BENCH_PARTS = table sweep rpc tls counts idle lateness crowd volume fabric cache directory pages engines model
 BENCH = $(BENCH_PARTS)
 bench:
 	$(if $(filter-out $(BENCH_PARTS),$(BENCH)),$(error BENCH must be among: $(BENCH_PARTS)))
 	@scripts/install-packages build bench guest
+	@# A baseline's library may have come since the build was set up.
+	@test ! -f build/build.ninja || cmake --preset release >/dev/null
 	$(build_release) --target all quiesce-counts
 	@QUIESCE_UCX_DIR=$$(scripts/find-tool ucx) && export QUIESCE_UCX_DIR && failed= && \
 	$(if $(filter pages,$(BENCH)),QUIESCE_NIXL_DIR=$$(scripts/find-tool nixl) && export QUIESCE_NIXL_DIR &&) \

@@ -44,3 +44,15 @@ set_target_properties(quiesce-counts PROPERTIES C_VISIBILITY_PRESET default)
 
 add_executable(quiesce-model model.c)
 target_link_libraries(quiesce-model PRIVATE quiesce-simulated)
+
+# One driver, on each library's calls.
+add_library(quiesce-calls-driver OBJECT calls.c driven.c ${PROJECT_SOURCE_DIR}/cli/perf/histogram.c)
+target_include_directories(quiesce-calls-driver PRIVATE ${PROJECT_SOURCE_DIR}/cli)
+target_link_libraries(quiesce-calls-driver PUBLIC Quiesce::quiesce)
+add_executable(quiesce-calls calls_quiesce.c)
+target_link_libraries(quiesce-calls PRIVATE quiesce-calls-driver)
+pkg_check_modules(GRPC IMPORTED_TARGET grpc)
+if(GRPC_FOUND)
+  add_executable(quiesce-calls-grpc calls_grpc.c)
+  target_link_libraries(quiesce-calls-grpc PRIVATE quiesce-calls-driver PkgConfig::GRPC)
+endif()

@@ -32,7 +32,7 @@ ROWS = [
     Row("tcp-stream-1M", Workload("tcp", "stream", MIB, 400),
         BANDWIDTH, UCX_STREAM, goal=at_least(1)),
     Row("shm-rpc-64", Workload("shm", "rpc", 64, 200_000),
-        LATENCY, [PingPong()], goal=at_most(1.5)),
+        LATENCY, [PingPong()], goal=at_most(1.4)),
     Row("tcp-rpc-64", Workload("tcp", "rpc", 64, 10_000),
         LATENCY, [PingPong()], goal=at_most(1.15)),
     Row("rdma-latency-8", Workload("rdma", "latency", 8, 1000),

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 enum {
@@ -299,4 +300,64 @@ UNIT_TEST(bad_options_for_a_group_are_refused)
     assert_non_null(qs_group_runner(group, 0));
     assert_null(qs_group_runner(group, 1));
     qs_group_free(group);
+}
+
+static atomic_bool may_answer;
+
+static void answer_when_allowed(qs_server *server, const qs_incoming *call)
+{
+    served.arrived++;
+    WAIT_UNTIL(may_answer);
+    qs_reply(server, call->request, NULL);
+}
+
+static void drain_group(size_t thread)
+{
+    if (thread == 0)
+        assert_status(qs_group_drain(served.group, 0), QS_OK);
+}
+
+static uint64_t healthy_count(qs_worker *client, const qs_channel *channel)
+{
+    qs_channel_stats counts = QS_INIT(qs_channel_stats);
+
+    qs_poll(client, NULL, 0);
+    assert_status(qs_channel_query(channel, &counts), QS_OK);
+    return counts.healthy;
+}
+
+UNIT_TEST(a_group_serves_a_channel_on_every_worker_and_drains)
+{
+    qs_worker *client = open_worker();
+    qs_channel *channel = NULL;
+    qs_op calls[MEMBERS];
+
+    open_group(NULL);
+    assert_null(qs_group_server(served.group, 0));
+    assert_status(qs_group_method(served.group, "wait", answer_when_allowed, NULL), QS_OK);
+    assert_status(qs_group_serve(served.group, NULL), QS_BUSY);
+    assert_non_null(qs_group_server(served.group, MEMBERS - 1));
+    assert_status(qs_group_listen(served.group, "tcp://127.0.0.1:0", served.address), QS_OK);
+    assert_status(qs_channel_open(client, served.address,
+                                  &QS_CHANNEL_OPTIONS(.connections = MEMBERS), &channel),
+                  QS_OK);
+    WAIT_UNTIL(healthy_count(client, channel) == MEMBERS);
+    for (unsigned i = 0; i < MEMBERS; i++)
+        assert_status(qs_channel_call(channel, &QS_CALL(.method = "wait"),
+                                      &QS_OP_OPTIONS(.flags = QS_NOW), &calls[i]),
+                      QS_OK);
+    /* Each handler blocks its thread, so they are on different ones. */
+    WAIT_UNTIL(qs_poll(client, NULL, 0) == 0 && served.arrived == MEMBERS);
+
+    start_threads(drain_group);
+    may_answer = true;
+    for (unsigned i = 0; i < MEMBERS; i++)
+        assert_status(qs_await(client, calls[i], NULL), QS_OK);
+    join_threads();
+    assert_status(qs_channel_call_wait(channel, &QS_CALL(.method = "wait"),
+                                       &QS_OP_OPTIONS(.flags = QS_FAIL_FAST), NULL),
+                  QS_UNREACHABLE);
+    assert_non_null(strstr(qs_last_error(), "the server is ending"));
+    qs_worker_close(client);
+    qs_group_free(served.group);
 }
