@@ -10,7 +10,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 PAGE = ROOT / "docs" / "api.md"
 # These come first, in the order that a newcomer needs them.
-READING_ORDER = "quiesce types status worker peer memory operation event message access rpc task"
+READING_ORDER = (
+    "quiesce types status worker peer memory operation event message access rpc channel task"
+)
 PREAMBLE = """# API reference
 
 `make docs` writes this page from [the headers](../include/quiesce), so edit those. Start with the

@@ -70,7 +70,7 @@ typedef struct qs_event {
     uint32_t dropped;
     uint64_t attachment_size; /**< CALL: the size of the reply's attachment. */
     uint64_t offset;          /**< A message of qs_recv_many(): where it starts in the buffer. */
-    uint64_t arrays;      /**< A paged transfer, ARRAYS: how many of the first arrays are whole. */
+    uint64_t arrays; /**< A paged transfer, ARRAYS: how many of the first arrays are whole. */
     /** A message that had to wait for this receive or probe: about when it came. Otherwise zero. */
     uint64_t arrived_ns;
     uint64_t reserved[1]; /**< Zero. Later versions put new fields here. */

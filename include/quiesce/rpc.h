@@ -156,8 +156,8 @@ QS_API qs_status qs_server_open(qs_worker *worker, const qs_server_options *opti
 /**
  * Prepares a server for its close. From now on it refuses new calls as QS_DRAINING, and channels
  * take those elsewhere. The completion, QS_EVENT_TASK, comes once the calls that it had taken are
- * answered, and no other has come for a moment. If that succeeds, any call that is still on its way when the worker closes fails with
- * QS_EFFECT_NONE.
+ * answered, and no other has come for a moment. If that succeeds, any call that is still on its way
+ * when the worker closes fails with QS_EFFECT_NONE.
  *
  * @retval QS_BUSY  Another drain of it is running.
  */

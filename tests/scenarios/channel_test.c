@@ -296,10 +296,12 @@ SCENARIO(bad_arguments_of_a_channel_are_refused)
     assert_status(qs_channel_open(worker, NULL, NULL, &channel), QS_INVALID);
     assert_status(qs_channel_open(worker, "a:1", &QS_CHANNEL_OPTIONS(.connections = 257), &channel),
                   QS_INVALID);
-    fleet_open_channel("\xef\xbb\xbf" "10.0.0.1:" FLEET_PORT "\r\n", NULL);
-    assert_status(qs_channel_call(fleet.channel, &QS_CALL(.method = "work", .flags = QS_HEDGED),
-                                  NULL, NULL),
-                  QS_INVALID);
+    fleet_open_channel("\xef\xbb\xbf"
+                       "10.0.0.1:" FLEET_PORT "\r\n",
+                       NULL);
+    assert_status(
+        qs_channel_call(fleet.channel, &QS_CALL(.method = "work", .flags = QS_HEDGED), NULL, NULL),
+        QS_INVALID);
     assert_status(qs_channel_call(fleet.channel, &QS_CALL(), NULL, NULL), QS_INVALID);
     RUN_UNTIL(fleet_stats().servers == 1);
 }

@@ -156,7 +156,8 @@ void fleet_start(const char *scheme)
     sim_point_fleet(0);
     if (strcmp(scheme, "shm://") == 0)
         scene_use_one_host();
-    for (struct service *service = fleet.services; service < fleet.services + FLEET_SIZE; service++) {
+    for (struct service *service = fleet.services; service < fleet.services + FLEET_SIZE;
+         service++) {
         service->options = QS_SERVER_OPTIONS();
         service_start(service);
     }

@@ -1,4 +1,5 @@
-/* Three servers of calls and one client with a channel, and a record of what became of each call. */
+/* Three servers of calls and one client with a channel, and a record of what became of each call.
+ */
 #ifndef SCENARIOS_FLEET_H
 #define SCENARIOS_FLEET_H
 
@@ -27,7 +28,7 @@ struct fleet_call {
     qs_status status;
     qs_effect effect;
     unsigned runs;
-    unsigned turn; /* How many handlers had run before its own, on that server. */
+    unsigned turn;        /* How many handlers had run before its own, on that server. */
     uint32_t response[2]; /* Its number, and its server's. */
     qs_range room;        /* For the reply's attachment. */
 };

@@ -14,7 +14,8 @@ SCENARIO(a_full_server_hands_a_call_to_another)
 {
     fleet_start(fleet_any_scheme());
     bool is_by_bytes = sim_one_in(2);
-    limit_first(is_by_bytes ? QS_SERVER_OPTIONS(.max_bytes = 100) : QS_SERVER_OPTIONS(.max_calls = 1),
+    limit_first(is_by_bytes ? QS_SERVER_OPTIONS(.max_bytes = 100)
+                            : QS_SERVER_OPTIONS(.max_calls = 1),
                 10 * QS_SECOND);
     fleet.reply_bytes = is_by_bytes ? 100 : 0;
     fleet_call_peer(fleet.client, fleet_peer(fleet.client, first));

@@ -48,7 +48,7 @@ static void request_sent(qs_worker *worker, const qs_event *event)
     give_up(worker, call, event->status, event->detail);
 }
 
-static void reply_came(qs_worker *worker, const qs_event *event)
+static HOT_PATH void reply_came(qs_worker *worker, const qs_event *event)
 {
     struct call *call = event->user;
 
@@ -127,7 +127,7 @@ static bool came_too_late(const struct call *call, qs_status status, uint64_t fa
            !qs_has_passed(call->deadline_ns);
 }
 
-static void finish(qs_worker *worker, void *state, qs_event *event)
+static HOT_PATH void finish(qs_worker *worker, void *state, qs_event *event)
 {
     struct call *call = state;
     uint64_t farewell = event->data;
@@ -222,9 +222,15 @@ static COLD qs_status send_from_gpu(qs_worker *worker, struct call *call,
     return status;
 }
 
+static NOINLINE qs_status send_later(qs_worker *worker, struct call *call, size_t size,
+                                     const qs_op_options *part)
+{
+    return qs_send(worker, call->peer, call->id, call->request, size, part, NULL);
+}
+
 /* Posts the receive of the reply's attachment, and sends the request. A refusal sends nothing. */
-static qs_status send_request(qs_worker *worker, struct call *call,
-                              const struct call_plan *plan, qs_op_options *part)
+static qs_status send_request(qs_worker *worker, struct call *call, const struct call_plan *plan,
+                              qs_op_options *part)
 {
     const qs_call_arguments *arguments = plan->arguments;
     const struct request_head *head = &plan->head;
@@ -253,13 +259,13 @@ static qs_status send_request(qs_worker *worker, struct call *call,
     }
     if (LIKELY(qs_inject(worker, call->peer, call->id, call->request, size, part) == QS_OK))
         return QS_OK;
-    return qs_send(worker, call->peer, call->id, call->request, size, part, NULL);
+    return send_later(worker, call, size, part);
 }
 
 /* This runs while the request travels. No reply can come before the next poll. */
-static qs_status start_after_request(qs_worker *worker, struct call *call,
-                                     const qs_call_arguments *arguments,
-                                     const struct request_head *head, qs_op_options *part)
+static NOINLINE qs_status start_after_request(qs_worker *worker, struct call *call,
+                                              const qs_call_arguments *arguments,
+                                              const struct request_head *head, qs_op_options *part)
 {
     if (has_long_attachment(head)) {
         part->flags = QS_UNTIL_RECEIVED;
@@ -274,8 +280,7 @@ static qs_status start_after_request(qs_worker *worker, struct call *call,
     part->flags = 0;
     part->space = SPACE_REPLY;
     part->callback = reply_came;
-    return qs_recv(worker, call->peer, call->id, call->inbox.address, call->inbox.size, part,
-                   NULL);
+    return qs_recv(worker, call->peer, call->id, call->inbox.address, call->inbox.size, part, NULL);
 }
 
 static COLD qs_status undo_call(qs_worker *worker, struct call *call, qs_status refusal)
@@ -340,8 +345,8 @@ qs_status call_start(qs_worker *worker, qs_peer peer, const struct call_plan *pl
     return QS_OK;
 }
 
-qs_status qs_call(qs_worker *worker, qs_peer peer, const qs_call_arguments *arguments,
-                  const qs_op_options *options, qs_op *op)
+HOT_PATH qs_status qs_call(qs_worker *worker, qs_peer peer, const qs_call_arguments *arguments,
+                           const qs_op_options *options, qs_op *op)
 {
     qs_call_arguments room;
     qs_op_options whole;

@@ -101,8 +101,8 @@ qs_status qs_server_drain(qs_server *server, const qs_op_options *options, qs_op
         return FAIL(QS_INVALID, "a drain takes no flags; clear them");
     if (qs_deadline_ns(server->worker, server->drain.task) != 0)
         return FAIL(QS_BUSY, "the server is being drained already; wait for that");
-    qs_status status = qs_task(server->worker, QS_ANY_PEER, finish, NULL, options,
-                               &server->drain.task);
+    qs_status status =
+        qs_task(server->worker, QS_ANY_PEER, finish, NULL, options, &server->drain.task);
     if (status != QS_OK)
         return status;
     if (op)

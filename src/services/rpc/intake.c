@@ -136,8 +136,8 @@ static void request_claimed(qs_worker *worker, const qs_event *event)
     if (request && request_admit(request)) {
         request->message = event->message;
         budget_wait(&server->calls, &request->caller->calls, &request->call_portion);
-        overload_note_wait(request, LIST_FIRST(&request->caller->calls.needs, struct request,
-                                               call_portion.link));
+        overload_note_wait(
+            request, LIST_FIRST(&request->caller->calls.needs, struct request, call_portion.link));
         monitor_start(server);
     } else if (event->message.id != 0) {
         qs_discard(worker, event->message);
@@ -177,10 +177,10 @@ static qs_status post_receives(qs_server *server)
     bool has_room = budget_is_open(&server->calls, 1);
     const qs_op_options any =
         any_call(server, SPACE_REQUEST, has_room ? request_came : request_claimed);
-    return LIKELY(has_room)
-               ? qs_recv(server->worker, QS_ANY_PEER, own_tag(server), intake->inbox, sizeof(intake->inbox), &any,
-                         &intake->request_receive)
-               : qs_probe(server->worker, QS_ANY_PEER, own_tag(server), &any, &intake->request_receive);
+    return LIKELY(has_room) ? qs_recv(server->worker, QS_ANY_PEER, own_tag(server), intake->inbox,
+                                      sizeof(intake->inbox), &any, &intake->request_receive)
+                            : qs_probe(server->worker, QS_ANY_PEER, own_tag(server), &any,
+                                       &intake->request_receive);
 }
 
 static qs_status arm_wakeup(qs_server *server);

@@ -3,7 +3,8 @@
 
 static const qs_figure figures[] = {
     FIGURE_TOTAL(qs_server_stats, handled, "Calls that reached a handler"),
-    FIGURE_TOTAL(qs_server_stats, refused, "Calls that were malformed, too big, for no method or in a drain"),
+    FIGURE_TOTAL(qs_server_stats, refused,
+                 "Calls that were malformed, too big, for no method or in a drain"),
     FIGURE_TOTAL(qs_server_stats, overloaded, "Calls that were refused as overloaded"),
     FIGURE_TOTAL(qs_server_stats, skipped, "Calls that ended before their turn"),
     FIGURE_TOTAL(qs_server_stats, abandoned, "Calls that ended before their reply had left"),

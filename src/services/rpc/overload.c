@@ -42,7 +42,8 @@ static void patience_ended(qs_worker *worker, const qs_event *event)
     struct request *request = event->user;
     qs_server *server = request->server;
 
-    if (event->status != QS_OK || !is_waiting(request) || qs_deadline_ns(worker, request->task) == 0)
+    if (event->status != QS_OK || !is_waiting(request) ||
+        qs_deadline_ns(worker, request->task) == 0)
         return;
     overload_count(server);
     reply_send_status(server, request->incoming.peer, request->id, SPACE_REPLY,

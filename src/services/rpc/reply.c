@@ -247,7 +247,8 @@ static NOINLINE qs_status reply_in_task(qs_server *server, qs_request request,
     return QS_OK;
 }
 
-qs_status qs_reply(qs_server *server, qs_request request, const qs_reply_arguments *arguments)
+HOT_PATH qs_status qs_reply(qs_server *server, qs_request request,
+                            const qs_reply_arguments *arguments)
 {
     return LIKELY(reply_at_once(server, request, arguments))
                ? QS_OK

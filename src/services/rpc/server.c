@@ -67,8 +67,9 @@ static qs_status start_task(qs_server *server)
 {
     const qs_op_options service = service_options(QS_UNIQUE);
     bool is_for_cache = server->options.flags & QS_SERVER_FOR_CACHE;
-    qs_status status = qs_task(server->worker, QS_ANY_PEER, is_for_cache ? finish_for_cache : finish,
-                               server, &service, &server->task);
+    qs_status status =
+        qs_task(server->worker, QS_ANY_PEER, is_for_cache ? finish_for_cache : finish, server,
+                &service, &server->task);
 
     if (status == QS_BUSY)
         return is_for_cache ? FAIL(QS_BUSY, "the worker has a cache node already; use that")

@@ -64,7 +64,7 @@ struct request_order {
     struct map_entry in_arrival; /* Until it may ask for its share of `max_bytes`. */
     struct map_entry in_turn;    /* Until it and all before it are ready. */
     struct link in_runnable;
-    bool has_waited; /* So its method and its deadline are checked again. */
+    bool has_waited;         /* So its method and its deadline are checked again. */
     uint64_t waits_since_ns; /* For room. */
 };
 

@@ -115,7 +115,8 @@ qs_status qs_group_listen(qs_group *group, const char *address, char *bound)
     return status;
 }
 
-static qs_status open_servers(qs_group *group, qs_worker **workers, const qs_server_options *options)
+static qs_status open_servers(qs_group *group, qs_worker **workers,
+                              const qs_server_options *options)
 {
     qs_server *servers[QS_MAX_SHARING_WORKERS] = {0};
     struct failure failure = {QS_OK};

@@ -33,7 +33,7 @@ struct routed_call {
     qs_op task;
     struct attempt main;
     struct attempt hedge; /* Its answer goes to `spare`, since the main try may be writing too. */
-    uint8_t *spare;   /* The response, and then the reply's attachment. */
+    uint8_t *spare;       /* The response, and then the reply's attachment. */
     uint32_t paid_tries;
     uint32_t free_tries;
     bool fails_fast;
@@ -44,7 +44,7 @@ struct routed_call {
     bool is_rescued; /* Its main try is cancelled for that, and the next is paid for. */
     bool may_have_run;
     const struct attempt *winner; /* Its answer is the call's, */
-    qs_event answer;          /* and this is its completion. */
+    qs_event answer;              /* and this is its completion. */
     struct error_text *detail;
     struct call_plan plan;
     qs_call_arguments arguments;
@@ -84,7 +84,8 @@ static bool pay_for_try(struct routed_call *call)
 
 static void try_ended(qs_worker *worker, const qs_event *event);
 
-static qs_status start_try(struct attempt *attempt, struct member *member, const struct call_plan *plan)
+static qs_status start_try(struct attempt *attempt, struct member *member,
+                           const struct call_plan *plan)
 {
     const struct routed_call *call = attempt->call;
     const qs_op_options part = QS_OP_OPTIONS(.flags = QS_RECONNECT | QS_FAIL_FAST, .user = attempt,
@@ -311,7 +312,8 @@ void calls_end_all(qs_channel *channel)
 
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
         LIST_FOR_EACH (call, lists[i], struct routed_call, link)
-            qs_task_end(channel->worker, call->task, QS_CLOSED, "the channel is closed; open another");
+            qs_task_end(channel->worker, call->task, QS_CLOSED,
+                        "the channel is closed; open another");
     }
 }
 
@@ -451,5 +453,6 @@ void calls_init(qs_channel *channel)
 {
     LISTS_INIT(&channel->calls.running, &channel->calls.waiting);
     channel->calls.budget = FIRST_BUDGET;
-    channel->calls.hedge_ns = channel->options.hedge_ns ? channel->options.hedge_ns : FIRST_HEDGE_NS;
+    channel->calls.hedge_ns =
+        channel->options.hedge_ns ? channel->options.hedge_ns : FIRST_HEDGE_NS;
 }

@@ -1,6 +1,7 @@
 /*
  * A channel's life, and the timer of its checks. Those are frequent while it is in use, then
- * seldom, and after a minute without a call they stop, so an idle channel costs its servers nothing.
+ * seldom, and after a minute without a call they stop, so an idle channel costs its servers
+ * nothing.
  */
 #include "services/rpc/channel/channel.h"
 

@@ -89,7 +89,8 @@ struct qs_channel {
 };
 
 /* The options of something that the channel does for itself. */
-static inline qs_op_options channel_part(const qs_channel *channel, qs_callback callback, void *user)
+static inline qs_op_options channel_part(const qs_channel *channel, qs_callback callback,
+                                         void *user)
 {
     return QS_OP_OPTIONS(.user = user, .callback = callback, .task = channel->task);
 }

@@ -14,7 +14,8 @@
 #define DOUBTED_REFRESH_NS (500 * QS_MS)
 #define LOOKUP_TIMEOUT_NS (30 * QS_SECOND)
 
-/* Cuts a list at its separators. Gives the count, of which `items` gets the first QS_MAX_SERVERS. */
+/* Cuts a list at its separators. Gives the count, of which `items` gets the first QS_MAX_SERVERS.
+ */
 static size_t split(char *list, char *items[QS_MAX_SERVERS])
 {
     char *rest = NULL;
