@@ -61,8 +61,7 @@ static struct call *send_new(struct connection *connection, uint64_t tag, size_t
     return call;
 }
 
-/* It has no completion, and counts as a send that succeeds within its call. */
-static void act_inject(struct connection *connection, uint64_t tag, size_t size, uint32_t flags)
+struct call *act_inject(struct connection *connection, uint64_t tag, size_t size, uint32_t flags)
 {
     struct call *call = send_new(connection, tag, size, flags, 1);
     qs_op_options options = call_options(call, 0);
@@ -71,12 +70,13 @@ static void act_inject(struct connection *connection, uint64_t tag, size_t size,
 
     call->is_injected = true;
     if (!call_started(call, status, 0))
-        return;
+        return call;
     sim_count("reached: a message was injected");
     call_forget(call);
     call->effect = QS_EFFECT_DONE;
     check_sent(call);
     buffer_quarantine(call->app, &call->buffer, call);
+    return call;
 }
 
 struct call *act_send(struct connection *connection, uint64_t tag, size_t size, uint32_t flags,
@@ -347,23 +347,10 @@ static void act_on_old(struct app *app)
         use_stale_handles(app);
 }
 
-/* A handle that is closed under a write leaves bytes on their way that nobody waits for. */
-static bool close_under_write(struct app *app)
-{
-    LIST_FOR_EACH (call, &app->pending, struct call, link) {
-        if (call->kind == QS_EVENT_WRITE && call->connection->open && !call->connection->closing) {
-            act_close(call->connection, QS_FORCE, 0);
-            return true;
-        }
-    }
-    return false;
-}
-
 void act_at_random(struct app *app)
 {
-    if (run.closes && run.one_sided && sim_one_in(10) && close_under_write(app))
-        return;
-
+    if (run.closes && run.one_sided && sim_one_in(10))
+        act_strand_write(app);
     struct connection *connection = random_connection(app, NULL);
     uint64_t roll = run.one_sided && sim_one_in(2) ? random_between(59, 91) : sim_random_below(100);
 

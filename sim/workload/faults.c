@@ -87,6 +87,35 @@ static void set_failing(struct app *app, bool failing)
     sim_process_set_failure_odds(app->process, failing ? random_between(3, 40) : 0);
 }
 
+/* A last message cannot leave the host, so the close must say that it may be lost. */
+static void close_behind_a_cut(struct app *app, struct connection *connection)
+{
+    bool was_cut[SIM_LINKS];
+
+    for (unsigned link = 0; link < SIM_LINKS; link++) {
+        was_cut[link] = sim_path(app->host, connection->remote->host, link)->cut;
+        sim_path(app->host, connection->remote->host, link)->cut = true;
+    }
+    sim_enter(app->process);
+    const struct call *last = act_inject(connection, TAG_NUMBERED, sizeof(uint64_t), 0);
+    app_close(app);
+    for (unsigned link = 0; link < SIM_LINKS; link++)
+        sim_path(app->host, connection->remote->host, link)->cut = was_cut[link];
+    if (last->status == QS_OK && last->outlived_sender)
+        broken(PROMISE_TRUE, "send %u never left its host, and the close reported no loss",
+               call_number(last));
+}
+
+static void close_worker(struct app *app)
+{
+    struct connection *connection = sim_one_in(3) ? random_connection(app, NULL) : NULL;
+
+    if (connection && connection->remote->host != app->host)
+        close_behind_a_cut(app, connection);
+    else
+        app_close(app);
+}
+
 /* Starts or heals it. Returns false if there was nothing for it to hit. */
 static bool apply(const struct fault *fault, bool on)
 {
@@ -117,7 +146,7 @@ static bool apply(const struct fault *fault, bool on)
     case FAULT_KILL:
     case FAULT_CLOSE_WORKER:
         if (on)
-            (fault->kind == FAULT_KILL ? app_kill : app_close)(app);
+            (fault->kind == FAULT_KILL ? app_kill : close_worker)(app);
         else
             app_start(app);
         return true;

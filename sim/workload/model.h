@@ -346,6 +346,8 @@ const char *kind_name(qs_event_kind kind);
 void act_at_random(struct app *app);
 struct call *act_send(struct connection *connection, uint64_t tag, size_t size, uint32_t flags,
                       uint64_t timeout_ns);
+/* It has no completion, and counts as a send that succeeds within its call. */
+struct call *act_inject(struct connection *connection, uint64_t tag, size_t size, uint32_t flags);
 struct call *act_receive(struct app *app, struct connection *connection, uint64_t tag,
                          uint64_t tag_ignore, size_t size, uint64_t timeout_ns);
 /* Receives or discards a claimed message. Returns false if there is none. */
@@ -373,6 +375,8 @@ void act_receive_many(struct app *app, struct connection *connection, uint64_t t
 void act_grant(struct app *app);
 void act_renew(struct call *grant);
 void act_access(struct app *app, qs_event_kind kind);
+/* Closes a handle under a write that is held up on one link, where the next write can pass it. */
+void act_strand_write(struct app *app);
 void act_write_again(const struct call *failed);
 void check_access(struct call *call, const qs_event *event);
 void check_cells(const struct call *grant);

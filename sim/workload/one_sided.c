@@ -201,6 +201,30 @@ void act_access(struct app *app, qs_event_kind kind)
         start_access(owner, kind, grant, (unsigned)sim_random_below(GRANT_CELLS));
 }
 
+void act_strand_write(struct app *app)
+{
+    uint64_t delays_ns[MAX_APPS];
+    unsigned link = (unsigned)sim_random_below(run.lanes);
+    uint64_t delay_ns = random_between(300 * QS_US, LANE_TIMEOUT_NS / 4);
+
+    run.longest_delay_ns = max_u64(run.longest_delay_ns, delay_ns);
+    for (unsigned host = 0; host < MAX_APPS; host++) {
+        delays_ns[host] = sim_path(app->host, host, link)->delay_ns;
+        sim_path(app->host, host, link)->delay_ns = delay_ns;
+    }
+    act_access(app, QS_EVENT_WRITE);
+    app->asleep = false;
+    qs_poll(app->worker, NULL, 0);
+    LIST_FOR_EACH (call, &app->pending, struct call, link) {
+        if (call->kind == QS_EVENT_WRITE && call->connection->open && !call->connection->closing) {
+            act_close(call->connection, QS_FORCE, 0);
+            break;
+        }
+    }
+    for (unsigned host = 0; host < MAX_APPS; host++)
+        sim_path(app->host, host, link)->delay_ns = delays_ns[host];
+}
+
 /* Through any handle, and through a new one if none is left. */
 void act_write_again(const struct call *failed)
 {
