@@ -1,7 +1,8 @@
 /**
  * @file
  * Channels: calls to whichever of several servers can best take them. A channel belongs to its
- * worker's thread, and checks its servers while that polls. Its calls keep no order.
+ * worker's thread, and checks its servers while that polls. Its calls keep no order. The
+ * worker yields QS_EVENT_PEER_UP and QS_EVENT_PEER_DOWN for its peers too, which may be ignored.
  */
 #ifndef QUIESCE_CHANNEL_H
 #define QUIESCE_CHANNEL_H
@@ -57,8 +58,8 @@ QS_API void qs_channel_close(qs_channel *channel);
  * A busy server gives the call back after 0.1 s if another may take it. Otherwise it fails as
  * QS_OVERLOADED once it has waited for half its time, or at once behind a backlog of this
  * channel's. While no server is up, the call waits; with QS_FAIL_FAST it fails as QS_UNREACHABLE
- * once each has been tried. So does any call, with the cause, if no server's address or key can
- * work.
+ * once each has been tried, for at most 2 s. So does any call, with the cause, if no server's
+ * address or key can work.
  *
  * A call is hedged only if its room for a reply's attachment is host memory of at most 4 MiB. The
  * completion's `peer` means nothing.
@@ -91,7 +92,7 @@ QS_API qs_status qs_channel_query(const qs_channel *channel, qs_channel_stats *s
 /** What a channel makes of a server. A call goes to one of the first of these that there is. */
 typedef enum qs_server_state {
     QS_SERVER_UP = 1,
-    QS_SERVER_BUSY = 2,   /**< It has just refused a call as overloaded. */
+    QS_SERVER_BUSY = 2,   /**< It has just refused a call: it is overloaded, or lacks a method. */
     QS_SERVER_SILENT = 3, /**< It does not answer: it is frozen, blocked or cut off. */
     QS_SERVER_DOWN = 4    /**< It has gone, is draining or has yet to answer. It gets no calls. */
 } qs_server_state;

@@ -155,11 +155,12 @@ QS_API qs_status qs_server_open(qs_worker *worker, const qs_server_options *opti
 
 /**
  * Prepares a server for its close. From now on it refuses new calls as QS_DRAINING, and channels
- * take those elsewhere. The completion, QS_EVENT_TASK, comes once the calls that it had taken are
- * answered, and no other has come for a moment. If that succeeds, any call that is still on its way
- * when the worker closes fails with QS_EFFECT_NONE.
+ * take those elsewhere. That goes on after its close, until the worker has another server. The
+ * completion, QS_EVENT_TASK, comes once the calls that it had taken are answered, and no other has
+ * come for a moment. If that succeeds, any call that is still on its way when the worker closes
+ * fails with QS_EFFECT_NONE.
  *
- * @retval QS_BUSY  Another drain of it is running.
+ * @retval QS_BUSY  Eight drains of it are running.
  */
 QS_API qs_status qs_server_drain(qs_server *server, const qs_op_options *options, qs_op *op);
 

@@ -50,11 +50,12 @@ QS_API qs_status qs_task_end(qs_worker *worker, qs_op task, qs_status status, co
 QS_API void *qs_task_find(const qs_worker *worker, qs_finish_function finish);
 
 /**
- * Sets a worker's *farewell*, which is the RPC server's to use, and returns the last one. When the
- * worker stops, each peer that has had all its messages gets this too. The tasks that this ends
- * there, as QS_PEER_CLOSED, have it in their completion's `data`. Otherwise that is zero.
+ * Sets a *farewell*, which is the RPC server's to use: for the present association with @p peer, or
+ * with QS_ANY_PEER for all that have none of their own. When the worker stops, each peer that has
+ * had all its messages gets this too. The tasks that this ends there, as QS_PEER_CLOSED, have it in
+ * their completion's `data`. Otherwise that is zero.
  */
-QS_API uint8_t qs_worker_set_farewell(qs_worker *worker, uint8_t farewell);
+QS_API qs_status qs_worker_set_farewell(qs_worker *worker, qs_peer peer, uint8_t farewell);
 
 QS_END_DECLS
 

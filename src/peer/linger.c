@@ -153,19 +153,27 @@ void linger_end(struct peer *peer)
 /* A peer that the program was closing already has had operations ended that the others have not. */
 uint8_t linger_farewell(const struct peer *peer)
 {
-    return worker_is_stopped(peer->worker) && peer_is_up(peer) && !peer_is_closing(peer) &&
-                   is_acknowledged(peer)
-               ? peer->worker->peers->linger.farewell
-               : 0;
+    if (!worker_is_stopped(peer->worker) || !peer_is_up(peer) || peer_is_closing(peer) ||
+        !is_acknowledged(peer))
+        return 0;
+    return peer->association.has_own_farewell ? peer->association.farewell
+                                              : peer->worker->peers->linger.farewell;
 }
 
-uint8_t qs_worker_set_farewell(qs_worker *worker, uint8_t farewell)
+qs_status qs_worker_set_farewell(qs_worker *worker, qs_peer peer, uint8_t farewell)
 {
-    uint8_t last = worker ? worker->peers->linger.farewell : 0;
+    struct peer *found = NULL;
 
-    if (worker)
+    if (worker && peer.id == QS_ANY_PEER.id) {
         worker->peers->linger.farewell = farewell;
-    return last;
+        return QS_OK;
+    }
+    qs_status status = peer_find(worker, peer, &found);
+    if (status == QS_OK && peer_is_up(found)) {
+        found->association.has_own_farewell = true;
+        found->association.farewell = farewell;
+    }
+    return status;
 }
 
 void linger_release_listeners(qs_worker *worker)

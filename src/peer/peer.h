@@ -66,6 +66,8 @@ struct association {
     uint64_t remote_worker;
     uint64_t joined_ns; /* On the side that listens: when it began, by the other side's clock. */
     struct clock_lead clock;
+    bool has_own_farewell;
+    uint8_t farewell;
     bool has_died; /* Certainly. What its other lanes hold is still read. */
 };
 

@@ -142,6 +142,73 @@ SCENARIO(idempotent_calls_leave_a_frozen_server)
     assert_int_equal(fleet_stats().retries, fleet.reply_bytes > MIB);
 }
 
+SCENARIO(an_idempotent_call_gets_past_two_frozen_servers)
+{
+    fleet_start(fleet_any_scheme());
+    fleet_connect(NULL);
+    node_freeze(first->node, true);
+    node_freeze(fleet.services[1].node, true);
+    fleet.flags = QS_IDEMPOTENT;
+    for (int i = 0; i < FLEET_SIZE; i++)
+        fleet_call();
+    fleet_load(0);
+    assert_int_equal(fleet.services[2].handled, FLEET_SIZE);
+}
+
+SCENARIO(an_idempotent_call_leaves_a_server_that_freezes_in_its_drain)
+{
+    fleet_start(fleet_any_scheme());
+    fleet_connect(NULL);
+    first->hold_ns = QS_SECOND;
+    fleet.flags = QS_IDEMPOTENT;
+    for (int i = 0; i < FLEET_SIZE; i++)
+        fleet_call();
+    RUN_UNTIL(first->held == 1);
+    at(first->node);
+    assert_ok(qs_server_drain(first->server, &outcome_new(0, 0)->options, NULL));
+    RUN_UNTIL(fleet_state_of(first) == QS_SERVER_DOWN);
+    node_freeze(first->node, true);
+    fleet_load(0);
+    assert_int_equal(fleet.failed, 0);
+}
+
+SCENARIO(a_server_that_lacks_the_method_fails_no_call)
+{
+    fleet_start("shm://");
+    fleet_connect(NULL);
+    at(first->node);
+    assert_ok(qs_server_method(first->server, "work", NULL, NULL));
+    hold_everywhere(QS_MS);
+    fleet_load(1);
+    RUN_UNTIL(fleet.count > 1000);
+    fleet_load(0);
+    assert_int_equal(fleet.failed, 0);
+    assert_in_range(fleet_stats().retries, 2, 20);
+}
+
+/* Its worker still acknowledges what it gets. */
+SCENARIO(a_worker_with_no_server_stays_silent)
+{
+    fleet_start(fleet_any_scheme());
+    fleet_connect(NULL);
+    hold_everywhere(5 * QS_MS);
+    at(first->node);
+    qs_server_close(first->server);
+    first->server = NULL;
+    fleet.timeout_ns = 300 * QS_MS;
+    fleet_load(1);
+    run_for(2 * QS_SECOND);
+    fleet_load(0);
+    assert_int_equal(fleet.failed, 1);
+
+    service_stop(&fleet.services[1]);
+    service_stop(&fleet.services[2]);
+    fleet_open_channel(NULL, NULL);
+    fleet.timeout_ns = 0;
+    fleet.op_flags = QS_FAIL_FAST;
+    assert_status(fleet_await(fleet_call()), QS_UNREACHABLE);
+}
+
 SCENARIO(a_hedge_hides_a_slow_server)
 {
     fleet_start(fleet_any_scheme());

@@ -36,11 +36,9 @@ SCENARIO(a_drain_finishes_what_has_begun_and_refuses_the_rest)
     RUN_UNTIL(first->held == 1);
     at(first->node);
     assert_ok(qs_server_drain(first->server, &too_brief->options, NULL));
-    assert_status(qs_server_drain(first->server, NULL, NULL), QS_BUSY);
+    assert_ok(qs_server_drain(first->server, &drained->options, NULL));
     assert_status(await(too_brief), QS_TIMED_OUT);
 
-    at(first->node);
-    assert_ok(qs_server_drain(first->server, &drained->options, NULL));
     const struct fleet_call *late = fleet_call_peer(fleet.client, peer);
     assert_status(fleet_await(late), QS_DRAINING);
     assert_int_equal(late->effect, QS_EFFECT_NONE);
@@ -65,14 +63,11 @@ static void drain_first(void)
     assert_ok(await(drained));
 }
 
-/* The call reaches a worker whose server has closed, so nothing refuses it. */
+/* The worker stops before it reads the call, so nothing refuses that. */
 static const struct fleet_call *call_and_stop(qs_peer peer)
 {
-    at(first->node);
-    qs_server_close(first->server);
-    first->server = NULL;
+    run_for(10 * QS_MS);
     const struct fleet_call *call = fleet_call_peer(fleet.client, peer);
-    RUN_UNTIL(worker_stats(first->node).unexpected_count > 0);
     service_stop(first);
     assert_status(fleet_await(call), QS_PEER_CLOSED);
     return call;
@@ -84,6 +79,41 @@ SCENARIO(a_call_that_meets_the_close_after_a_drain_had_no_effect)
 
     drain_first();
     assert_int_equal(call_and_stop(peer)->effect, QS_EFFECT_NONE);
+}
+
+/* The first server closes with a call that it cannot tell the caller of, for all that it knows. */
+SCENARIO(a_dropped_call_leaves_only_its_own_caller_in_doubt)
+{
+    qs_peer peer = connect_for_a_farewell();
+    qs_peer wronged = fleet_peer(fleet.client, first);
+
+    first->hold_ns = QS_SECOND;
+    fleet_call_peer(fleet.client, wronged);
+    RUN_UNTIL(first->held == 1);
+    service_reopen(first);
+    drain_first();
+    const struct fleet_call *doubtful = fleet_call_peer(fleet.client, wronged);
+    fleet.op_flags = QS_NOW;
+    const struct fleet_call *certain = fleet_call_peer(fleet.client, peer);
+    service_stop(first);
+    fleet_load(0);
+    assert_int_equal(doubtful->effect, QS_EFFECT_UNKNOWN);
+    assert_int_equal(certain->effect, QS_EFFECT_NONE);
+}
+
+SCENARIO(a_worker_goes_on_refusing_once_its_drained_server_has_closed)
+{
+    fleet_start(fleet_any_scheme());
+    fleet_connect(NULL);
+    drain_first();
+    at(first->node);
+    qs_server_close(first->server);
+    first->server = NULL;
+    for (int i = 0; i < 6; i++)
+        assert_ok(fleet_await(fleet_call()));
+    assert_int_equal(fleet_stats().retries, 1);
+    service_reopen(first);
+    RUN_UNTIL(fleet_stats().healthy == FLEET_SIZE);
 }
 
 SCENARIO(a_drain_does_not_speak_for_a_later_server)

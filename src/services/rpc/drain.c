@@ -2,8 +2,9 @@
  * Ending a server without failing a call. It refuses new calls and finishes the others. Then it
  * waits for a lull, by which time its busy callers have heard a refusal and gone elsewhere.
  *
- * Another's call can still be on its way when the worker closes, and nothing is left to refuse
- * that. So the worker's farewell tells each caller that every call which ran has been answered.
+ * Once it has closed, a *remnant* with no methods goes on refusing (see server.c). But a call can
+ * still be on its way when the worker closes, and nothing is left to refuse that. So the worker's
+ * farewell tells each caller that every call which ran has been answered.
  */
 #include "base/sized.h"
 #include "services/rpc/server.h"
@@ -12,41 +13,38 @@
 /* A caller that has no channel may never stop. */
 #define MAX_LULLS 20
 
-static void change_farewell(const qs_server *server, uint8_t kept, uint8_t added)
+static void set_farewell(const qs_server *server, qs_peer peer, uint8_t farewell)
 {
-    if (server->options.flags & QS_SERVER_FOR_CACHE)
-        return;
-    uint8_t last = qs_worker_set_farewell(server->worker, 0);
-    qs_worker_set_farewell(server->worker, (last & kept) | added);
+    if (!(server->options.flags & QS_SERVER_FOR_CACHE))
+        qs_worker_set_farewell(server->worker, peer, farewell);
 }
 
 void drain_note_open(const qs_server *server)
 {
-    change_farewell(server, FAREWELL_OWES, 0);
+    set_farewell(server, QS_ANY_PEER, 0);
 }
 
-/* Whether the caller knows of this ending by itself, or has lost its association. */
-static bool caller_knows(const struct request *request)
-{
-    switch (request->ending) {
-    case QS_CANCELLED:
-        return !request->server->is_closed;
-    case QS_TIMED_OUT:
-        return qs_has_passed(request->incoming.deadline_ns);
-    case QS_DISCARDED:
-    case QS_PEER_CLOSED:
-    case QS_PEER_RESTARTED:
-    case QS_UNREACHABLE:
-        return true;
-    default:
-        return false;
-    }
-}
-
+/* Unless the caller has ended the call itself, it may never hear of this, and go on waiting. */
 COLD void drain_note_unanswered(const struct request *request)
 {
-    if (!caller_knows(request))
-        change_farewell(request->server, UINT8_MAX, FAREWELL_OWES);
+    bool was_cancelled = request->ending == QS_CANCELLED && !request->server->is_closed;
+
+    if (!was_cancelled && request->ending != QS_DISCARDED &&
+        !qs_has_passed(request->incoming.deadline_ns))
+        set_farewell(request->server, request->incoming.peer, 0);
+}
+
+static bool is_running(const qs_server *server, qs_op task)
+{
+    return qs_deadline_ns(server->worker, task) != 0;
+}
+
+void drain_end(qs_server *server, qs_status status)
+{
+    for (size_t i = 0; i < MAX_DRAINS; i++) {
+        if (is_running(server, server->drain.tasks[i]))
+            qs_task_end(server->worker, server->drain.tasks[i], status, NULL);
+    }
 }
 
 static void lull_ended(qs_worker *worker, const qs_event *event)
@@ -54,13 +52,14 @@ static void lull_ended(qs_worker *worker, const qs_event *event)
     qs_server *server = event->user;
     struct drain *drain = &server->drain;
 
+    (void)worker;
     drain->lull.id = 0;
     if (event->status != QS_OK)
         return;
     if (server->stats.refused != drain->refused_before_lull && drain->lulls < MAX_LULLS)
         drain_check(server);
-    else if (qs_deadline_ns(worker, drain->task) != 0)
-        qs_task_end(worker, drain->task, QS_OK, NULL);
+    else
+        drain_end(server, QS_OK);
 }
 
 COLD void drain_check(qs_server *server)
@@ -71,13 +70,13 @@ COLD void drain_check(qs_server *server)
 
     if (server->requests.count > 0 || server->is_closed)
         return;
-    change_farewell(server, UINT8_MAX, FAREWELL_DRAINED);
-    if (drain->lull.id != 0 || qs_deadline_ns(server->worker, drain->task) == 0)
+    set_farewell(server, QS_ANY_PEER, FAREWELL_DRAINED);
+    if (drain->lull.id != 0)
         return;
     drain->refused_before_lull = server->stats.refused;
     drain->lulls++;
     if (qs_timer(server->worker, &lull, &drain->lull) != QS_OK)
-        qs_task_end(server->worker, drain->task, QS_OK, NULL);
+        drain_end(server, QS_OK);
 }
 
 static void finish(qs_worker *worker, void *state, qs_event *event)
@@ -99,14 +98,16 @@ qs_status qs_server_drain(qs_server *server, const qs_op_options *options, qs_op
         return QS_INVALID;
     if (full.flags)
         return FAIL(QS_INVALID, "a drain takes no flags; clear them");
-    if (qs_deadline_ns(server->worker, server->drain.task) != 0)
-        return FAIL(QS_BUSY, "the server is being drained already; wait for that");
-    qs_status status =
-        qs_task(server->worker, QS_ANY_PEER, finish, NULL, options, &server->drain.task);
+    qs_op *task = server->drain.tasks;
+    while (is_running(server, *task)) {
+        if (++task == server->drain.tasks + MAX_DRAINS)
+            return FAIL(QS_BUSY, "%d drains of the server are running; wait for one", MAX_DRAINS);
+    }
+    qs_status status = qs_task(server->worker, QS_ANY_PEER, finish, NULL, options, task);
     if (status != QS_OK)
         return status;
     if (op)
-        *op = server->drain.task;
+        *op = *task;
     if (!server->drain.has_begun)
         qs_log(server->worker, QS_LOG_INFO, "the server is draining, and refuses new calls");
     server->drain.has_begun = true;

@@ -63,10 +63,23 @@ static void finish_for_cache(qs_worker *worker, void *state, qs_event *event)
     finish(worker, state, event);
 }
 
+static void close_server(qs_server *server)
+{
+    request_track_held(server); /* So that its caller hears that it ended. */
+    server->is_closed = true;
+    qs_task_end(server->worker, server->task, QS_CLOSED, NULL);
+    drain_end(server, QS_CLOSED);
+    leave_sibling(server);
+}
+
 static qs_status start_task(qs_server *server)
 {
     const qs_op_options service = service_options(QS_UNIQUE);
     bool is_for_cache = server->options.flags & QS_SERVER_FOR_CACHE;
+    qs_server *last = is_for_cache ? NULL : qs_task_find(server->worker, finish);
+
+    if (last && last->drain.is_remnant)
+        close_server(last);
     qs_status status =
         qs_task(server->worker, QS_ANY_PEER, is_for_cache ? finish_for_cache : finish, server,
                 &service, &server->task);
@@ -101,11 +114,11 @@ static void init_state(qs_server *server)
     list_init(&server->schedule.runnable);
 }
 
-qs_status qs_server_open(qs_worker *worker, const qs_server_options *options, qs_server **server)
+static qs_status open_server(qs_worker *worker, const qs_server_options *options,
+                             qs_server **server)
 {
-    if (!server)
-        return fail_null("the place for the server");
     qs_server *opened = calloc(1, sizeof(*opened));
+
     if (!opened)
         return fail_with(QS_NO_RESOURCES);
     opened->worker = worker;
@@ -117,25 +130,34 @@ qs_status qs_server_open(qs_worker *worker, const qs_server_options *options, qs
         return status;
     }
     init_state(opened);
-    drain_note_open(opened);
     status = intake_start(opened);
     if (status == QS_OK)
         *server = opened;
     else
-        qs_server_close(opened);
+        close_server(opened);
     return status;
 }
 
+qs_status qs_server_open(qs_worker *worker, const qs_server_options *options, qs_server **server)
+{
+    qs_status status =
+        server ? open_server(worker, options, server) : fail_null("the place for the server");
+
+    if (status == QS_OK)
+        drain_note_open(*server);
+    return status;
+}
+
+/* With no server, calls would wait for one. After a drain their callers should go elsewhere. */
 void qs_server_close(qs_server *server)
 {
+    qs_server *remnant = NULL;
+
     if (!server)
         return;
-    request_track_held(server); /* So that its caller hears that it ended. */
-    server->is_closed = true;
-    qs_task_end(server->worker, server->task, QS_CLOSED, NULL);
-    if (qs_deadline_ns(server->worker, server->drain.task) != 0)
-        qs_task_end(server->worker, server->drain.task, QS_CLOSED, NULL);
-    leave_sibling(server);
+    close_server(server);
+    if (server->drain.has_begun && open_server(server->worker, NULL, &remnant) == QS_OK)
+        remnant->drain = (struct drain){.has_begun = true, .is_remnant = true};
 }
 
 qs_worker *qs_server_worker(const qs_server *server)

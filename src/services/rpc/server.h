@@ -13,6 +13,7 @@
 #include "services/rpc/budget.h"
 #include "services/rpc/wire.h"
 
+#define MAX_DRAINS 8
 #define INBOX_BYTES 8192
 #define SHORT_RESPONSE_BYTES 128
 
@@ -169,7 +170,8 @@ struct monitor {
 /* drain.c */
 struct drain {
     bool has_begun;
-    qs_op task;
+    bool is_remnant; /* The server only stands in for one that has drained and closed. */
+    qs_op tasks[MAX_DRAINS];
     qs_op lull; /* A timer, during which no call should come. */
     uint64_t refused_before_lull;
     uint32_t lulls;
@@ -240,6 +242,7 @@ void drain_note_open(const qs_server *server);
 void drain_note_unanswered(const struct request *request);
 /* Goes on with the drain if no request is left. */
 void drain_check(qs_server *server);
+void drain_end(qs_server *server, qs_status status);
 
 /* intake.c */
 qs_status intake_start(qs_server *server);

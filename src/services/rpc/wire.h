@@ -39,11 +39,8 @@
 #define RPC_CACHE_BIT (UINT64_C(1) << 63)
 #define RPC_CACHE_PREFIX "qs.cache."
 
-/* The bits of a worker's farewell. */
-enum farewell {
-    FAREWELL_DRAINED = 1, /* Its server has finished a drain. */
-    FAREWELL_OWES = 2     /* Some handler has run for a caller who may still wait for the answer. */
-};
+/* A worker's farewell: every call of this peer's that ran has been answered, or has expired. */
+#define FAREWELL_DRAINED 1
 
 /* How long a call will wait for its turn at the server. See overload.c. */
 enum patience {

@@ -2,7 +2,8 @@
  * A call through a channel. It is a task whose parts are its *tries*, each a call to one server. So
  * it has one deadline and one cancel, and completes only when every try has let go of its memory.
  *
- * Only may_try_again() lets a call run a second time, and only hedge() lets two tries run at once.
+ * Only may_try_again() lets a call run a second time, and only hedges and rescues let two tries run
+ * at once.
  */
 #include "services/rpc/channel/channel.h"
 
@@ -40,8 +41,7 @@ struct routed_call {
     bool is_waiting;
     bool has_moved; /* From a busy server. After that it waits its turn. */
     bool is_overdue;
-    bool has_hedged; /* Or has been taken off a stuck server. */
-    bool is_rescued; /* Its main try is cancelled for that, and the next is paid for. */
+    bool is_rescued; /* Its main try is being taken off a stuck server, and the next is paid for. */
     bool may_have_run;
     const struct attempt *winner; /* Its answer is the call's, */
     qs_event answer;              /* and this is its completion. */
@@ -96,8 +96,7 @@ static qs_status start_try(struct attempt *attempt, struct member *member,
         return status;
     attempt->member = member;
     attempt->patience = plan->patience;
-    member->in_flight++;
-    member->tries++;
+    member_note_try(member);
     return QS_OK;
 }
 
@@ -130,7 +129,8 @@ static bool may_try_again(struct routed_call *call, const struct attempt *attemp
     if (has_gone)
         return pay_for_try(call);
     const struct member *next = members_pick(channel, member, &has_other);
-    return next && next->state == QS_SERVER_UP && pay_for_try(call);
+    qs_server_state worst = event->status == QS_NO_METHOD ? QS_SERVER_BUSY : QS_SERVER_UP;
+    return next && next->state <= worst && pay_for_try(call);
 }
 
 static void conclude(struct routed_call *call, const struct attempt *attempt, const qs_event *event)
@@ -152,8 +152,10 @@ static bool settle(struct attempt *attempt, struct member *member, const qs_even
     if (UNLIKELY(call->winner))
         return false;
     if (UNLIKELY(has_gone || is_local_trouble(event->status))) {
-        if (call->main.member || call->hedge.member || !is_running(call))
+        if (call->main.member || call->hedge.member || !is_running(call)) {
+            call->paid_tries -= has_gone && event->effect == QS_EFFECT_NONE && call->paid_tries > 1;
             return false;
+        }
         if (may_try_again(call, attempt, member, has_gone, event)) {
             call->channel->stats.retries++;
             return true;
@@ -210,26 +212,21 @@ static bool can_be_hedged(const struct routed_call *call)
                            call->arguments.reply_attachment_count);
 }
 
-/* The server for a try beside the main one, or NULL. It is paid for. */
-static struct member *pick_second(struct routed_call *call)
+/* A server that is up, other than the main try's, or NULL. */
+static struct member *find_second(const struct routed_call *call)
 {
     bool has_other = false;
-
-    if (call->has_hedged || !call->main.member || !is_running(call))
-        return NULL;
     struct member *member = members_pick(call->channel, call->main.member, &has_other);
-    call->has_hedged = member && member->state == QS_SERVER_UP && pay_for_try(call);
-    return call->has_hedged ? member : NULL;
+
+    return member && member->state == QS_SERVER_UP && is_running(call) ? member : NULL;
 }
 
-static void hedge(struct routed_call *call)
+static void hedge(struct routed_call *call, struct member *member)
 {
     const struct request_head *head = &call->plan.head;
-    struct member *member = pick_second(call);
 
-    if (!member)
-        return;
-    call->spare = malloc(head->response_capacity + head->reply_attachment_capacity + 1);
+    if (!call->spare)
+        call->spare = malloc(head->response_capacity + head->reply_attachment_capacity + 1);
     if (!call->spare)
         return;
     const qs_range room = {call->spare + head->response_capacity, head->reply_attachment_capacity};
@@ -249,8 +246,10 @@ static void hedge_is_due(qs_worker *worker, const qs_event *event)
 
     (void)worker;
     call->is_overdue = event->status == QS_OK;
-    if (call->is_overdue)
-        hedge(call);
+    struct member *member =
+        call->is_overdue && call->main.member && !call->hedge.member ? find_second(call) : NULL;
+    if (member && pay_for_try(call))
+        hedge(call, member);
 }
 
 /* The delay settles where one call in 20 is slower. */
@@ -267,18 +266,42 @@ static void adapt_hedge_delay(const struct routed_call *call)
         calls->hedge_ns = max_u64(calls->hedge_ns - step_ns, SHORTEST_HEDGE_NS);
 }
 
+static bool is_hopeful(const struct attempt *attempt)
+{
+    return attempt->member && !member_is_stuck(attempt->member);
+}
+
+/* A try on a stuck server goes on where it can, since that server may only be slow. */
+static void rescue(struct routed_call *call, struct member *member)
+{
+    qs_channel *channel = call->channel;
+
+    if (call->main.member && call->hedge.member) {
+        if (call->paid_tries < channel->options.max_tries)
+            qs_cancel(channel->worker, call->hedge.op); /* The next check uses its place. */
+        return;
+    }
+    if (!pay_for_try(call))
+        return;
+    if (!call->main.member) {
+        channel->stats.hedges += start_try(&call->main, member, &call->plan) == QS_OK;
+    } else if (can_be_hedged(call)) {
+        hedge(call, member);
+    } else {
+        call->is_rescued = true;
+        qs_cancel(channel->worker, call->main.op);
+    }
+}
+
 void calls_rescue(qs_channel *channel)
 {
     LIST_FOR_EACH (call, &channel->calls.running, struct routed_call, link) {
-        if (!(call->arguments.flags & QS_IDEMPOTENT) || !call->main.member ||
-            !member_is_stuck(call->main.member))
+        if (!(call->arguments.flags & QS_IDEMPOTENT) || call->is_rescued ||
+            is_hopeful(&call->main) || is_hopeful(&call->hedge))
             continue;
-        if (can_be_hedged(call)) {
-            hedge(call);
-        } else if (pick_second(call)) {
-            call->is_rescued = true;
-            qs_cancel(channel->worker, call->main.op);
-        }
+        struct member *member = find_second(call);
+        if (member)
+            rescue(call, member);
     }
 }
 

@@ -6,7 +6,6 @@
 #define SERVICES_RPC_CHANNEL_CHANNEL_H
 
 #include "base/list.h"
-#include "base/silence.h"
 #include "services/rpc/client.h"
 
 /* members.c: one server, or one worker of it. */
@@ -14,6 +13,7 @@ struct member {
     qs_channel *channel;
     struct name *name;
     qs_peer peer;
+    uint32_t place;  /* In the list of all. */
     uint32_t number; /* Among the address's workers. */
     qs_server_state state;
     bool is_retired;   /* Its name no longer leads to it. It goes once it is idle. */
@@ -26,7 +26,7 @@ struct member {
     uint64_t due_ns;   /* Of its next ping. */
     uint64_t pause_ns; /* Between pings, while it is down. */
     uint64_t busy_until_ns;
-    struct silence silence;
+    uint64_t silent_ns; /* How long a ping has waited, counted in checks. */
     qs_status failure;
     struct error_text *failure_text;
     char address[];
@@ -39,6 +39,7 @@ struct members {
     uint32_t first_number;
     /* Pings and first lookups that calls with no server wait for, before they go or give up. */
     uint32_t round_left;
+    uint64_t round_ns; /* How long that has taken, counted in checks. */
 };
 
 /* names.c: one address as it was given. */
@@ -111,7 +112,10 @@ void names_free(struct names *names);
 void members_add(qs_channel *channel, struct name *name, const char *address);
 void member_retire(struct member *member);
 /* NULL if none but `avoided` can take a call. `has_other` says whether a second one is up. */
-struct member *members_pick(qs_channel *channel, const struct member *avoided, bool *has_other);
+struct member *members_pick(const qs_channel *channel, const struct member *avoided,
+                            bool *has_other);
+/* A try has gone to it. */
+void member_note_try(struct member *member);
 /* Takes the result of a try. Returns whether the server has gone, or is going. */
 bool member_note_result(struct member *member, const qs_event *event);
 /* Pings all that are down, unless such a round is under way. */

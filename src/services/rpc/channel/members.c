@@ -2,8 +2,8 @@
  * Judging a channel's servers, and picking one. A server gets calls only once it has answered a
  * ping, and no call is spent on finding out whether one is back.
  *
- *   DOWN --answers a ping--> UP <--a moment later-- BUSY <--refuses as overloaded-- UP
- *   UP --no bytes, though it was pinged--> SILENT --any bytes--> UP
+ *   DOWN --answers a ping--> UP <--a moment later-- BUSY <--refuses a call-- UP
+ *   UP --answers neither a call nor a ping--> SILENT --answers either--> UP
  *   any --a call or a ping finds it gone or draining--> DOWN
  */
 #include "services/rpc/channel/channel.h"
@@ -14,8 +14,9 @@
 /* A pick looks at this many servers that are up, so its cost does not grow with the channel. */
 #define CHOICES 8
 #define BUSY_NS (100 * QS_MS)
-#define SILENT_AFTER_NS (3 * CHECK_PERIOD_NS)
-#define STUCK_AFTER_NS (500 * QS_MS)
+#define SILENT_AFTER_NS (2 * CHECK_PERIOD_NS)
+#define STUCK_AFTER_NS (400 * QS_MS)
+#define LONGEST_ROUND_NS (2 * QS_SECOND)
 #define IDLE_PING_NS QS_SECOND
 #define LONGEST_PAUSE_NS (500 * QS_MS)
 /* A frozen server answers the ping that waits for it as soon as it wakes. */
@@ -30,6 +31,15 @@ static void log_change(const struct member *member, qs_log_level level, const ch
     qs_log(member->channel->worker, level, line);
 }
 
+static void note_answer(struct member *member)
+{
+    member->has_answered = true;
+    member->silent_ns = 0;
+    member->has_missed = false;
+    if (UNLIKELY(member->state == QS_SERVER_SILENT))
+        member->state = QS_SERVER_UP;
+}
+
 static void mark_down(struct member *member, qs_status status, const char *text)
 {
     if (member->state != QS_SERVER_DOWN) {
@@ -38,17 +48,12 @@ static void mark_down(struct member *member, qs_status status, const char *text)
         member->pause_ns = member->due_ns = 0;
     }
     member->state = QS_SERVER_DOWN;
+    member->has_missed = false;
+    if (status == QS_DRAINING)
+        note_answer(member);
     member->failure = status;
     member->name->is_doubted = true;
     error_text_replace(&member->failure_text, error_text_new(text));
-}
-
-static void note_answer(struct member *member)
-{
-    member->has_answered = true;
-    member->has_missed = false;
-    if (UNLIKELY(member->state == QS_SERVER_SILENT))
-        member->state = QS_SERVER_UP;
 }
 
 void members_step_round(qs_channel *channel)
@@ -81,8 +86,9 @@ static void ping_ended(qs_worker *worker, const qs_event *event)
         if (member->state == QS_SERVER_DOWN)
             member->state = QS_SERVER_UP;
         member->failure = QS_OK;
-        note_answer(member);
     }
+    if (event->status == QS_OK)
+        note_answer(member);
     if (member->is_in_round) {
         member->is_in_round = false;
         members_step_round(channel);
@@ -135,6 +141,7 @@ void members_start_round(qs_channel *channel)
 
     if (members->round_left > 0)
         return;
+    members->round_ns = 0;
     for (uint32_t i = 0; i < members->count; i++)
         join_round(members->all[i]);
 }
@@ -160,6 +167,7 @@ void members_add(qs_channel *channel, struct name *name, const char *address)
             return;
         *member = (struct member){.channel = channel,
                                   .name = name,
+                                  .place = members->count,
                                   .number = members->first_number + i,
                                   .state = QS_SERVER_DOWN};
         memcpy(member->address, address, size);
@@ -186,9 +194,10 @@ static bool is_better(const struct member *member, const struct member *best)
 }
 
 /* Among equals the first wins, and the next pick starts behind it. */
-struct member *members_pick(qs_channel *channel, const struct member *avoided, bool *has_other)
+struct member *members_pick(const qs_channel *channel, const struct member *avoided,
+                            bool *has_other)
 {
-    struct members *members = &channel->members;
+    const struct members *members = &channel->members;
     struct member *best = NULL;
     uint32_t at = members->count > 0 ? members->cursor % members->count : 0;
     unsigned up_count = 0;
@@ -200,13 +209,18 @@ struct member *members_pick(qs_channel *channel, const struct member *avoided, b
         if (member->state == QS_SERVER_DOWN || member == avoided)
             continue;
         up_count += member->state == QS_SERVER_UP;
-        if (is_better(member, best)) {
+        if (is_better(member, best))
             best = member;
-            members->cursor = at;
-        }
     }
     *has_other = up_count > 1;
     return best;
+}
+
+void member_note_try(struct member *member)
+{
+    member->in_flight++;
+    member->tries++;
+    member->channel->members.cursor = member->place + 1;
 }
 
 /* Trying again cannot help until someone changes a key, an address or a version. */
@@ -236,24 +250,22 @@ bool member_note_result(struct member *member, const qs_event *event)
         member->has_missed = true;
     else
         note_answer(member);
-    if (UNLIKELY(status == QS_OVERLOADED) && member->state != QS_SERVER_DOWN) {
+    if (UNLIKELY(status == QS_NO_METHOD))
+        ping(member); /* Its worker may have only a cache node left. */
+    if (UNLIKELY(status == QS_OVERLOADED || status == QS_NO_METHOD) &&
+        member->state != QS_SERVER_DOWN) {
         member->state = QS_SERVER_BUSY;
         member->busy_until_ns = qs_now_ns() + BUSY_NS;
     }
     return false;
 }
 
-/* A server that holds calls for long is quiet too, so it is judged only by a ping. */
+/* A server that holds calls for long gives no answers either, so it is judged only by a ping. */
 static void check_silence(struct member *member, uint64_t period_ns)
 {
-    bool was_pinged = member->ping.id != 0;
-
-    silence_check(&member->silence, member->channel->worker, member->peer, period_ns);
-    if (member->silence.duration_ns == 0) {
-        if (member->state == QS_SERVER_SILENT)
-            member->state = QS_SERVER_UP;
-    } else if (ping(member) && was_pinged && member->state != QS_SERVER_SILENT &&
-               member->silence.duration_ns >= SILENT_AFTER_NS) {
+    member->silent_ns += member->ping.id != 0 ? period_ns : 0;
+    ping(member);
+    if (member->silent_ns >= SILENT_AFTER_NS && member->state < QS_SERVER_SILENT) {
         member->state = QS_SERVER_SILENT;
         log_change(member, QS_LOG_INFO, "does not answer", "");
     }
@@ -262,17 +274,16 @@ static void check_silence(struct member *member, uint64_t period_ns)
 static void check_member(struct member *member, uint64_t now_ns, uint64_t period_ns)
 {
     bool is_down = member->state == QS_SERVER_DOWN;
+    bool owes_answer = member->in_flight > 0 || member->has_missed || member->ping.id != 0;
 
     if (member->state == QS_SERVER_BUSY && now_ns >= member->busy_until_ns)
         member->state = QS_SERVER_UP;
-    if (member->has_answered && !is_down) {
-        member->silence.duration_ns = 0;
+    if (member->has_answered && !is_down)
         member->due_ns = now_ns + IDLE_PING_NS;
-    } else if (!is_down && (member->in_flight > 0 || member->has_missed || member->ping.id != 0)) {
+    if (!member->has_answered && owes_answer)
         check_silence(member, period_ns);
-    } else if (now_ns >= member->due_ns) {
+    else if (now_ns >= member->due_ns)
         ping(member);
-    }
     member->has_answered = false;
 }
 
@@ -295,7 +306,20 @@ static void member_free(struct member *member)
 
 bool member_is_stuck(const struct member *member)
 {
-    return member->state == QS_SERVER_SILENT && member->silence.duration_ns >= STUCK_AFTER_NS;
+    return member->silent_ns >= STUCK_AFTER_NS;
+}
+
+/* A server that has not answered by now counts as tried. */
+static void stop_waiting_for_pings(qs_channel *channel)
+{
+    struct members *members = &channel->members;
+
+    members->round_left++;
+    for (uint32_t i = 0; i < members->count; i++) {
+        members->round_left -= members->all[i]->is_in_round;
+        members->all[i]->is_in_round = false;
+    }
+    members_step_round(channel);
 }
 
 bool members_check(qs_channel *channel, uint64_t now_ns, uint64_t period_ns)
@@ -307,16 +331,20 @@ bool members_check(qs_channel *channel, uint64_t now_ns, uint64_t period_ns)
     for (uint32_t i = 0; i < members->count; i++) {
         struct member *member = members->all[i];
 
-        if (!member->is_retired) {
+        if (!member->is_retired || member->in_flight > 0) {
             check_member(member, now_ns, period_ns);
-        } else if (member->in_flight == 0 && member->ping.id == 0 && disconnect(member)) {
+        } else if (member->ping.id == 0 && disconnect(member)) {
             member_free(member);
             continue;
         }
         some_are_stuck |= member_is_stuck(member) && member->in_flight > 0;
+        member->place = kept;
         members->all[kept++] = member;
     }
     members->count = kept;
+    members->round_ns += period_ns;
+    if (members->round_left > 0 && members->round_ns >= LONGEST_ROUND_NS)
+        stop_waiting_for_pings(channel);
     return some_are_stuck;
 }
 
