@@ -15,7 +15,7 @@ add_library(quiesce-simulated INTERFACE)
 target_link_libraries(quiesce-simulated INTERFACE quiesce-stand-ins
                       $<TARGET_OBJECTS:quiesce-stand-ins> quiesce-portable-linked)
 target_link_options(quiesce-simulated INTERFACE
-                    LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=free)
+                    LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=free,--wrap=getentropy)
 
 # Tests of real processes find it by LD_LIBRARY_PATH.
 add_library(quiesce-cuda-stand-in SHARED cuda/calls.c cuda/work.c cuda/library/real.c)

@@ -4,6 +4,8 @@
 
 #include <errno.h>
 
+int __wrap_getentropy(void *bytes, size_t size);
+
 uint64_t os_now_ns(void)
 {
     sim_preempt();
@@ -23,13 +25,25 @@ int os_stamp(enum os_clock clock, struct timespec *stamp)
     return 0;
 }
 
-int os_random(void *bytes, size_t size)
+static void fill_randomly(void *bytes, size_t size)
 {
-    if (sim_call_fails("fault: getrandom fails"))
-        return -ENOMEM;
     for (size_t done = 0; done < size; done += sizeof(uint64_t)) {
         uint64_t value = sim_random();
         memcpy((char *)bytes + done, &value, min_u64(sizeof(value), size - done));
     }
+}
+
+int os_random(void *bytes, size_t size)
+{
+    if (sim_call_fails("fault: getrandom fails"))
+        return -ENOMEM;
+    fill_randomly(bytes, size);
+    return 0;
+}
+
+/* The services' random choices follow the seed too. */
+int __wrap_getentropy(void *bytes, size_t size)
+{
+    fill_randomly(bytes, size);
     return 0;
 }

@@ -1,5 +1,6 @@
 /* A channel picks servers, routes round those that fail, and tries again only when that is safe. */
 #include "fleet.h"
+#include "services/rpc/wire.h"
 
 #define DEPTH 12
 #define HOLD_NS (20 * QS_MS)
@@ -207,6 +208,26 @@ SCENARIO(a_worker_with_no_server_stays_silent)
     fleet.timeout_ns = 0;
     fleet.op_flags = QS_FAIL_FAST;
     assert_status(fleet_await(fleet_call()), QS_UNREACHABLE);
+}
+
+SCENARIO(a_server_that_dropped_a_ping_is_taken_back)
+{
+    const qs_op_options any_request =
+        QS_OP_OPTIONS(.flags = QS_CLAIM, .tag_ignore = UINT64_MAX, .space = SPACE_REQUEST);
+    qs_event ping;
+
+    fleet_start(fleet_any_scheme());
+    fleet_connect(NULL);
+    at(first->node);
+    qs_server_close(first->server);
+    RUN_UNTIL(fleet_stats().healthy < FLEET_SIZE);
+    assert_ok(qs_peek(at(first->node), QS_ANY_PEER, 0, &any_request, &ping));
+    assert_int_equal(ping.size, 0);
+    assert_ok(qs_discard(at(first->node), ping.message));
+    first->server = NULL;
+    service_reopen(first);
+    run_for(4 * QS_SECOND);
+    assert_int_equal(fleet_stats().healthy, FLEET_SIZE);
 }
 
 SCENARIO(a_hedge_hides_a_slow_server)

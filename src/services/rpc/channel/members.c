@@ -19,8 +19,9 @@
 #define LONGEST_ROUND_NS (2 * QS_SECOND)
 #define IDLE_PING_NS QS_SECOND
 #define LONGEST_PAUSE_NS (500 * QS_MS)
-/* A frozen server answers the ping that waits for it as soon as it wakes. */
-#define PING_TIMEOUT_NS (30 * QS_SECOND)
+/* A server that closes can drop a ping, so a silent one gets another after this long. */
+#define PING_TIMEOUT_NS (2 * QS_SECOND)
+#define DOWN_AFTER_NS (30 * QS_SECOND)
 
 static void log_change(const struct member *member, qs_log_level level, const char *change,
                        const char *cause)
@@ -69,6 +70,8 @@ static void note_failed_ping(struct member *member, qs_status status, const char
     member->due_ns = qs_now_ns() + member->pause_ns;
 }
 
+static bool ping(struct member *member);
+
 static void ping_ended(qs_worker *worker, const qs_event *event)
 {
     struct member *member = event->user;
@@ -78,7 +81,10 @@ static void ping_ended(qs_worker *worker, const qs_event *event)
     member->ping.id = 0;
     if (channel->is_closed)
         return;
-    if (event->status != QS_OK) {
+    if (event->status == QS_TIMED_OUT && member->state != QS_SERVER_DOWN &&
+        member->silent_ns < DOWN_AFTER_NS) {
+        ping(member);
+    } else if (event->status != QS_OK) {
         note_failed_ping(member, event->status, event->detail);
     } else if (!member->is_retired) {
         if (member->state == QS_SERVER_DOWN && member->failure != QS_OK)
