@@ -86,6 +86,62 @@ static PyObject *engine_listen(PyObject *self, PyObject *arguments)
     return turn_end(&turn) == QS_OK ? PyUnicode_FromString(bound) : raise_refusal(turn.status);
 }
 
+static int compare_addresses(const void *a, const void *b)
+{
+    uintptr_t first = (uintptr_t) * (struct engine *const *)a;
+    uintptr_t second = (uintptr_t) * (struct engine *const *)b;
+
+    return (first > second) - (first < second);
+}
+
+/* Runners are entered in one order, so that two such calls cannot wait for each other. */
+static qs_status listen_in_turn(struct engine **engines, unsigned count, const char *address,
+                                char *bound)
+{
+    qs_worker *workers[QS_MAX_SHARING_WORKERS];
+    qs_status status = refuse(QS_OK, NULL);
+    unsigned entered = 0;
+
+    qsort(engines, count, sizeof(struct engine *), compare_addresses);
+    while (entered < count && status == QS_OK) {
+        struct engine *engine = engines[entered];
+        bool is_entered = !engine_is_inherited(engine) &&
+                          qs_runner_enter(engine->runner, &workers[entered]) == QS_OK;
+
+        entered += is_entered;
+        if (!is_entered || engine->is_closed)
+            status = refuse(QS_CLOSED, "one of the workers is closed; open another");
+    }
+    if (status == QS_OK)
+        status = qs_listen_shared(workers, count, address, NULL, bound);
+    while (entered > 0)
+        qs_runner_leave(engines[--entered]->runner);
+    return status;
+}
+
+static PyObject *listen_shared(PyObject *module, PyObject *arguments)
+{
+    struct engine *engines[QS_MAX_SHARING_WORKERS];
+    char bound[QS_ADDRESS_BYTES];
+    const char *address = NULL;
+    PyObject *given = NULL;
+
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "O!s", &PyTuple_Type, &given, &address))
+        return NULL;
+    Py_ssize_t count = PyTuple_Size(given);
+    if (count < 1 || count > QS_MAX_SHARING_WORKERS)
+        return raise_refusal(refuse(QS_INVALID, "from 1 to 256 workers can share an address"));
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (!PyArg_Parse(PyTuple_GetItem(given, i), "O!", engine_type, &engines[i]))
+            return NULL;
+    }
+    PyThreadState *thread = PyEval_SaveThread();
+    qs_status status = listen_in_turn(engines, (unsigned)count, address, bound);
+    PyEval_RestoreThread(thread);
+    return status == QS_OK ? PyUnicode_FromString(bound) : raise_refusal(status);
+}
+
 static PyObject *engine_query(PyObject *self, PyObject *unused)
 {
     qs_worker_stats stats = QS_INIT(qs_worker_stats);
@@ -126,6 +182,9 @@ static PyObject *engine_metrics(PyObject *self, PyObject *unused)
             qs_metrics_add_cache_server(metrics, engine->node);
         if (engine->server)
             qs_metrics_add_server(metrics, engine->server);
+        for (const struct service *channel = LIST_FIRST(&engine->channels); channel;
+             channel = LIST_NEXT(channel, in_channels))
+            qs_metrics_add_channel(metrics, channel->handle);
         qs_metrics_add_worker(metrics, turn.worker);
         turn.status = qs_metrics_text(metrics, &text);
     }
@@ -135,7 +194,9 @@ static PyObject *engine_metrics(PyObject *self, PyObject *unused)
     return page;
 }
 
-PyMethodDef engine_functions[] = {{"open_engine", open_engine, METH_VARARGS}, {0}};
+PyMethodDef engine_functions[] = {{"open_engine", open_engine, METH_VARARGS},
+                                  {"listen_shared", listen_shared, METH_VARARGS},
+                                  {0}};
 
 static PyMethodDef engine_methods[] = {{"stop", engine_stop, METH_NOARGS},
                                        {"finish", engine_finish, METH_NOARGS},

@@ -25,7 +25,7 @@ extern PyTypeObject *engine_type, *operation_type, *service_type, *buffer_type, 
 extern PyType_Spec engine_spec, operation_spec, service_spec, buffer_spec, bell_spec;
 extern PyMethodDef engine_functions[], pool_functions[], mailbox_functions[], peer_functions[],
     message_functions[], access_functions[], page_functions[], call_functions[], server_functions[],
-    cache_functions[], log_functions[];
+    channel_functions[], cache_functions[], log_functions[];
 
 #define PRIVATE_TYPE_FLAGS (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION)
 
@@ -57,6 +57,7 @@ struct letter {
         qs_event event;
         qs_incoming call;
     };
+    uint64_t round; /* Of a call: see backlog.c. */
     char text[QS_TEXT_BYTES];
 };
 
@@ -77,6 +78,33 @@ void mailbox_wake(struct mailbox *mailbox, qs_worker *worker, qs_status status);
 qs_status mailbox_wait(struct mailbox *mailbox, qs_worker *worker, struct operation *operation);
 void mailbox_post_event(qs_runner *runner, const qs_event *event, void *user);
 
+/* backlog.c: the order of the calls in the engine's mailbox. It is under the runner's lock. */
+
+/* Callers beyond this many share their turns. */
+#define BACKLOG_CALLERS 256
+
+struct backlog {
+    qs_op task;                            /* The server's. */
+    uint64_t round;                        /* Of the call that was taken last. */
+    uint64_t last_round;                   /* Of any call, */
+    uint64_t last_rounds[BACKLOG_CALLERS]; /* and of each caller's. */
+    bool will_sweep;
+    bool is_drained; /* So serving ends. */
+};
+
+/* The `user` of a method. */
+struct method {
+    struct engine *engine;
+    char name[QS_MAX_METHOD_BYTES + 1];
+};
+
+/* The handler of every method, and its `abandoned`, which skips a call that Python has not taken.
+ */
+void backlog_add(qs_server *server, const qs_incoming *call);
+void backlog_drop(qs_server *server, const qs_incoming *call);
+/* Returns the next call that still has a caller, or NULL, for the caller to free. */
+struct letter *backlog_take(struct engine *engine);
+
 /* engine.c: a runner. Whatever uses it holds a reference to it. */
 
 struct engine {
@@ -95,23 +123,26 @@ struct engine {
     SLIST_HEAD(, retired_buffer) retired_buffers;
     struct mailbox events;
     struct mailbox calls;
+    struct backlog backlog;
     size_t missed_events; /* Dropped since one was last taken. */
     uint64_t told_losses; /* Of the worker's `unconfirmed_sends`, those that Python has heard of. */
     char loss_detail[QS_TEXT_BYTES]; /* Why a peer with unconfirmed sends last went down. */
     /* Of the latest server. A closed worker's thread may use them after Python has dropped that. */
     struct method *methods;
-    /* What is open of the two, for the metrics. */
+    /* Those that are open. */
+    LIST_HEAD(, service) channels;
     qs_server *server;
     qs_cache_server *node;
 };
 
-/* A cache's client or server, or a server for calls. */
+/* A cache's client or server, a server for calls, or a channel. */
 struct service {
     PyObject ob_base;
     struct engine *engine;
     void *handle; /* NULL once it is closed. Under the runner's lock. */
     void (*close)(struct service *service, qs_worker *worker);
     qs_op task; /* Waits for calls are its parts, so that a full worker does not refuse them. */
+    LIST_ENTRY(service) in_channels;
 };
 
 /* A turn with the worker, and without the GIL. End it whatever its status. */

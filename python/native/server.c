@@ -6,40 +6,6 @@
 /* A close waits for at most this much of a copy. */
 #define COPY_STEP_BYTES ((size_t)256 << 10)
 
-/* The `user` of a method. */
-struct method {
-    struct engine *engine;
-    char name[QS_MAX_METHOD_BYTES + 1];
-};
-
-static void post_call(qs_server *server, const qs_incoming *call)
-{
-    const struct method *method = call->user;
-    struct letter *letter = malloc(sizeof(*letter));
-
-    if (!letter) {
-        qs_reply_error(server, call->request, 0, "the server is out of memory; call again later");
-        return;
-    }
-    letter->call = *call;
-    memcpy(letter->text, method->name, sizeof(method->name));
-    mailbox_post(&method->engine->calls, qs_server_worker(server), letter);
-}
-
-/* A call that ends before Python takes it is skipped. The answer only frees it. */
-static void drop_call(qs_server *server, const qs_incoming *call)
-{
-    const struct method *method = call->user;
-    struct mailbox *calls = &method->engine->calls;
-    struct letter *letter = STAILQ_FIRST(&calls->letters);
-
-    while (letter && letter->call.request.id != call->request.id)
-        letter = STAILQ_NEXT(letter, link);
-    if (letter)
-        qs_reply_error(server, call->request, 0, NULL);
-    free(mailbox_remove(calls, letter));
-}
-
 void requests_stop_copying(struct engine *engine)
 {
     atomic_store(&engine->stops_copiers, true);
@@ -107,12 +73,14 @@ static qs_status start_server(struct service *service, qs_worker *worker,
     *methods = service->engine->methods;
     service->engine->methods = method;
     for (; method->engine && status == QS_OK; method++)
-        status = qs_server_method(server, method->name, post_call,
-                                  &QS_METHOD_OPTIONS(.user = method, .abandoned = drop_call));
+        status = qs_server_method(server, method->name, backlog_add,
+                                  &QS_METHOD_OPTIONS(.user = method, .abandoned = backlog_drop));
     if (status != QS_OK)
         return status;
-    return qs_task(worker, QS_ANY_PEER, NULL, NULL,
-                   &QS_OP_OPTIONS(.flags = QS_SERVICE, .timeout_ns = QS_FOREVER), &service->task);
+    status = qs_task(worker, QS_ANY_PEER, NULL, NULL,
+                     &QS_OP_OPTIONS(.flags = QS_SERVICE, .timeout_ns = QS_FOREVER), &service->task);
+    service->engine->backlog = (struct backlog){.task = service->task};
+    return status;
 }
 
 static PyObject *open_server(PyObject *module, PyObject *arguments)
@@ -122,9 +90,9 @@ static PyObject *open_server(PyObject *module, PyObject *arguments)
     PyObject *names = NULL;
 
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "O!O!O&O&K", engine_type, &engine, &PyTuple_Type, &names,
+    if (!PyArg_ParseTuple(arguments, "O!O!O&O&KK", engine_type, &engine, &PyTuple_Type, &names,
                           to_u32, &options.max_calls, to_u64, &options.max_bytes,
-                          &options.transfer_timeout_ns))
+                          &options.transfer_timeout_ns, &options.max_wait_ns))
         return NULL;
     struct method *methods = read_methods(engine, names);
     struct service *service = methods ? service_new(engine, close_server) : NULL;
@@ -153,17 +121,6 @@ static PyObject *await_call(PyObject *module, PyObject *arguments)
         return NULL;
     return (PyObject *)service_operation_new(service, &QS_OP_OPTIONS(.task = service->task),
                                              start_call_wait);
-}
-
-/* A call can be past its deadline before it has ended, and must not be answered meanwhile. */
-static struct letter *take_live_call(struct service *service)
-{
-    struct mailbox *calls = &service->engine->calls;
-    struct letter *letter = STAILQ_FIRST(&calls->letters);
-
-    while (letter && qs_request_status(service->handle, letter->call.request) != QS_OK)
-        letter = STAILQ_NEXT(letter, link);
-    return mailbox_remove(calls, letter);
 }
 
 /* Ends the turn first, so that the worker goes on meanwhile. Fails if the server closes. */
@@ -227,7 +184,9 @@ static PyObject *take_call(PyObject *module, PyObject *arguments)
     if (!PyArg_ParseTuple(arguments, "O!O!", service_type, &service, &PySet_Type, &unanswered))
         return NULL;
     struct turn turn = service_turn_begin(service);
-    struct letter *letter = turn.status == QS_OK ? take_live_call(service) : NULL;
+    if (turn.status == QS_OK && service->engine->backlog.is_drained)
+        turn.status = refuse(QS_CLOSED, "the server is drained; open another");
+    struct letter *letter = turn.status == QS_OK ? backlog_take(service->engine) : NULL;
     if (turn.status == QS_OK)
         service->engine->calls.has_news = false;
     turn_end(&turn);
@@ -353,7 +312,36 @@ static PyObject *reply_error(PyObject *module, PyObject *arguments)
     Py_RETURN_NONE;
 }
 
-PyMethodDef server_functions[] = {{"open_server", open_server, METH_VARARGS},
+static qs_status start_drain(struct operation *operation, qs_worker *worker)
+{
+    (void)worker;
+    return qs_server_drain(operation->service->handle, &operation->options, &operation->handle);
+}
+
+static void end_serving(struct operation *operation, qs_worker *worker)
+{
+    if (!operation->service->handle)
+        return;
+    operation->engine->backlog.is_drained = operation->engine->calls.has_news = true;
+    mailbox_wake(&operation->engine->calls, worker, QS_OK);
+}
+
+static PyObject *prepare_drain(PyObject *module, PyObject *arguments)
+{
+    qs_op_options options = QS_OP_OPTIONS();
+    struct service *service = NULL;
+
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "O!K", service_type, &service, &options.timeout_ns))
+        return NULL;
+    struct operation *operation = service_operation_new(service, &options, start_drain);
+    if (operation)
+        operation->on_completion = end_serving;
+    return (PyObject *)operation;
+}
+
+PyMethodDef server_functions[] = {{"drain_server", prepare_drain, METH_VARARGS},
+                                  {"open_server", open_server, METH_VARARGS},
                                   {"await_call", await_call, METH_VARARGS},
                                   {"take_call", take_call, METH_VARARGS},
                                   {"caller_waits", caller_waits, METH_VARARGS},

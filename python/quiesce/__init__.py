@@ -6,6 +6,7 @@ either one ends, nothing touches its buffers afterwards.
 
 from . import _native
 from ._cache import Block, Blocks, Cache, CacheServer, CacheStats, Lease
+from ._channel import Channel, ChannelServer, ChannelStats, ServerState
 from ._errors import (
     AccessError,
     CallError,
@@ -13,6 +14,7 @@ from ._errors import (
     Effect,
     Error,
     InvalidError,
+    OverloadedError,
     PeerError,
     Status,
     TimedOutError,
@@ -24,7 +26,7 @@ from ._memory import Grant, Region, Remote
 from ._pages import PagedTransfer
 from ._peer import Event, EventKind, Peer, PeerInfo, Response
 from ._server import Reply, Request, Server
-from ._worker import Envelope, Message, Worker, WorkerStats
+from ._worker import Envelope, Message, Worker, WorkerStats, listen_shared
 
 __version__ = _native.version
 
@@ -36,6 +38,9 @@ __all__ = [
     "CacheServer",
     "CacheStats",
     "CallError",
+    "Channel",
+    "ChannelServer",
+    "ChannelStats",
     "ClosedError",
     "Effect",
     "Envelope",
@@ -46,6 +51,7 @@ __all__ = [
     "InvalidError",
     "Lease",
     "Message",
+    "OverloadedError",
     "PagedTransfer",
     "Peer",
     "PeerError",
@@ -56,6 +62,7 @@ __all__ = [
     "Request",
     "Response",
     "Server",
+    "ServerState",
     "Status",
     "TimedOutError",
     "TooBigError",
@@ -63,6 +70,7 @@ __all__ = [
     "UnconfirmedError",
     "Worker",
     "WorkerStats",
+    "listen_shared",
 ]
 
 # Tracebacks and pickles then name the package, and not its private modules.

@@ -107,6 +107,10 @@ class TryAgainError(Error):
     """A pool, a cache or a table is full just now."""
 
 
+class OverloadedError(TryAgainError):
+    """The server could not start the call in time, and did not run it."""
+
+
 class TooBigError(Error):
     """It can never fit within the limits, or does not fit the buffer."""
 
@@ -120,7 +124,7 @@ class ClosedError(Error):
 
 
 class PeerError(Error, ConnectionError):
-    """The other side closed, restarted, refused or could not be reached."""
+    """The other side closed, restarted, is draining, refused or could not be reached."""
 
 
 class UnconfirmedError(PeerError):
@@ -144,6 +148,7 @@ class CallError(Error):
 _CLASSES: dict[Status, type[Error]] = {
     Status.TIMED_OUT: TimedOutError,
     Status.AGAIN: TryAgainError,
+    Status.OVERLOADED: OverloadedError,
     Status.TOO_BIG: TooBigError,
     Status.TRUNCATED: TooBigError,
     Status.INVALID: InvalidError,
@@ -158,6 +163,7 @@ _CLASSES: dict[Status, type[Error]] = {
     Status.INCOMPATIBLE: PeerError,
     Status.BROKEN: PeerError,
     Status.EVICTED: PeerError,
+    Status.DRAINING: PeerError,
     Status.UNCONFIRMED: UnconfirmedError,
     Status.REVOKED: AccessError,
     Status.EXPIRED: AccessError,

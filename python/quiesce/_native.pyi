@@ -146,9 +146,9 @@ def paged(
 ) -> Operation: ...
 def await_arrays(transfer: Operation, timeout_ns: int, count: int, /) -> Operation: ...
 def call(
-    engine: Engine,
+    through: Engine | Service,
     timeout_ns: int,
-    peer: int,
+    peer_or_flags: int,
     method: str,
     body: Any,
     attachment: Any,
@@ -156,6 +156,21 @@ def call(
     fail_fast: bool,
     /,
 ) -> Operation: ...
+def open_channel(
+    engine: Engine,
+    addresses: str,
+    connections: int,
+    max_tries: int,
+    retry_percent: int,
+    hedge_ns: int,
+    /,
+) -> Service: ...
+def query_channel(channel: Service, /) -> bytes: ...
+def query_channel_server(
+    channel: Service, index: int, /
+) -> tuple[str, int, int, int, str] | None: ...
+def listen_shared(engines: tuple[Engine, ...], address: str, /) -> str: ...
+def drain_server(server: Service, timeout_ns: int, /) -> Operation: ...
 def response_of(call: Operation, /) -> bytes: ...
 def open_server(
     engine: Engine,
@@ -163,6 +178,7 @@ def open_server(
     max_calls: int,
     max_bytes: int,
     transfer_timeout_ns: int,
+    max_wait_ns: int,
     /,
 ) -> Service: ...
 def await_call(server: Service, /) -> Operation: ...

@@ -9,10 +9,10 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from . import _native
-from ._context import FOREVER, Buffer, Buffers, Closing, Context
+from ._context import FOREVER, Buffer, Buffers, Closing, Context, nanoseconds
 from ._errors import CallError, ClosedError, log
 from ._peer import Peer
-from ._steps import Steps, perform, run_async, run_blocking
+from ._steps import Steps, both_forms, perform, run_async, run_blocking
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -64,10 +64,29 @@ class Server(Closing):
         self._handlers = handlers
         self._unanswered: set[int] = set()
         self._replies: set[_native.Operation] = set()  # From serve(), and still on their way.
+        self._draining: _native.Operation | None = None
 
     def close(self) -> None:
         """Drops the calls under way, and makes serving return."""
         self._service.close()
+
+    def start_drain(self, *, timeout: float | None = None) -> None:
+        """Sends new calls elsewhere, and makes serving return once the others are answered.
+
+        It does not wait, so it suits a signal's handler. At the timeout the rest are dropped.
+        """
+        if self._draining is None:
+            self._draining = _native.drain_server(self._service, nanoseconds(timeout))
+            self._draining.start()
+
+    def _drain(self, *, timeout: float | None = None) -> Steps[None]:
+        """The same, but it waits, and closes the server. Another thread or task must be serving."""
+        try:
+            yield from perform(_native.drain_server(self._service, nanoseconds(timeout)))
+        finally:
+            self.close()
+
+    drain, drain_async = both_forms(_drain)
 
     def serve(self) -> None:
         """Runs handlers on this thread, one at a time. Several threads may serve."""
@@ -90,6 +109,8 @@ class Server(Closing):
                     task = group.create_task(self._handle(request))
                     tasks.add(task)
                     task.add_done_callback(tasks.discard)
+                    # Calls that wait here take no turns, so let this one start before the next.
+                    await asyncio.sleep(0)
             finally:
                 self._stop_serving()
                 for task in tasks:

@@ -5,11 +5,12 @@ import dataclasses
 import math
 import os
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, Self
 
 from . import _native
 from ._cache import Cache, CacheServer
+from ._channel import Channel
 from ._closer import reporting_failure
 from ._context import (
     ANY_PEER,
@@ -214,8 +215,9 @@ class Worker:
         max_calls: int | None = None,
         max_bytes: int | None = None,
         transfer_timeout: float | None = None,
+        max_wait: float | None = None,
     ) -> Server:
-        """Starts taking calls. A worker has one server, of calls or of a cache."""
+        """Starts taking calls. One that has waited for `max_wait` is refused as overloaded."""
         handlers = dict(handlers)
         for name, handler in handlers.items():
             if not callable(handler):
@@ -226,8 +228,36 @@ class Worker:
             max_calls or 0,
             max_bytes or 0,
             nanoseconds(transfer_timeout),
+            nanoseconds(max_wait),
         )
         return Server(self._context, service, handlers)
+
+    def channel(
+        self,
+        addresses: str | Iterable[str],
+        *,
+        connections: int | None = None,
+        max_tries: int | None = None,
+        retry_percent: int | None = None,
+        hedge_after: float | None = None,
+    ) -> Channel:
+        """Opens a channel to these servers, or to all the addresses of a name. It does not wait.
+
+        A string may have several, with commas or blanks between them.
+        """
+        if max_tries == 0 or retry_percent == 0:
+            raise ValueError(
+                "max_tries and retry_percent start at 1; for no retry give max_tries=1"
+            )
+        service = _native.open_channel(
+            self._engine,
+            addresses if isinstance(addresses, str) else ",".join(addresses),
+            connections or 0,
+            max_tries or 0,
+            retry_percent or 0,
+            nanoseconds(hedge_after),
+        )
+        return Channel(self._context, service)
 
     def cache(
         self,
@@ -381,6 +411,11 @@ class Worker:
     recv_into, recv_into_async = both_forms(_recv_into)
     probe, probe_async = both_forms(_probe)
     next_event, next_event_async = both_forms(_next_event)
+
+
+def listen_shared(workers: Iterable[Worker], address: str) -> str:
+    """As Worker.listen(), but these workers serve the one address, and share its clients."""
+    return _native.listen_shared(tuple(worker._engine for worker in workers), address)
 
 
 def _receive(
