@@ -34,3 +34,8 @@ if(workload_sources)
   endif()
   add_test(NAME sim-seeds COMMAND quiesce-sim --seeds 1..${last_seed})
 endif()
+
+file(GLOB volume_sources CONFIGURE_DEPENDS volume/*.c)
+add_executable(quiesce-sim-volume ${volume_sources})
+target_link_libraries(quiesce-sim-volume PRIVATE quiesce-simulated)
+add_test(NAME sim-volume COMMAND quiesce-sim-volume --seeds 1..200)

@@ -11,13 +11,16 @@ file(GLOB_RECURSE portable_sources CONFIGURE_DEPENDS
 list(FILTER portable_sources EXCLUDE REGEX /base/memory_limit.c$)
 file(GLOB cache_sources CONFIGURE_DEPENDS
      services/cache/*.c services/cache/client/*.c services/cache/node/*.c)
-add_library(quiesce-portable OBJECT ${portable_sources} ${cache_sources})
+file(GLOB volume_sources CONFIGURE_DEPENDS
+     services/volume/protocol.c services/volume/client/*.c services/volume/server/*.c)
+add_library(quiesce-portable OBJECT ${portable_sources} ${cache_sources} ${volume_sources})
 target_include_directories(quiesce-portable PUBLIC . ${PROJECT_SOURCE_DIR}/include
                            ${RDMA_INCLUDE_DIRS} ${XXHASH_INCLUDE_DIRS})
 target_link_libraries(quiesce-portable PUBLIC PkgConfig::TLS m)
 
 file(GLOB system_sources CONFIGURE_DEPENDS base/memory_limit.c os/*.c services/runner/*.c
      services/cache/disk/*.c services/volume/*.c)
+list(REMOVE_ITEM system_sources ${volume_sources})
 add_library(quiesce-system OBJECT ${system_sources})
 target_link_libraries(quiesce-system PUBLIC quiesce-portable PkgConfig::RDMA PkgConfig::URING
     Threads::Threads ${CMAKE_DL_LIBS})

@@ -12,13 +12,18 @@
 #define LOCK_TIMEOUT_NS (5 * QS_SECOND)
 
 static bool read_only;
+static bool is_shared;
 static const char *id;
+static const char *state_folder;
 static const char *metrics_address;
 
 static const struct option_rule rules[] = {
     {.name = "read-only", .help = "refuse writes, trims and zeroes", .flag = &read_only},
+    {.name = "shared", .help = "let every client write (default one writer)", .flag = &is_shared},
     {"id", "ID", "the id that clients know it by, as after a move (default the image's own)",
      .text = &id},
+    {"state-dir", "FOLDER", "where to record a device's writer (default /var/lib/quiesce)",
+     .text = &state_folder},
     METRICS_OPTION(&metrics_address),
     {0},
 };
@@ -84,10 +89,12 @@ static bool report(const qs_volume_info *volume, const qs_worker_stats *stats)
 static bool run_server(const struct arguments *arguments)
 {
     const qs_worker_options worker = endpoint_options(arguments, QS_WORKER_OPTIONS());
+    const uint32_t flags =
+        (read_only ? QS_VOLUME_READ_ONLY : 0U) | (is_shared ? QS_VOLUME_SHARED : 0U);
     const qs_volume_server_options options =
-        QS_VOLUME_SERVER_OPTIONS(.flags = read_only ? QS_VOLUME_READ_ONLY : 0, .worker = &worker,
+        QS_VOLUME_SERVER_OPTIONS(.flags = flags, .worker = &worker,
                                  .lock_timeout_ns = MIN(LOCK_TIMEOUT_NS, arguments->timeout_ns),
-                                 .id = id);
+                                 .id = id, .state_folder = state_folder);
     qs_worker_stats stats = QS_INIT(qs_worker_stats);
     qs_volume_info volume = QS_INIT(qs_volume_info);
     qs_volume_server *server = NULL;

@@ -7,29 +7,49 @@
  * id follows from the image itself: it outlives restarts, reboots and renames, and differs for a
  * copy, for a new file at the same path, and on another machine.
  *
- * These calls block, and may come from any thread. qs_status_errno() gives the errno value that a
- * block device would.
+ * A volume has one writer, unless its server is shared. A client claims it when it opens, and has
+ * it until it closes, is gone, or another takes over. From then on no change of its can land.
+ *
+ * The calls on a qs_volume block, and may come from any thread. Those on a qs_volume_client do not
+ * block, and use the caller's worker. qs_status_errno() gives the errno value that a block device
+ * would.
  */
 #ifndef QUIESCE_VOLUME_H
 #define QUIESCE_VOLUME_H
 
+#include <quiesce/operation.h>
 #include <quiesce/runner.h>
 
 QS_BEGIN_DECLS
 
 /** Room for an id: up to 63 letters, digits, dots, dashes and underscores, and a zero. */
 #define QS_VOLUME_ID_BYTES 64
+/** Room for a client's label: up to 47 printable ASCII characters, and a zero. */
+#define QS_VOLUME_LABEL_BYTES 48
+/** Room for the text that names a writer by its label, process and host. */
+#define QS_VOLUME_WRITER_BYTES 128
+/** The most extents that one call gives. */
+#define QS_VOLUME_MAX_EXTENTS 1024
 
 /** A call refuses a flag that is not meant for it. */
 enum qs_volume_flags {
-    /** Server options, info: writes, trims and zeroes fail as QS_READ_ONLY. */
+    /**
+     * Options of either side, info: writes, trims and zeroes fail as QS_READ_ONLY. Such a client
+     * claims nothing, so any number can open beside the writer.
+     */
     QS_VOLUME_READ_ONLY = 1 << 0,
     /** Write, trim, zero: succeed only once the change is on stable storage. */
     QS_VOLUME_WRITE_THROUGH = 1 << 1,
     /** Zero: the range may become a hole, where a later write can find the disk full. */
     QS_VOLUME_MAY_TRIM = 1 << 2,
     /** Info: the device has no serial number or UUID, so its id lasts only until a reboot. */
-    QS_VOLUME_TEMPORARY_ID = 1 << 3
+    QS_VOLUME_TEMPORARY_ID = 1 << 3,
+    /** Server options, info: every client may write, and none is refused or fenced. */
+    QS_VOLUME_SHARED = 1 << 4,
+    /** Client options: take the volume from the writer that has it now. */
+    QS_VOLUME_TAKE_OVER = 1 << 5,
+    /** Extent: the range reads as zeroes, and may have no space on the disk. */
+    QS_VOLUME_HOLE = 1 << 6
 };
 
 /** Exports one file or device. */
@@ -37,25 +57,31 @@ typedef struct qs_volume_server qs_volume_server;
 
 typedef struct qs_volume_server_options {
     uint32_t struct_size;            /**< sizeof(qs_volume_server_options). */
-    uint32_t flags;                  /**< From qs_volume_flags. */
+    uint32_t flags;                  /**< QS_VOLUME_READ_ONLY or QS_VOLUME_SHARED. */
     const qs_worker_options *worker; /**< May be NULL. */
     /** How long to wait for an earlier server to let go of the file. Default 5 s. */
     uint64_t lock_timeout_ns;
-    uint32_t disk_threads; /**< Requests at the disk at once. Default 16, at most 256. */
+    uint32_t disk_threads; /**< Threads that wait for the disk. Default 16, at most 256. */
     uint32_t reserved;
     /**
      * The id to serve it under, such as the one that it had before it was moved. Never give two
      * images the same one. Default: the image's own.
      */
     const char *id;
+    /**
+     * An existing folder for the record of who writes, if the image is a device or cannot have
+     * extended attributes. Give every server of the image the same one. Default: /var/lib/quiesce,
+     * or ~/.local/state/quiesce for a user who cannot write there.
+     */
+    const char *state_folder;
 } qs_volume_server_options;
 
 #define QS_VOLUME_SERVER_OPTIONS(...)                                                              \
     ((qs_volume_server_options){.struct_size = sizeof(qs_volume_server_options), __VA_ARGS__})
 
 /**
- * Exports the file or block device at @p path, at the size that it has now. Clients can come once
- * qs_listen() has been called on the server's runner.
+ * Exports the file or block device at @p path, which may grow while it is served. Clients can come
+ * once qs_listen() has been called on the server's runner.
  *
  * @retval QS_BUSY  Another server writes to it, or it is a device that is mounted.
  * @retval QS_NOT_FOUND, QS_DENIED, QS_READ_ONLY, QS_IO_ERROR  It cannot be opened.
@@ -88,14 +114,21 @@ typedef struct qs_volume_options {
      */
     uint64_t timeout_ns;
     const char *id; /**< Open only the volume with this id. Default: whichever the server has. */
+    uint64_t flags; /**< QS_VOLUME_READ_ONLY or QS_VOLUME_TAKE_OVER. */
+    /** What clients that are refused see beside this host and process. Default: its program. */
+    const char *label;
 } qs_volume_options;
 
 #define QS_VOLUME_OPTIONS(...)                                                                     \
     ((qs_volume_options){.struct_size = sizeof(qs_volume_options), __VA_ARGS__})
 
 /**
- * Connects to the server at @p address, which is as for qs_connect(). It may start later.
+ * Connects to the server at @p address, which is as for qs_connect(). It may start later. Unless
+ * the client is read-only, this claims the volume, and waits for the changes that an earlier writer
+ * has at the disk. It also waits up to 2 s for a writer that has just lost its connection.
  *
+ * @retval QS_BUSY          Another client is the writer, and qs_last_error() names it. A takeover
+ *                          gives this only if that one claimed the volume during this call.
  * @retval QS_TIMED_OUT     No server answered.
  * @retval QS_NOT_FOUND     Until the timeout, only a volume with another id answered.
  * @retval QS_INCOMPATIBLE  What answered is not a volume server of this version.
@@ -104,23 +137,35 @@ typedef struct qs_volume_options {
 QS_API qs_status qs_volume_open(const char *address, const qs_volume_options *options,
                                 qs_volume **volume);
 
-/** Frees the client, and does not flush. No other call on it may be running. NULL is allowed. */
+/**
+ * Gives up the claim and frees the client. It does not flush, and waits at most 1 s for the server
+ * to confirm. No other call on it may be running. NULL is allowed.
+ */
 QS_API void qs_volume_close(qs_volume *volume);
 
 typedef struct qs_volume_info {
     uint32_t struct_size;   /**< Set by the caller to sizeof(qs_volume_info). */
     uint32_t flags;         /**< From qs_volume_flags, as they were when the client opened. */
-    uint64_t size;          /**< In bytes. It never changes. */
+    uint64_t size;          /**< In bytes. It changes only by qs_volume_refresh(). */
     qs_transport transport; /**< As in qs_peer_info, like the next two. */
     uint32_t lanes;
     uint64_t lane_failures;
     uint64_t requests; /**< Requests that have been sent, retries included. */
     uint64_t retries;
     char id[QS_VOLUME_ID_BYTES];
+    /** The writer that was connected at the open or the latest refresh; otherwise empty. */
+    char writer[QS_VOLUME_WRITER_BYTES];
 } qs_volume_info;
 
 /** Describes the volume, and does not ask the server. */
 QS_API qs_status qs_volume_query(qs_volume *volume, qs_volume_info *info);
+
+/**
+ * Asks the server for the image's size, so that the client can use what it has grown by.
+ *
+ * @retval QS_STALE  It has shrunk.
+ */
+QS_API qs_status qs_volume_refresh(qs_volume *volume);
 
 /** Gives the `flags`, `size` and `id` of a server's volume, and zero in the other fields. */
 QS_API qs_status qs_volume_server_query(const qs_volume_server *server, qs_volume_info *info);
@@ -141,9 +186,11 @@ QS_API qs_status qs_volume_server_health(qs_volume_server *server);
  *
  * - QS_OUT_OF_RANGE: a read or trim reaches past the end.
  * - QS_NO_SPACE: a write or zero reaches past the end, or the disk is full.
- * - QS_READ_ONLY: the volume takes no changes.
- * - QS_STALE: the server came back with another size, or had another volume or service until the
- *   timeout. That is left untouched.
+ * - QS_READ_ONLY: the volume or this client takes no changes.
+ * - QS_FENCED: another client has claimed the volume since this one did, or a restarted server
+ *   cannot tell. Changes and flushes fail from then on, and reads still work.
+ * - QS_STALE: the image has shrunk, or the server had another volume or service until the timeout.
+ *   That is left untouched.
  * - QS_IO_ERROR: the disk failed.
  */
 
@@ -173,6 +220,91 @@ QS_API qs_status qs_volume_zero(qs_volume *volume, uint64_t offset, uint64_t siz
  *                      image moved, or it was killed and the kernel cannot show that they are safe.
  */
 QS_API qs_status qs_volume_flush(qs_volume *volume, uint32_t flags);
+
+/** Asks the server to read the range into its page cache, and does not wait for that. No flags. */
+QS_API qs_status qs_volume_cache(qs_volume *volume, uint64_t offset, uint64_t size, uint32_t flags);
+
+/** A run of data, or a hole. Its size never changes. */
+typedef struct qs_volume_extent {
+    uint64_t offset;
+    uint64_t size;
+    uint64_t flags; /**< QS_VOLUME_HOLE or none. */
+} qs_volume_extent;
+
+/**
+ * Maps the start of a range into data and holes, in order and with no gaps. Unless the range is
+ * empty it gives at least one extent, and at most @p capacity or QS_VOLUME_MAX_EXTENTS: call again
+ * for the rest. What the server's disk cannot tell apart counts as data.
+ */
+QS_API qs_status qs_volume_extents(qs_volume *volume, uint64_t offset, uint64_t size,
+                                   qs_volume_extent *extents, size_t capacity, size_t *count);
+
+/**
+ * A client that never blocks. It belongs to its worker's thread, which must keep polling for it to
+ * keep its claim through a restart of the server. Its operations take no flags, and complete as
+ * QS_EVENT_TASK. The worker also gets the events of its peer, which need no action.
+ */
+typedef struct qs_volume_client qs_volume_client;
+
+/**
+ * Starts what qs_volume_open() does. The options' `worker` must be NULL. On QS_OK @p client is set,
+ * and must be closed whatever the completion says. Closing the worker frees it too.
+ */
+QS_API qs_status qs_volume_client_open(qs_worker *worker, const char *address,
+                                       const qs_volume_options *volume_options,
+                                       const qs_op_options *options, qs_volume_client **client,
+                                       qs_op *op);
+
+/** Each does what the blocking call of that name does. */
+typedef enum qs_volume_action {
+    QS_VOLUME_READ = 1,
+    QS_VOLUME_WRITE = 2,
+    QS_VOLUME_TRIM = 3,
+    QS_VOLUME_ZERO = 4,
+    QS_VOLUME_FLUSH = 5,
+    QS_VOLUME_CACHE = 6,
+    QS_VOLUME_EXTENTS = 7,
+    QS_VOLUME_REFRESH = 8
+} qs_volume_action;
+
+/** What to do. The fields that its action does not use must be zero. */
+typedef struct qs_volume_io {
+    uint32_t struct_size; /**< sizeof(qs_volume_io). */
+    uint32_t action;      /**< A qs_volume_action. */
+    uint64_t flags;       /**< From qs_volume_flags. */
+    uint64_t offset;
+    uint64_t size;
+    void *buffer;    /**< A read's or a write's bytes, or an array of qs_volume_extent. */
+    size_t capacity; /**< Extents: the length of that array. */
+} qs_volume_io;
+
+#define QS_VOLUME_IO(...) ((qs_volume_io){.struct_size = sizeof(qs_volume_io), __VA_ARGS__})
+
+/**
+ * Starts an operation. On QS_OK exactly one completion follows, and until then the buffer belongs
+ * to the library, even after a cancel or a deadline. Its `size` is the bytes of the range, the
+ * number of extents, or for a refresh the volume's size. Operations in flight have no order.
+ *
+ * A deadline in @p options is for the whole operation. With none, each of its requests has the
+ * client's `timeout_ns`. A mistake that the client can see, such as a range past the end, is
+ * refused with the status that the blocking call gives.
+ *
+ * @retval QS_AGAIN  No operation slot is free: poll, then retry.
+ * @retval QS_STALE  The client's open has not succeeded.
+ */
+QS_API qs_status qs_volume_client_start(qs_volume_client *client, const qs_volume_io *io,
+                                        const qs_op_options *options, qs_op *op);
+
+/** As qs_volume_query(). */
+QS_API qs_status qs_volume_client_query(const qs_volume_client *client, qs_volume_info *info);
+
+/**
+ * Ends the client's operations as QS_CLOSED, and starts giving up its claim, by default for at most
+ * 1 s. Whatever the result, the client must not be used again. If this refuses or fails, the server
+ * frees the volume once it sees that the connection has closed.
+ */
+QS_API qs_status qs_volume_client_close(qs_volume_client *client, const qs_op_options *options,
+                                        qs_op *op);
 
 QS_END_DECLS
 

@@ -4,7 +4,7 @@ if(NOT NBDKIT_INCLUDE_DIR)
   return()
 endif()
 
-add_library(nbdkit-quiesce-plugin MODULE plugin.c)
+add_library(nbdkit-quiesce-plugin MODULE plugin.c command_line.c)
 target_include_directories(nbdkit-quiesce-plugin SYSTEM PRIVATE ${NBDKIT_INCLUDE_DIR})
 target_compile_definitions(nbdkit-quiesce-plugin PRIVATE QUIESCE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(nbdkit-quiesce-plugin PRIVATE Quiesce::quiesce)

@@ -17,10 +17,10 @@ HANG_S = 600
 SANITIZER_OPTIONS = {"ASAN_OPTIONS": "", "UBSAN_OPTIONS": "abort_on_error=1"}
 
 
-def simulate(scratch: Scratch) -> tuple[int, str]:
-    scratch.compile("quiesce-sim")
+def simulate(scratch: Scratch, simulator: str) -> tuple[int, str]:
+    scratch.compile(simulator)
     with subprocess.Popen(
-        [scratch.build / "bin/quiesce-sim", "--seeds", SEEDS],
+        [scratch.build / "bin" / simulator, "--seeds", SEEDS],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         env=os.environ | SANITIZER_OPTIONS,
@@ -37,21 +37,23 @@ def simulate(scratch: Scratch) -> tuple[int, str]:
     return run.wait(), output.replace(f"{scratch.source}/", "")
 
 
-def check_unmutated(scratch: Scratch) -> None:
+def check_unmutated(scratch: Scratch, simulators: set[str]) -> None:
     # Without assertions, since a user's build has none.
     scratch.configure(
         "-O1 -g -DNDEBUG", "QUIESCE_SANITIZE=address,undefined", "QUIESCE_BUILD_TESTS=OFF"
     )
-    status, output = simulate(scratch)
-    if status != 0:
-        raise ToolError(f"the unmutated copy fails: fix that first: {judge(status, output).text}")
+    for simulator in sorted(simulators):
+        status, output = simulate(scratch, simulator)
+        if status != 0:
+            cause = judge(status, output).text
+            raise ToolError(f"the unmutated copy fails: fix that first: {cause}")
     print(f"the unmutated copy passes seeds {SEEDS}", flush=True)
 
 
-def try_mutant(scratch: Scratch, changes: dict[Path, str]) -> Verdict:
+def try_mutant(scratch: Scratch, changes: dict[Path, str], simulator: str) -> Verdict:
     scratch.write(changes)
     try:
-        return judge(*simulate(scratch))
+        return judge(*simulate(scratch, simulator))
     except ToolError as error:
         return Verdict(False, f"it does not build:\n{error}")
 
@@ -59,10 +61,10 @@ def try_mutant(scratch: Scratch, changes: dict[Path, str]) -> Verdict:
 def run(mutants: list[Mutant], scratch: Scratch) -> int:
     scratch.write({})
     changes = [mutant.changes(scratch.source) for mutant in mutants]
-    check_unmutated(scratch)
+    check_unmutated(scratch, {mutant.simulator for mutant in mutants})
     missed = 0
     for mutant, change in zip(mutants, changes, strict=True):
-        verdict = try_mutant(scratch, change)
+        verdict = try_mutant(scratch, change, mutant.simulator)
         print(f"{'caught' if verdict.caught else 'MISSED'} {mutant.name}: {verdict.text}")
         if not verdict.caught:
             print(f"    {' '.join(mutant.story.split())}")
@@ -80,7 +82,7 @@ def main() -> int:
         "--folder",
         type=Path,
         default=ROOT / "build/mutants",
-        help="for the copy; its build/bin/quiesce-sim replays the last mutant's seeds",
+        help="for the copy; the simulator in its build/bin replays the last mutant's seeds",
     )
     options = parser.parse_args()
     try:

@@ -8,6 +8,7 @@ from typing import Any
 from scripts.scratch import ToolError
 
 CATALOGUE = Path(__file__).resolve().with_name("mutants.toml")
+VOLUMES = Path("src/services/volume")
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,12 @@ class Mutant:
     name: str
     story: str
     edits: list[Edit]
+
+    @property
+    def simulator(self) -> str:
+        """The program that must catch it. Volumes have a workload of their own."""
+        is_in_volume = any(edit.file.is_relative_to(VOLUMES) for edit in self.edits)
+        return "quiesce-sim-volume" if is_in_volume else "quiesce-sim"
 
     def changes(self, root: Path) -> dict[Path, str]:
         """Gives the new text of each file. An edit sees the result of those before it."""

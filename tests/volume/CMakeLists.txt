@@ -1,6 +1,6 @@
 file(GLOB volume_sources CONFIGURE_DEPENDS *.c)
 add_executable(quiesce-volume-test ${volume_sources})
-target_include_directories(quiesce-volume-test PRIVATE ../contract)
+target_include_directories(quiesce-volume-test PRIVATE ../contract ${URING_INCLUDE_DIRS})
 target_link_libraries(quiesce-volume-test PRIVATE Quiesce::quiesce PkgConfig::CMOCKA Threads::Threads
                       ${CMAKE_DL_LIBS})
 
@@ -34,6 +34,11 @@ endfunction()
 
 add_volume_test(usage volume)
 add_volume_test(tools volume)
+add_volume_test(writers volume)
+if(TARGET fio-quiesce)
+  list(APPEND variables QUIESCE_FIO_ENGINE=$<TARGET_FILE:fio-quiesce>)
+  add_volume_test(engine volume)
+endif()
 
 # It cuts links and mounts, so it runs in the guest even where there is a real device.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)

@@ -213,8 +213,8 @@ static void clean_restart_loses_nothing_even_in_a_new_container(void **state)
     assert_int_equal(stop_server(), 0);
     /* Without extended attributes, the record stays where it was. */
     if (access(record_path(), F_OK) != 0) {
-        assert_int_equal(getxattr(rig.image, "user.quiesce.epoch", record, sizeof(record)), 40);
-        assert_memory_equal(record, "\1\0\0\0\0\0\0\0", 8);
+        assert_int_equal(getxattr(rig.image, "user.quiesce.epoch", record, sizeof(record)), 56);
+        assert_memory_equal(record, "\2\0\0\0\0\0\0\0", 8);
     }
     start_server(0);
     assert_int_equal(flush(), 0);
@@ -236,8 +236,8 @@ static void record_that_is_gone_damaged_or_newer_fails_one_flush(void **state)
         kill_server();
         int fd = open(record_path(), O_WRONLY | O_CLOEXEC);
         assert_true(harm == GONE  ? unlink(record_path()) == 0
-                    : harm == CUT ? ftruncate(fd, 39) == 0
-                                  : write(fd, "\2", 1) == 1);
+                    : harm == CUT ? ftruncate(fd, 55) == 0
+                                  : write(fd, "\3", 1) == 1);
         close(fd);
         start_server(0);
         assert_error(flush(), QS_IO_ERROR, "may have lost them");
@@ -258,17 +258,17 @@ static void write_by_another_program_between_servers_fails_one_flush(void **stat
 int run_durability_tests(void)
 {
     const struct CMUnitTest durability[] = {
-        RIG_TEST(flush_and_write_through_wait_for_a_sync_that_began_after_them),
+        SHARED_RIG_TEST(flush_and_write_through_wait_for_a_sync_that_began_after_them),
         RIG_TEST(restart_without_a_reboot_loses_nothing_even_if_it_is_read_only),
         RIG_TEST(reboot_with_unflushed_writes_fails_the_next_flush_alone),
         RIG_TEST(reboot_during_a_flush_fails_it),
         RIG_TEST(reboot_with_every_write_stable_fails_no_flush),
         RIG_TEST(failed_sync_fails_every_later_one_and_the_close),
-        RIG_TEST(client_that_saw_a_sync_fail_remembers_it_through_a_reboot),
-        RIG_TEST(sync_that_failed_for_another_client_is_known_after_restarts),
-        RIG_TEST(sync_that_failed_at_the_close_is_known_to_the_next_server),
-        RIG_TEST(failed_sync_spares_a_client_whose_writes_were_stable),
-        RIG_TEST(file_system_says_how_a_killed_servers_sync_ended),
+        SHARED_RIG_TEST(client_that_saw_a_sync_fail_remembers_it_through_a_reboot),
+        SHARED_RIG_TEST(sync_that_failed_for_another_client_is_known_after_restarts),
+        SHARED_RIG_TEST(sync_that_failed_at_the_close_is_known_to_the_next_server),
+        SHARED_RIG_TEST(failed_sync_spares_a_client_whose_writes_were_stable),
+        SHARED_RIG_TEST(file_system_says_how_a_killed_servers_sync_ended),
         RIG_TEST(server_that_is_killed_while_it_asks_leaves_the_writes_in_doubt),
         RIG_TEST(clean_restart_loses_nothing_even_in_a_new_container),
         RIG_TEST(record_that_is_gone_damaged_or_newer_fails_one_flush),

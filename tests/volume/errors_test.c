@@ -53,7 +53,7 @@ static void errors_of_the_disk_reach_the_client_and_pass(void **state)
     assert_error(qs_volume_read(rig.client, 0, (char[2]){0}, 2, 0), QS_IO_ERROR, "cannot read");
 }
 
-static void image_of_another_size_is_left_untouched(void **state)
+static void image_that_has_shrunk_is_left_untouched(void **state)
 {
     (void)state;
     kill_server();
@@ -93,6 +93,13 @@ static void wrong_arguments_are_named(void **state)
                  QS_REFUSED, "key");
     assert_error(qs_volume_open(disk->address, &QS_VOLUME_OPTIONS(.id = ""), &client), QS_INVALID,
                  "1 to 63 letters");
+    assert_error(qs_volume_open(disk->address, &QS_VOLUME_OPTIONS(.label = "a\nb"), &client),
+                 QS_INVALID, "1 to 47 printable");
+    assert_error(
+        qs_volume_open(disk->address,
+                       &QS_VOLUME_OPTIONS(.flags = QS_VOLUME_READ_ONLY | QS_VOLUME_TAKE_OVER),
+                       &client),
+        QS_INVALID, "not both");
     assert_error(qs_volume_flush(NULL, 0), QS_INVALID, "NULL");
     assert_error(qs_volume_flush(rig.client, 1), QS_INVALID, "flags 0x1");
     assert_error(qs_volume_read(rig.client, 0, (char[1]){0}, 1, QS_VOLUME_WRITE_THROUGH),
@@ -124,11 +131,15 @@ static void server_checks_what_a_faulty_client_sends(void **state)
         uint64_t size;
         const char *words;
     } cases[] = {
-        {"qs.volume.2.read", 95, 0, 1, "body"},
-        {"qs.volume.2.read", 96, 0, 1, "no room"},
-        {"qs.volume.2.read", 96, 0, 5 * MIB, "too long"},
-        {"qs.volume.2.write", 96, 0, 1, "attachment"},
-        {"qs.volume.2.zero", 96, UINT64_MAX, 2, "stay within"},
+        {"qs.volume.3.read", 103, 0, 1, "body"},
+        {"qs.volume.3.read", 104, 0, 1, "no room"},
+        {"qs.volume.3.read", 104, 0, 5 * MIB, "too long"},
+        {"qs.volume.3.write", 104, 0, 1, "attachment"},
+        {"qs.volume.3.claim", 104, 0, 0, "body"},
+        {"qs.volume.3.extents", 104, 0, 1, "no room"},
+        {"qs.volume.3.cache", 104, 0, 33 * MIB, "too long"},
+        {"qs.volume.3.zero", 104, 0, 1, "has one writer"},
+        {"qs.volume.3.zero", 104, UINT64_MAX, 2, "stay within"},
     };
     qs_worker *worker = NULL;
     qs_peer server;
@@ -137,12 +148,12 @@ static void server_checks_what_a_faulty_client_sends(void **state)
     assert_status(qs_worker_open(NULL, &worker), QS_OK);
     assert_status(qs_connect(worker, disk->address, NULL, &server, NULL), QS_OK);
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        uint64_t body[12] = {htole64(IMAGE_BYTES), htole64(cases[i].offset),
+        uint64_t body[13] = {htole64(IMAGE_BYTES), htole64(cases[i].offset),
                              htole64(cases[i].size)};
         const qs_call_arguments call =
             QS_CALL(.method = cases[i].method, .body = body, .body_size = cases[i].body_size);
         qs_event event;
-        memcpy(body + 4, info_of(rig.client).id, QS_VOLUME_ID_BYTES);
+        memcpy(body + 5, info_of(rig.client).id, QS_VOLUME_ID_BYTES);
         assert_error(qs_call_wait(worker, server, &call, NULL, &event), QS_FAILED, cases[i].words);
     }
     assert_status(qs_worker_close(worker), QS_OK);
@@ -208,8 +219,8 @@ int run_error_tests(void)
         RIG_TEST(range_past_the_end_changes_nothing),
         RIG_TEST(read_only_volume_refuses_every_change),
         RIG_TEST(errors_of_the_disk_reach_the_client_and_pass),
-        RIG_TEST(image_of_another_size_is_left_untouched),
-        RIG_TEST(client_times_out_with_no_server_and_works_with_the_next),
+        RIG_TEST(image_that_has_shrunk_is_left_untouched),
+        SHARED_RIG_TEST(client_times_out_with_no_server_and_works_with_the_next),
         RIG_TEST(health_and_metrics_show_a_disk_that_stalls_or_fails),
         RIG_TEST(wrong_arguments_are_named),
         RIG_TEST(server_checks_what_a_faulty_client_sends),

@@ -270,11 +270,11 @@ static void forked_child_keeps_no_lock_on_the_image(void **state)
 int run_identity_tests(void)
 {
     const struct CMUnitTest identity[] = {
-        RIG_TEST(no_request_reaches_another_image_of_the_same_size),
+        SHARED_RIG_TEST(no_request_reaches_another_image_of_the_same_size),
         RIG_TEST(image_that_is_made_again_has_a_new_id),
-        RIG_TEST(same_path_on_another_machine_is_another_image),
+        SHARED_RIG_TEST(same_path_on_another_machine_is_another_image),
         RIG_TEST(id_outlives_a_rename_and_a_reboot_and_changes_no_byte),
-        RIG_TEST(moved_image_keeps_the_id_that_is_stated_and_not_unflushed_writes),
+        SHARED_RIG_TEST(moved_image_keeps_the_id_that_is_stated_and_not_unflushed_writes),
         RIG_TEST(request_waits_out_another_volume_for_its_own),
         RIG_TEST(client_follows_the_name_while_another_volume_has_the_old_address),
         RIG_TEST(client_follows_the_name_while_another_service_has_the_old_address),

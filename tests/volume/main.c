@@ -7,7 +7,8 @@ static const struct {
 } groups[] = {
     {"order", run_order_tests},           {"data", run_data_tests},
     {"durability", run_durability_tests}, {"identity", run_identity_tests},
-    {"errors", run_error_tests},
+    {"errors", run_error_tests},          {"writer", run_writer_tests},
+    {"shape", run_shape_tests},           {"client", run_client_tests},
 };
 
 int main(int count, char **words)
@@ -26,6 +27,8 @@ int main(int count, char **words)
     }
     if (groups_run > 0)
         return failures > 0;
-    fprintf(stderr, "usage: %s ADDRESS [order|data|durability|identity|errors]\n", words[0]);
+    fprintf(stderr,
+            "usage: %s ADDRESS [order|data|durability|identity|errors|writer|shape|client]\n",
+            words[0]);
     return 2;
 }

@@ -157,6 +157,8 @@ static int flush(void)
 static void server_answers_while_its_disk_holds_a_write_a_sync_and_a_read(void **state)
 {
     (void)state;
+    disk->denies_io_uring = true; /* Only a thread's read can be held up from here. */
+    restart_server(0);
     disk->stalled_byte = 'B';
     disk->stalls_syncs = true;
     struct background_call *write = start_in_background(write_b_over_the_last_byte);
@@ -181,12 +183,12 @@ static void server_answers_while_its_disk_holds_a_write_a_sync_and_a_read(void *
 int run_order_tests(void)
 {
     const struct CMUnitTest order[] = {
-        RIG_TEST(short_write_that_expired_in_a_pause_never_carries_or_covers_the_next),
-        RIG_TEST(long_write_that_expired_in_a_pause_never_carries_or_covers_the_next),
-        RIG_TEST(changes_wait_for_an_overlapping_write_that_timed_out_at_the_disk),
-        RIG_TEST(next_server_waits_for_a_write_that_the_last_one_has_at_the_disk),
+        SHARED_RIG_TEST(short_write_that_expired_in_a_pause_never_carries_or_covers_the_next),
+        SHARED_RIG_TEST(long_write_that_expired_in_a_pause_never_carries_or_covers_the_next),
+        SHARED_RIG_TEST(changes_wait_for_an_overlapping_write_that_timed_out_at_the_disk),
+        SHARED_RIG_TEST(next_server_waits_for_a_write_that_the_last_one_has_at_the_disk),
         RIG_TEST(write_waits_through_a_killed_server),
-        RIG_TEST(server_answers_while_its_disk_holds_a_write_a_sync_and_a_read),
+        SHARED_RIG_TEST(server_answers_while_its_disk_holds_a_write_a_sync_and_a_read),
     };
 
     return cmocka_run_group_tests(order, NULL, NULL);

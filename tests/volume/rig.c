@@ -1,11 +1,13 @@
 #include "rig.h"
 
 #include <fcntl.h>
+#include <ftw.h>
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -52,7 +54,8 @@ int server_main(char **arguments)
     const qs_volume_server_options options =
         QS_VOLUME_SERVER_OPTIONS(.flags = (uint32_t)strtoul(arguments[1], NULL, 10),
                                  .worker = &worker, .lock_timeout_ns = HANG_GUARD_NS,
-                                 .id = disk->id[0] ? disk->id : NULL);
+                                 .id = disk->id[0] ? disk->id : NULL,
+                                 .state_folder = disk->state_folder);
     qs_volume_server *server = NULL;
     sigset_t stop;
     int number = 0;
@@ -75,7 +78,7 @@ void spawn_server(uint32_t flags)
     char *arguments[] = {"quiesce-volume-test", "serve", rig.image, flags_text, NULL};
     posix_spawn_file_actions_t actions;
 
-    snprintf(flags_text, sizeof(flags_text), "%u", flags);
+    snprintf(flags_text, sizeof(flags_text), "%u", flags | rig.server_flags);
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, disk_fd, STDIN_FILENO);
     assert_int_equal(posix_spawn(&rig.server, "/proc/self/exe", &actions, NULL, arguments, environ),
@@ -122,6 +125,12 @@ int stop_server(void)
     return exit_status_of(rig.server);
 }
 
+void restart_server(uint32_t flags)
+{
+    assert_int_equal(stop_server(), 0);
+    start_server(flags);
+}
+
 const char *record_path(void)
 {
     static char path[128];
@@ -142,11 +151,11 @@ qs_volume *hasty_client(void)
     return hasty;
 }
 
-int rig_set_up(void **state)
+static int set_up(uint32_t server_flags)
 {
     const char *folder = getenv("TMPDIR");
 
-    (void)state;
+    rig.server_flags = server_flags;
     snprintf(rig.image, sizeof(rig.image), "%s/quiesce-image-XXXXXX", folder ? folder : "/tmp");
     image_fd = mkostemp(rig.image, O_CLOEXEC);
     assert_int_equal(ftruncate(image_fd, IMAGE_BYTES), 0);
@@ -154,9 +163,31 @@ int rig_set_up(void **state)
     assert_int_equal(ftruncate(disk_fd, sizeof(struct disk)), 0);
     disk = map_disk(disk_fd);
     snprintf(disk->address, sizeof(disk->address), "%s", rig.first_address);
+    snprintf(disk->state_folder, sizeof(disk->state_folder), "%.240s.state", rig.image);
+    assert_int_equal(mkdir(disk->state_folder, 0700), 0);
     start_server(0);
     return qs_volume_open(disk->address, &QS_VOLUME_OPTIONS(.timeout_ns = HANG_GUARD_NS),
                           &rig.client);
+}
+
+int rig_set_up(void **state)
+{
+    (void)state;
+    return set_up(0);
+}
+
+int rig_set_up_shared(void **state)
+{
+    (void)state;
+    return set_up(QS_VOLUME_SHARED);
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
+{
+    (void)status;
+    (void)kind;
+    (void)place;
+    return remove(path);
 }
 
 /** A server that ends cleanly has had its memory checked, in a sanitized build. */
@@ -180,6 +211,7 @@ int rig_tear_down(void **state)
         status = stop_server();
     }
     unlink(record);
+    nftw(disk->state_folder, remove_entry, 2, FTW_DEPTH | FTW_PHYS);
     return status;
 }
 

@@ -28,13 +28,18 @@
 extern struct rig {
     const char *first_address;
     char image[256];
-    pid_t server; /**< The latest. */
+    uint32_t server_flags; /**< For every server, beside its own. */
+    pid_t server;          /**< The latest. */
     qs_volume *client;
 } rig;
 
 int rig_set_up(void **state);
+int rig_set_up_shared(void **state);
 int rig_tear_down(void **state);
 #define RIG_TEST(name) cmocka_unit_test_setup_teardown(name, rig_set_up, rig_tear_down)
+/** For a test in which several clients write. */
+#define SHARED_RIG_TEST(name)                                                                      \
+    cmocka_unit_test_setup_teardown(name, rig_set_up_shared, rig_tear_down)
 
 void pause_or_give_up(uint64_t since_ns, const char *condition);
 
@@ -48,6 +53,7 @@ void pause_server(void);
 void kill_server(void);
 /** Returns its exit status. */
 int stop_server(void);
+void restart_server(uint32_t flags);
 int exit_status_of(pid_t server);
 
 /** Where a server keeps the record of the image that the test began with, while it runs. */
@@ -83,5 +89,8 @@ int run_durability_tests(void);
 int run_identity_tests(void);
 int run_data_tests(void);
 int run_error_tests(void);
+int run_writer_tests(void);
+int run_shape_tests(void);
+int run_client_tests(void);
 
 #endif

@@ -100,6 +100,17 @@ class Guest(VolumeTest):
             data[start : start + size] = bytes(size)
         self.assert_holds(backing, data)
 
+    def test_a_device_is_fenced_through_a_restart_has_no_holes_and_can_grow(self):
+        backing = self.file_of(b"")
+        os.truncate(backing, MIB)
+        self.use_device_on(backing)
+        self.serve(PLACES[0], "--no-auth", "--state-dir", self.target.parent)
+        self.check_fence_outlives_a_restart()
+        self.assertEqual(self.extents(), [(0, MIB, "data")])
+        os.truncate(backing, 2 * MIB)
+        self.succeeds(self.tool("losetup", "--set-capacity", self.image.resolve()))
+        self.succeeds(self.qemu_io("write -P 65 1M 4k", "read -P 65 1M 4k"))
+
     def test_a_full_disk_gives_enospc(self):
         self.image = self.small_folder() / "image"
         self.make_image(MIB)

@@ -7,7 +7,7 @@ import unittest
 from pathlib import Path
 
 from cli_harness import MIB, TCP, limited, noise, shm, stop, wait_until
-from volume_harness import VolumeTest
+from volume_harness import VolumeTest, freeze
 
 SOURCES = Path(__file__).resolve().parents[2] / "src"
 RESTARTS = 3
@@ -72,13 +72,40 @@ class Tcp(OnOneTransport, VolumeTest):
         return TCP
 
 
+class Shape(VolumeTest):
+    def test_holes_are_mapped_and_a_copy_skips_them(self):
+        self.make_image(1024 * MIB)
+        self.serve(shm())
+        self.attach()
+        self.succeeds(self.qemu_io("write -P 65 512M 1M"))
+        hole = "hole,zero"
+        expected = [(0, 512 * MIB, hole), (512 * MIB, MIB, "data"), (513 * MIB, 511 * MIB, hole)]
+        self.assertEqual(self.extents(), expected)
+        self.succeeds(self.tool("nbdinfo", "--can", "cache", self.uri))
+        self.succeeds(self.tool("nbdcopy", self.uri, "copy"))
+        self.succeeds(self.tool("qemu-img", "compare", "-f", "raw", "-F", "raw", "copy", self.image))
+        self.assertLess(self.detach()["requests"], 200)
+
+    def test_new_connections_see_an_image_that_has_grown(self):
+        self.make_image(MIB)
+        self.serve(shm())
+        self.attach()
+        self.make_image(2 * MIB)
+        self.succeeds(self.qemu_io("write -P 65 1M 1M"))
+        stop(self.server)
+        self.make_image(3 * MIB)
+        self.serve(self.address)
+        self.assertEqual(self.size(), 3 * MIB)
+        self.succeeds(self.qemu_io("write -P 66 2M 1M", "flush"))
+        self.assert_holds(self.image, bytes(MIB) + b"A" * MIB + b"B" * MIB)
+
+
 class Failures(VolumeTest):
     def test_a_timeout_is_an_io_error_and_service_resumes(self):
         self.make_image(MIB)
         self.serve(shm())
         self.attach("timeout=500ms")
-        self.server.send_signal(signal.SIGSTOP)
-        os.waitid(os.P_PID, self.server.pid, os.WSTOPPED)
+        freeze(self.server)
         self.assertIn("Input/output error", self.finish(self.tool("nbdcopy", self.uri, "-"), 1)[1])
         self.assertIn("timed out while connected", self.log.read_text())
         self.server.send_signal(signal.SIGCONT)

@@ -25,6 +25,7 @@ class Usage(VolumeTest):
             ((TCP, self.folder), "regular file or a block device", 1),
             ((TCP, self.folder / "fifo"), "regular file or a block device", 1),
             ((TCP, self.image, "--id", "a/b"), "'a/b' cannot be a volume's id", 1),
+            ((TCP, self.image, "--state-dir", "absent"), "'absent' as the state folder: No such", 1),
             (("nonsense", self.image), "nonsense", 2),
         ]
         for words, pattern, status in cases:
@@ -45,6 +46,9 @@ class Usage(VolumeTest):
         self.plugin_fails("address= is missing")
         self.plugin_fails("nonsense", "address=nonsense")
         self.plugin_fails("'speed' is not a parameter", address, "speed=1")
+        self.plugin_fails("boolean", address, "take-over=perhaps")
+        self.plugin_fails("read-only client cannot take over", address, "take-over=1", "-r")
+        self.plugin_fails("cannot be a client's label", address, "label=")
         self.plugin_fails("absent", address, "key-file=absent")
         self.plugin_fails("cannot connect", address, "timeout=20ms")
         for time in ("", "soon", "0", "-1s", "1e3", "5 parsecs", "9000h"):
@@ -72,7 +76,7 @@ class Usage(VolumeTest):
         self.file_of(b"fedcba9876543210", "other")
         self.plugin_fails("key", self.address, "key-file=other")
         self.attach()
-        self.assertEqual(int(self.succeeds(self.tool("nbdinfo", "--size", self.uri))), MIB)
+        self.assertEqual(self.size(), MIB)
 
 
 if __name__ == "__main__":

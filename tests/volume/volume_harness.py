@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 from pathlib import Path
 
@@ -11,12 +12,18 @@ from cli_harness import HANG_GUARD_S, MIB, Process, ProgramTest, read_line, wait
 PLUGIN = Path(os.environ["QUIESCE_PLUGIN"]).resolve()
 # nbdkit can load a sanitized plugin only after the sanitizer's own library.
 PRELOAD = os.environ.get("QUIESCE_PLUGIN_PRELOAD", "")
+SANITIZER = {"LD_PRELOAD": PRELOAD, "ASAN_OPTIONS": "detect_leaks=0"} if PRELOAD else {}
 DEPTH = 32
 # fio reads back each batch of this many writes before it goes on.
 BATCH = 32
 MAX_BLOCK_BYTES = 64 << 10
 # So large that fio never writes a place twice, where the first write could hide a lost one.
 ENDLESS_BYTES = 64 << 30
+
+
+def freeze(process: Process) -> None:
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED)
 
 
 class VolumeTest(ProgramTest):
@@ -26,9 +33,14 @@ class VolumeTest(ProgramTest):
     def setUp(self) -> None:
         super().setUp()
         self.image = self.folder / "image"
-        self.uri = f"nbd+unix:///?socket={self.folder}/socket"
-        self.log = self.folder / "nbdkit.log"
+        self.use_host("first")
         self.environment["PATH"] += ":/usr/sbin:/sbin"
+
+    def use_host(self, name: str) -> None:
+        """Picks the nbdkit that later calls start or use."""
+        self.socket = self.folder / f"{name}.socket"
+        self.uri = f"nbd+unix:///?socket={self.socket}"
+        self.log = self.folder / f"{name}.log"
 
     def tool(self, *words: object, **options) -> Process:
         defaults = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "env": self.environment}
@@ -49,10 +61,9 @@ class VolumeTest(ProgramTest):
         self.id = read_line(self.server).removeprefix("volume id ")
 
     def start_nbdkit(self, *words: object, **options) -> Process:
-        sanitizer = {"LD_PRELOAD": PRELOAD, "ASAN_OPTIONS": "detect_leaks=0"} if PRELOAD else {}
-        fixed = ("--exit-with-parent", "--unix", "socket", "--threads", DEPTH)
+        fixed = ("--exit-with-parent", "--unix", self.socket, "--threads", DEPTH)
         return self.tool(
-            "nbdkit", *fixed, PLUGIN, *words, env=self.environment | sanitizer, **options
+            "nbdkit", *fixed, PLUGIN, *words, env=self.environment | SANITIZER, **options
         )
 
     def attach(self, *parameters: str, **options) -> None:
@@ -73,7 +84,7 @@ class VolumeTest(ProgramTest):
         self.assertEqual(self.nbdkit.wait(HANG_GUARD_S), 0, self.log.read_text()[-4000:])
         self.server.terminate()
         self.succeeds(self.server)
-        counts = re.findall(r"(\d+) (retries|lane failures)", self.log.read_text())
+        counts = re.findall(r"(\d+) (requests|retries|lane failures)", self.log.read_text())
         return {name: int(count) for count, name in counts}
 
     def start_fio(self, *options: str) -> Process:
@@ -130,3 +141,31 @@ class VolumeTest(ProgramTest):
     def qemu_io(self, *commands: str) -> Process:
         words = [word for command in commands for word in ("-c", command)]
         return self.tool("qemu-io", "--format=raw", *words, self.uri)
+
+    def check_fence_outlives_a_restart(self) -> None:
+        """The first host is frozen, a second takes over, and the first wakes first."""
+        self.attach()
+        first = self.nbdkit
+        self.succeeds(self.qemu_io("write -P 65 0 512"))
+        freeze(first)
+        self.use_host("second")
+        self.attach("take-over=true", "label=standby")
+        self.succeeds(self.qemu_io("write -P 66 0 512"))
+        freeze(self.nbdkit)
+        self.server.kill()
+        self.serve(self.address, *self.serve_options)
+
+        first.send_signal(signal.SIGCONT)
+        self.use_host("first")
+        self.assertIn(b"not permitted", self.finish(self.qemu_io("write -P 67 0 512"), 1)[0])
+        self.assertIn(f"fenced: standby (pid {self.nbdkit.pid} on ", self.log.read_text())
+        self.nbdkit.send_signal(signal.SIGCONT)
+        self.use_host("second")
+        self.succeeds(self.qemu_io("read -P 66 0 512", "write -P 68 0 512", "flush"))
+
+    def extents(self) -> list[tuple[int, int, str]]:
+        found = json.loads(self.succeeds(self.tool("nbdinfo", "--map", "--json", self.uri)))
+        return [(extent["offset"], extent["length"], extent["description"]) for extent in found]
+
+    def size(self) -> int:
+        return int(self.succeeds(self.tool("nbdinfo", "--size", self.uri)))

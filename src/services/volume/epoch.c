@@ -34,21 +34,30 @@ static struct record failed_record(const struct epoch_state *state)
     return record_of(state, "failed", 0);
 }
 
-/* It lapses if another program writes to the file. */
 static struct record stopped_record(const struct epoch_state *state)
 {
+    struct record record = record_of(state, "stopped", 0);
     struct stat status;
-    struct timespec modified = {0};
 
-    if (fstat(state->image->fd, &status) == 0 && S_ISREG(status.st_mode))
-        modified = status.st_mtim;
-    return record_of(state, "stopped",
-                     (uint64_t)modified.tv_sec * QS_SECOND + (uint64_t)modified.tv_nsec);
+    if (fstat(state->image->fd, &status) == 0 && S_ISREG(status.st_mode)) {
+        record.size = (uint64_t)status.st_size;
+        record.modified_ns =
+            (uint64_t)status.st_mtim.tv_sec * QS_SECOND + (uint64_t)status.st_mtim.tv_nsec;
+    }
+    return record;
 }
 
 static bool match(struct record a, struct record b)
 {
     return memcmp(&a.seal, &b.seal, sizeof(a.seal)) == 0;
+}
+
+/* A clean stop lapses if another program writes to the file, but not if one makes it larger. */
+static bool is_as_stopped(const struct epoch_state *state, struct record last)
+{
+    const struct record now = stopped_record(state);
+
+    return match(last, now) && (now.modified_ns == last.modified_ns || now.size > last.size);
 }
 
 static bool store(const struct epoch_state *state, struct record record)
@@ -72,7 +81,7 @@ static void inherit(struct epoch_state *state)
     if (!record_load(&state->place, &last))
         return;
     state->is_unproven = state->tracker.kind != TRACKER_NONE && match(last, running_record(state));
-    if (state->is_unproven || match(last, stopped_record(state)))
+    if (state->is_unproven || is_as_stopped(state, last))
         state->epoch = last.epoch;
     else if (match(last, failed_record(state)))
         state->epoch.flags = VOLUME_AFTER_FAILED_SYNC;

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/fs.h>
+#include <linux/magic.h>
 #include <poll.h>
 #include <quiesce/system.h>
 #include <stdlib.h>
@@ -12,10 +13,13 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #define LOCK_RETRY_MS 10
 #define ZEROES_BYTES (256 * KIB)
+/* The kernel cuts one hint down to its read-ahead, which is this by default. */
+#define HINT_BYTES (128 * KIB)
 
 #define NAME_A_FILE "name a regular file or a block device"
 #define CHECK_RIGHTS "check its permissions, or serve it read-only"
@@ -94,19 +98,20 @@ static int try_open(struct image *image, const char *path, bool read_only)
     return error;
 }
 
-static int measure(struct image *image, bool read_only)
+static int examine(struct image *image, bool read_only)
 {
     struct stat status;
+    struct statfs system;
     int sector_bytes = 0;
     int is_protected = 0;
 
     if (fstat(image->fd, &status) != 0)
         return errno;
-    image->size = (uint64_t)status.st_size;
-    if (!S_ISBLK(status.st_mode))
+    if (!S_ISBLK(status.st_mode)) {
+        image->is_in_memory = fstatfs(image->fd, &system) == 0 && system.f_type == TMPFS_MAGIC;
         return 0;
-    if (ioctl(image->fd, BLKGETSIZE64, &image->size) != 0 ||
-        ioctl(image->fd, BLKSSZGET, &sector_bytes) != 0 ||
+    }
+    if (ioctl(image->fd, BLKSSZGET, &sector_bytes) != 0 ||
         ioctl(image->fd, BLKROGET, &is_protected) != 0)
         return errno;
     /* Erasing goes round the page cache, so it must not share a page with a neighbour's write. */
@@ -126,7 +131,7 @@ qs_status image_open(struct image *image, const char *path, bool read_only,
     while ((error = try_open(image, path, read_only)) == EBUSY && qs_now_ns() < deadline_ns)
         (void)poll(NULL, 0, LOCK_RETRY_MS);
     if (!error)
-        error = measure(image, read_only);
+        error = examine(image, read_only);
     if (!error)
         return QS_OK;
     image_close(image);
@@ -139,11 +144,24 @@ void image_close(struct image *image)
     image->fd = -1;
 }
 
+/* Nothing uses the descriptor's position, so any thread may move it. */
+int image_measure(const struct image *image, uint64_t *size)
+{
+    off_t end = lseek(image->fd, 0, SEEK_END);
+
+    if (end < 0)
+        return errno;
+    *size = (uint64_t)end;
+    return 0;
+}
+
 bool image_read_cached(const struct image *image, void *data, uint64_t size, uint64_t offset)
 {
     const struct iovec part = {data, size};
 
-    return preadv2(image->fd, &part, 1, (off_t)offset, RWF_NOWAIT) == (ssize_t)size;
+    /* tmpfs refuses RWF_NOWAIT. */
+    return preadv2(image->fd, &part, 1, (off_t)offset, image->is_in_memory ? 0 : RWF_NOWAIT) ==
+           (ssize_t)size;
 }
 
 static int transfer(const struct image *image, bool is_write, char *data, uint64_t size,
@@ -234,8 +252,58 @@ static int zero(const struct image *image, const struct volume_request *request)
     return error ? error : write_zeroes(image, aligned.end, request->offset + request->size);
 }
 
+static int cache(const struct image *image, const struct volume_request *request)
+{
+    int error = 0;
+
+    for (uint64_t done = 0; !error && done < request->size; done += HINT_BYTES)
+        error =
+            posix_fadvise(image->fd, (off_t)(request->offset + done),
+                          (off_t)min_u64(request->size - done, HINT_BYTES), POSIX_FADV_WILLNEED);
+    return error;
+}
+
+/*
+ * The extent that starts at `offset`. SEEK_DATA knows of data that is only in the page cache, which
+ * FIEMAP does not. Any answer but a clear hole counts as data.
+ */
+static qs_volume_extent extent_at(const struct image *image, uint64_t offset, uint64_t end)
+{
+    const qs_volume_extent all_data = {offset, end - offset, 0};
+
+    if (image->unit_bytes)
+        return all_data;
+    off_t next = lseek(image->fd, (off_t)offset, SEEK_DATA);
+    if (next < 0)
+        return errno == ENXIO ? (qs_volume_extent){offset, end - offset, QS_VOLUME_HOLE} : all_data;
+    if ((uint64_t)next > offset)
+        return (qs_volume_extent){offset, min_u64((uint64_t)next, end) - offset, QS_VOLUME_HOLE};
+    next = lseek(image->fd, (off_t)offset, SEEK_HOLE);
+    if (next <= (off_t)offset)
+        return all_data;
+    return (qs_volume_extent){offset, min_u64((uint64_t)next, end) - offset, 0};
+}
+
+uint64_t image_map(const struct image *image, const struct volume_request *request,
+                   uint8_t *extents, uint64_t room)
+{
+    uint64_t end = request->offset + request->size;
+    uint64_t used = 0;
+
+    for (uint64_t offset = request->offset; offset < end && used + VOLUME_EXTENT_BYTES <= room;
+         used += VOLUME_EXTENT_BYTES) {
+        const qs_volume_extent extent = extent_at(image, offset, end);
+
+        volume_extent_encode(extent.size, extent.flags, extents + used);
+        offset += extent.size;
+    }
+    return used;
+}
+
 int image_apply(const struct image *image, const struct volume_request *request, void *data)
 {
+    if (request->action == VOLUME_CACHE)
+        return cache(image, request);
     if (request->action == VOLUME_TRIM)
         return trim(image, request);
     if (request->action == VOLUME_ZERO)

@@ -3,29 +3,33 @@
 #include "base/bytes.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 #define ID_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_"
 
+#define METHOD(name) "qs.volume.3." name
+
 /* The errors for a range past the end are those of NBD. */
 const struct volume_rule volume_rules[VOLUME_ACTIONS] = {
-    [VOLUME_DESCRIBE] = {"qs.volume.2.describe", "open", 0, 0, QS_OUT_OF_RANGE, false},
-    [VOLUME_READ] = {"qs.volume.2.read", "read", VOLUME_MAX_DATA_BYTES, 0, QS_OUT_OF_RANGE, false},
-    [VOLUME_WRITE] = {"qs.volume.2.write", "write", VOLUME_MAX_DATA_BYTES, QS_VOLUME_WRITE_THROUGH,
+    [VOLUME_DESCRIBE] = {METHOD("describe"), "open", 0, 0, QS_OUT_OF_RANGE, false},
+    [VOLUME_CLAIM] = {METHOD("claim"), "claim", 0, 0, QS_OUT_OF_RANGE, false},
+    [VOLUME_RELEASE] = {METHOD("release"), "release", 0, 0, QS_OUT_OF_RANGE, false},
+    [VOLUME_READ] = {METHOD("read"), "read", VOLUME_MAX_DATA_BYTES, 0, QS_OUT_OF_RANGE, false},
+    [VOLUME_WRITE] = {METHOD("write"), "write", VOLUME_MAX_DATA_BYTES, QS_VOLUME_WRITE_THROUGH,
                       QS_NO_SPACE, true},
-    [VOLUME_TRIM] = {"qs.volume.2.trim", "trim", VOLUME_MAX_ERASE_BYTES, QS_VOLUME_WRITE_THROUGH,
+    [VOLUME_TRIM] = {METHOD("trim"), "trim", VOLUME_MAX_ERASE_BYTES, QS_VOLUME_WRITE_THROUGH,
                      QS_OUT_OF_RANGE, true},
-    [VOLUME_ZERO] = {"qs.volume.2.zero", "zero", VOLUME_MAX_ERASE_BYTES,
+    [VOLUME_ZERO] = {METHOD("zero"), "zero", VOLUME_MAX_ERASE_BYTES,
                      QS_VOLUME_WRITE_THROUGH | QS_VOLUME_MAY_TRIM, QS_NO_SPACE, true},
-    [VOLUME_FLUSH] = {"qs.volume.2.flush", "flush", 0, 0, QS_OUT_OF_RANGE, false},
+    [VOLUME_FLUSH] = {METHOD("flush"), "flush", 0, 0, QS_OUT_OF_RANGE, false},
+    [VOLUME_CACHE] = {METHOD("cache"), "cache", VOLUME_MAX_CACHE_BYTES, 0, QS_OUT_OF_RANGE, false},
+    [VOLUME_EXTENTS] = {METHOD("extents"), "map", UINT64_MAX, 0, QS_OUT_OF_RANGE, false},
 };
 
-/* Whatever the peer sent, the result is a padded string that is safe to print. */
-static void decode_id(char id[QS_VOLUME_ID_BYTES], const uint8_t *bytes)
+static void decode_text(char *text, size_t room, const uint8_t *bytes)
 {
-    memset(id, 0, QS_VOLUME_ID_BYTES);
-    for (size_t i = 0; i < QS_VOLUME_ID_BYTES - 1 && bytes[i]; i++)
-        id[i] = (char)(bytes[i] > ' ' && bytes[i] <= '~' ? bytes[i] : '?');
+    memset(text, 0, room);
+    for (size_t i = 0; i < room - 1 && bytes[i]; i++)
+        text[i] = (char)(bytes[i] >= ' ' && bytes[i] <= '~' ? bytes[i] : '?');
 }
 
 qs_status volume_id_read(char id[QS_VOLUME_ID_BYTES], const char *given)
@@ -37,7 +41,7 @@ qs_status volume_id_read(char id[QS_VOLUME_ID_BYTES], const char *given)
                     "'%.80s' cannot be a volume's id; give 1 to %d letters, digits, dots, dashes "
                     "and underscores",
                     given, QS_VOLUME_ID_BYTES - 1);
-    decode_id(id, (const uint8_t *)given);
+    decode_text(id, QS_VOLUME_ID_BYTES, (const uint8_t *)given);
     return QS_OK;
 }
 
@@ -58,21 +62,34 @@ void volume_request_encode(const struct volume_request *request, uint8_t *bytes)
     wire_store(bytes + 8, request->offset);
     wire_store(bytes + 16, request->size);
     wire_store(bytes + 24, request->flags);
-    memcpy(bytes + 32, request->id, QS_VOLUME_ID_BYTES);
+    wire_store(bytes + 32, request->term);
+    memcpy(bytes + 40, request->id, QS_VOLUME_ID_BYTES);
 }
 
-struct volume_request volume_request_decode(enum volume_action action, const uint8_t *bytes)
+void volume_request_decode(enum volume_action action, const uint8_t *bytes,
+                           struct volume_request *request)
 {
-    struct volume_request request = {
-        .action = action,
-        .volume_size = wire_load(bytes),
-        .offset = wire_load(bytes + 8),
-        .size = wire_load(bytes + 16),
-        .flags = wire_load(bytes + 24),
-    };
+    request->action = action;
+    request->volume_size = wire_load(bytes);
+    request->offset = wire_load(bytes + 8);
+    request->size = wire_load(bytes + 16);
+    request->flags = wire_load(bytes + 24);
+    request->term = wire_load(bytes + 32);
+    decode_text(request->id, sizeof(request->id), bytes + 40);
+}
 
-    decode_id(request.id, bytes + 32);
-    return request;
+void volume_claimant_encode(const struct volume_claimant *claimant, uint8_t *bytes)
+{
+    wire_store(bytes, claimant->number);
+    memcpy(bytes + 8, claimant->name, QS_VOLUME_WRITER_BYTES);
+}
+
+struct volume_claimant volume_claimant_decode(const uint8_t *bytes)
+{
+    struct volume_claimant claimant = {.number = wire_load(bytes)};
+
+    decode_text(claimant.name, sizeof(claimant.name), bytes + 8);
+    return claimant;
 }
 
 void volume_description_encode(const struct volume_description *description, uint8_t *bytes)
@@ -80,7 +97,9 @@ void volume_description_encode(const struct volume_description *description, uin
     wire_store(bytes, description->size);
     wire_store(bytes + 8, description->flags);
     volume_epoch_encode(description->epoch, bytes + 16);
-    memcpy(bytes + 32, description->id, QS_VOLUME_ID_BYTES);
+    wire_store(bytes + 32, description->term);
+    memcpy(bytes + 40, description->id, QS_VOLUME_ID_BYTES);
+    memcpy(bytes + 40 + QS_VOLUME_ID_BYTES, description->writer, QS_VOLUME_WRITER_BYTES);
 }
 
 struct volume_description volume_description_decode(const uint8_t *bytes)
@@ -89,10 +108,23 @@ struct volume_description volume_description_decode(const uint8_t *bytes)
         .size = wire_load(bytes),
         .flags = (uint32_t)wire_load(bytes + 8),
         .epoch = volume_epoch_decode(bytes + 16),
+        .term = wire_load(bytes + 32),
     };
 
-    decode_id(description.id, bytes + 32);
+    decode_text(description.id, sizeof(description.id), bytes + 40);
+    decode_text(description.writer, sizeof(description.writer), bytes + 40 + QS_VOLUME_ID_BYTES);
     return description;
+}
+
+void volume_extent_encode(uint64_t size, uint64_t flags, uint8_t *bytes)
+{
+    wire_store(bytes, size);
+    wire_store(bytes + 8, flags);
+}
+
+qs_volume_extent volume_extent_decode(uint64_t offset, const uint8_t *bytes)
+{
+    return (qs_volume_extent){offset, wire_load(bytes), wire_load(bytes + 8) & QS_VOLUME_HOLE};
 }
 
 qs_status volume_request_check(const struct volume_request *request, struct failure *failure)
@@ -122,17 +154,11 @@ uint32_t volume_code_of_status(qs_status status)
     case QS_NOT_FOUND:
     case QS_TIMED_OUT:
     case QS_OUT_OF_RANGE:
+    case QS_AGAIN:
+    case QS_BUSY:
+    case QS_FENCED:
         return (uint32_t)-status;
     default:
         return -QS_IO_ERROR;
     }
-}
-
-void volume_free_runner(qs_runner *runner)
-{
-    char text[QS_TEXT_BYTES];
-
-    (void)snprintf(text, sizeof(text), "%s", qs_last_error());
-    qs_runner_free(runner);
-    set_error("%s", text);
 }

@@ -6,15 +6,17 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#define VERSION 1
-#define RECORD_BYTES (8 + VOLUME_EPOCH_BYTES + DIGEST_BYTES)
+#define VERSION 2
+#define RECORD_BYTES (40 + DIGEST_BYTES)
 #define ATTRIBUTE "user.quiesce.epoch"
 
 static void encode(const struct record *record, uint8_t bytes[RECORD_BYTES])
 {
     wire_store(bytes, VERSION);
     volume_epoch_encode(record->epoch, bytes + 8);
-    memcpy(bytes + 8 + VOLUME_EPOCH_BYTES, record->seal.bytes, DIGEST_BYTES);
+    wire_store(bytes + 24, record->size);
+    wire_store(bytes + 32, record->modified_ns);
+    memcpy(bytes + 40, record->seal.bytes, DIGEST_BYTES);
 }
 
 struct record_place record_place_of(int image_fd, const struct identity *identity)
@@ -50,7 +52,9 @@ bool record_load(const struct record_place *place, struct record *record)
     if (size != RECORD_BYTES || wire_load(bytes) != VERSION)
         return false;
     record->epoch = volume_epoch_decode(bytes + 8);
-    memcpy(record->seal.bytes, bytes + 8 + VOLUME_EPOCH_BYTES, DIGEST_BYTES);
+    record->size = wire_load(bytes + 24);
+    record->modified_ns = wire_load(bytes + 32);
+    memcpy(record->seal.bytes, bytes + 40, DIGEST_BYTES);
     return true;
 }
 

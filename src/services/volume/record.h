@@ -2,8 +2,8 @@
  * What one server of an image leaves for the next: its epoch, and a seal that says how it ended.
  * A record that is missing or not understood only ends the epoch, which is always safe.
  *
- * The format is 40 bytes: three little-endian words (the version, which is 1, the epoch's number
- * and its flags) and the seal. docs/volume.md says where it is kept.
+ * The format is 56 bytes: five little-endian words (the version, which is 2, the epoch's number and
+ * flags, and the file's size and time) and the seal. docs/volume.md says where it is kept.
  */
 #ifndef SERVICES_VOLUME_RECORD_H
 #define SERVICES_VOLUME_RECORD_H
@@ -14,6 +14,9 @@
 struct record {
     struct volume_epoch epoch;
     struct digest seal;
+    /* The file as a clean stop left it. Zero after any other ending, and for a device. */
+    uint64_t size;
+    uint64_t modified_ns;
 };
 
 /* Where an image's record is. */

@@ -2,8 +2,8 @@
  * A client's account of the changes that the server has acknowledged and may hold only in its page
  * cache. Those that are not flushed when the server's epoch ends may be lost.
  */
-#ifndef SERVICES_VOLUME_DURABILITY_H
-#define SERVICES_VOLUME_DURABILITY_H
+#ifndef SERVICES_VOLUME_CLIENT_DURABILITY_H
+#define SERVICES_VOLUME_CLIENT_DURABILITY_H
 
 #include "services/volume/protocol.h"
 
@@ -21,7 +21,8 @@ struct durability {
  * account as it was when the request began.
  */
 qs_status durability_note(struct durability *account, const struct durability *before,
-                          const struct volume_request *request, struct volume_epoch epoch);
+                          const struct volume_request *request, struct volume_epoch epoch,
+                          struct failure *failure);
 
 /* Takes the server's answer that its disk failed a flush. */
 void durability_note_failed_sync(struct durability *account);
