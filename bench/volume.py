@@ -22,9 +22,9 @@ from .printing import GIB, MIB, print_headings, print_result
 IMAGE_MIB = 256
 SPARSE_BYTES = GIB
 SPARSE_DATA_MIB = 16
-PLUGIN_THREADS = 32
-# Trial runs pick the best for the baseline. nbdkit's default is 16.
-BASELINE_THREADS = (1, 4, 16)
+NBDKIT_THREADS = 16  # Its default.
+# Trial runs pick the best for the baseline.
+BASELINE_THREADS = (1, 4, NBDKIT_THREADS)
 KILO_RATE = Metric("k/s", True, lambda figures, _: figures.ops_per_s / 1e3)
 MILLISECONDS = Metric("ms", False, lambda figures, _: figures.mean_us / 1e3)
 
@@ -100,7 +100,7 @@ class Volume:
                 return self.job.read(host, workload, engine, f"--address={address}")
             plugin = str(library(host, "nbdkit/nbdkit-quiesce-plugin.so"))
             beside_client = replace(host, server_core=host.client_core)
-            with nbdkit(beside_client, PLUGIN_THREADS, False, plugin, address) as uri:
+            with nbdkit(beside_client, NBDKIT_THREADS, False, plugin, address) as uri:
                 return self.job.run_on(host, workload, uri)
 
 

@@ -14,6 +14,7 @@ _quiesce_value() {
     local choices
     case $2 in
     FILE) compopt -o default 2>/dev/null ;;
+    FOLDER) compopt -o dirnames 2>/dev/null ;;
     *'|'*) IFS='|' read -ra choices <<<"$2" && _quiesce_offer "$1" "${choices[@]}" ;;
     esac
 }

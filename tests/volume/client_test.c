@@ -157,10 +157,12 @@ static long calls_held_by(qs_volume_server *server)
     return count;
 }
 
+/** The volume is shared, so that no client makes calls of its own to keep a claim. */
 static void server_drops_reads_that_wait_for_a_stuck_disk_once_their_callers_go(void **state)
 {
     const qs_volume_server_options options =
-        QS_VOLUME_SERVER_OPTIONS(.disk_threads = 1, .state_folder = disk->state_folder);
+        QS_VOLUME_SERVER_OPTIONS(.flags = QS_VOLUME_SHARED, .disk_threads = 1,
+                                 .state_folder = disk->state_folder);
     qs_volume_server *server = NULL;
     qs_worker *servers = NULL;
     qs_op reads[3];
@@ -219,7 +221,7 @@ int run_client_tests(void)
         RIG_TEST(reads_that_miss_the_cache_use_io_uring_or_else_threads),
         RIG_TEST(deadline_and_cancel_end_a_read_with_no_help_and_leave_it_quiet),
         RIG_TEST(close_ends_what_is_pending_and_frees_the_volume),
-        RIG_TEST(server_drops_reads_that_wait_for_a_stuck_disk_once_their_callers_go),
+        SHARED_RIG_TEST(server_drops_reads_that_wait_for_a_stuck_disk_once_their_callers_go),
         RIG_TEST(wrong_arguments_start_nothing),
     };
 

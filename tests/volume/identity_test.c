@@ -187,12 +187,12 @@ static void open_by_name(void)
 {
     char address[QS_ADDRESS_BYTES];
 
+    qs_volume_close(rig.client);
     assert_int_equal(stop_server(), 0);
     snprintf(disk->address, sizeof(disk->address), "tcp://127.0.0.1:0");
     start_server(0);
     snprintf(address, sizeof(address), "tcp://" HOST_NAME "%s", strrchr(disk->address, ':'));
     named_host = "127.0.0.1";
-    qs_volume_close(rig.client);
     assert_int_equal(
         qs_volume_open(address, &QS_VOLUME_OPTIONS(.timeout_ns = HANG_GUARD_NS), &rig.client), 0);
     assert_int_equal(stop_server(), 0);

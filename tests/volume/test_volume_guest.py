@@ -104,12 +104,27 @@ class Guest(VolumeTest):
         backing = self.file_of(b"")
         os.truncate(backing, MIB)
         self.use_device_on(backing)
-        self.serve(PLACES[0], "--no-auth", "--state-dir", self.target.parent)
+        self.serve(PLACES[0], "--no-auth")
         self.check_fence_outlives_a_restart()
         self.assertEqual(self.extents(), [(0, MIB, "data")])
         os.truncate(backing, 2 * MIB)
         self.succeeds(self.tool("losetup", "--set-capacity", self.image.resolve()))
         self.succeeds(self.qemu_io("write -P 65 1M 4k", "read -P 65 1M 4k"))
+
+    def test_a_device_with_a_stated_id_needs_a_state_folder_to_leave_and_come_back(self):
+        backing = self.file_of(bytes(MIB))
+        for host, status, *options in (("first", 1), ("second", 0, "--state-dir", self.folder)):
+            self.use_host(host)
+            self.use_device_on(backing)
+            self.serve(PLACES[0], "--no-auth", "--id", host, *options)
+            self.attach()
+            stop(self.server)
+            self.use_device_on(backing)
+            self.serve(self.address, *self.serve_options)
+            self.finish(self.qemu_io("write 0 512"), status)
+            self.assertEqual("needs --state-dir" in self.log.read_text(), bool(status))
+            self.nbdkit.kill()
+            stop(self.server)
 
     def test_a_full_disk_gives_enospc(self):
         self.image = self.small_folder() / "image"

@@ -1,6 +1,5 @@
 """fio, nbdcopy and QEMU's tools on a volume."""
 
-import os
 import resource
 import signal
 import unittest
@@ -83,7 +82,9 @@ class Shape(VolumeTest):
         self.assertEqual(self.extents(), expected)
         self.succeeds(self.tool("nbdinfo", "--can", "cache", self.uri))
         self.succeeds(self.tool("nbdcopy", self.uri, "copy"))
-        self.succeeds(self.tool("qemu-img", "compare", "-f", "raw", "-F", "raw", "copy", self.image))
+        self.succeeds(
+            self.tool("qemu-img", "compare", "-f", "raw", "-F", "raw", "copy", self.image)
+        )
         self.assertLess(self.detach()["requests"], 200)
 
     def test_new_connections_see_an_image_that_has_grown(self):

@@ -25,7 +25,11 @@ class Usage(VolumeTest):
             ((TCP, self.folder), "regular file or a block device", 1),
             ((TCP, self.folder / "fifo"), "regular file or a block device", 1),
             ((TCP, self.image, "--id", "a/b"), "'a/b' cannot be a volume's id", 1),
-            ((TCP, self.image, "--state-dir", "absent"), "'absent' as the state folder: No such", 1),
+            (
+                (TCP, self.image, "--state-dir", "absent"),
+                "'absent' as the state folder: No such",
+                1,
+            ),
             (("nonsense", self.image), "nonsense", 2),
         ]
         for words, pattern, status in cases:

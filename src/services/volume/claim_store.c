@@ -1,6 +1,7 @@
 #include "services/volume/claim_store.h"
 
 #include "base/private_fd.h"
+#include "services/volume/error_tracker.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -19,13 +20,12 @@
 static void encode(const struct claim_store *store, const struct volume_claim *claim,
                    uint8_t bytes[RECORD_BYTES])
 {
-    struct digest seal = {0};
+    struct digest seal = store->scope;
 
     wire_store(bytes, VERSION);
     wire_store(bytes + 8, claim->term);
     volume_claimant_encode(&claim->claimant, bytes + 16);
     digest_add(&seal, bytes, SEALED_BYTES);
-    digest_add_text(&seal, store->id);
     memcpy(bytes + SEALED_BYTES, seal.bytes, SEAL_BYTES);
 }
 
@@ -85,12 +85,14 @@ static qs_status take_folder(struct claim_store *store, const char *folder)
 }
 
 qs_status claim_store_open(struct claim_store *store, const char *path, int fd,
-                           const struct identity *identity, const char *id, const char *folder)
+                           const struct identity *identity, const qs_volume_server_options *options)
 {
+    const char *id = options->id ? options->id : identity->text;
+    const char *folder = options->state_folder;
     struct stat image;
 
     *store = (struct claim_store){.image_fd = -1};
-    (void)snprintf(store->id, sizeof(store->id), "%s", id);
+    digest_add_text(&store->scope, id);
     /* The image's own id gives it one record under any name, but is not the same on another host.
      */
     (void)snprintf(store->name, sizeof(store->name), "volume-%s.writer",
@@ -101,8 +103,14 @@ qs_status claim_store_open(struct claim_store *store, const char *path, int fd,
         return fail_errno(errno, "examine %s", path);
     if (S_ISREG(image.st_mode) && takes_attribute(fd))
         return open_again(store, path, &image);
-    if (!folder)
-        choose_default_folder(store);
+    if (folder)
+        return QS_OK;
+    choose_default_folder(store);
+    /* An image with a stated id may go to another host, have a writer there, and come back. */
+    if (options->id) {
+        digest_add(&store->scope, &identity->boot, sizeof(identity->boot));
+        digest_add_number(&store->scope, error_tracker_of(fd).instance);
+    }
     return QS_OK;
 }
 
@@ -147,6 +155,7 @@ struct volume_claim claim_store_load(struct claim_store *store)
     ssize_t size = read_record(store, bytes, sizeof(bytes));
 
     store->may_exist = size >= 0 || !is_missing(store, errno);
+    store->is_unsynced = size >= 0 && store->image_fd >= 0; /* Its server may have been killed. */
     if (size != RECORD_BYTES)
         return none;
     const struct volume_claim claim = {wire_load(bytes + 8), volume_claimant_decode(bytes + 16)};

@@ -5,7 +5,7 @@
  * unless the record before it is surely gone.
  *
  * The format is 160 bytes: the version, which is 1, and the term, as little-endian words, then the
- * claimant as on the wire, and 8 bytes of a hash of all that and the volume's id.
+ * claimant as on the wire, and 8 bytes of a hash of all that and the store's scope.
  *
  * These calls block. claim_store_sync() may run beside another, and the rest one at a time.
  */
@@ -24,14 +24,15 @@ struct claim_store {
     int image_fd;
     char folder[PATH_MAX]; /* Otherwise. It is made at the first claim. */
     char name[QS_VOLUME_ID_BYTES + 16];
-    char id[QS_VOLUME_ID_BYTES];
+    struct digest scope; /* What a record holds for: the volume's id, and perhaps one boot. */
     bool may_exist;
     atomic_bool is_unsynced;
 };
 
 /* Finds the place of the record for the image at `path`, which is open as `fd`. */
 qs_status claim_store_open(struct claim_store *store, const char *path, int fd,
-                           const struct identity *identity, const char *id, const char *folder);
+                           const struct identity *identity,
+                           const qs_volume_server_options *options);
 void claim_store_close(struct claim_store *store);
 
 /* Gives the recorded claim, or none. */

@@ -78,7 +78,7 @@ static void became_readable(qs_worker *worker, const qs_event *event)
     ring->is_watched = false;
     if (!ring->worker)
         return;
-    if (ring->read_count > io_uring_cq_ready(&ring->uring))
+    if (ring->read_count > 0)
         watch(ring);
     reap(ring);
 }

@@ -152,9 +152,9 @@ qs_status real_disk_open(struct real_disk *disk, const char *path,
                                options->disk_threads ? options->disk_threads : DEFAULT_DISK_THREADS,
                                &failure) != QS_OK)
         return fail_as(&failure);
-    return read_only ? QS_OK
-                     : claim_store_open(&disk->claims, path, disk->image.fd, &disk->identity,
-                                        description->id, options->state_folder);
+    return read_only
+               ? QS_OK
+               : claim_store_open(&disk->claims, path, disk->image.fd, &disk->identity, options);
 }
 
 qs_status real_disk_start(struct real_disk *disk, qs_runner *runner, qs_worker *worker,

@@ -90,18 +90,19 @@ static bool loads_claim(struct claim_store *store, const char *path, const void 
 UNIT_TEST(volume_claim_keeps_its_layout_and_means_nothing_once_changed)
 {
     char path[] = "/dev/shm/quiesce-test-XXXXXX";
-    struct claim_store store = {.image_fd = -1, .folder = "/dev/shm", .id = "vol-a"};
+    struct claim_store store = {.image_fd = -1, .folder = "/dev/shm"};
     uint8_t stored[160] = {1, [8] = 2, 1, [16] = 3, [24] = 'a'};
     struct digest seal = {0};
 
     close(mkstemp(path));
     (void)snprintf(store.name, sizeof(store.name), "%s", strrchr(path, '/') + 1);
-    digest_add(&seal, stored, 152);
     digest_add_text(&seal, "vol-a");
+    store.scope = seal;
+    digest_add(&seal, stored, 152);
     memcpy(stored + 152, seal.bytes, 8);
     bool is_whole = loads_claim(&store, path, stored, sizeof(stored));
     bool is_cut = loads_claim(&store, path, stored, sizeof(stored) - 1);
-    store.id[4] = 'b';
+    store.scope.bytes[0]++;
     bool is_anothers = loads_claim(&store, path, stored, sizeof(stored));
     unlink(path);
     assert_true(is_whole);

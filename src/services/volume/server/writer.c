@@ -93,10 +93,10 @@ qs_status writer_check(const struct writer *writer, uint64_t term, struct failur
                          "this client is fenced: another has had the volume since, and has "
                          "left; " OPEN_AGAIN);
     return FAIL_INTO(failure, QS_FENCED,
-                     "this client is fenced: the server restarted with no record of its claim, so "
-                     "another may have written since. A later writer has closed, or the image was "
-                     "served with --shared, or moved without its extended attributes or state "
-                     "folder; " OPEN_AGAIN);
+                     "this client is fenced: the server has no record of its claim, so another may "
+                     "have written since. A later writer has closed, or the image was served with "
+                     "--shared, moved without its extended attributes, or is a device that needs "
+                     "--state-dir; " OPEN_AGAIN);
 }
 
 const struct failure *writer_refuse(const struct writer *writer, struct failure *room)
