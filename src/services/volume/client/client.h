@@ -41,7 +41,7 @@ struct operation {
 
 /* Starts the task of an operation whose responses have up to `response_bytes`. */
 qs_status operation_new(qs_volume_client *client, const qs_op_options *options,
-                        size_t response_bytes, struct operation **operation);
+                        size_t response_bytes, struct operation **made);
 
 /* Starts the time for the requests that follow. */
 void operation_renew_deadline(struct operation *operation);
@@ -63,7 +63,7 @@ void client_free_if_idle(qs_volume_client *client);
 
 /* qs_volume_client_open(), with options at their full size and a name for the claim. */
 qs_status client_open(qs_worker *worker, const char *address, const qs_volume_options *settings,
-                      const char *name, const qs_op_options *options, qs_volume_client **client,
+                      const char *name, const qs_op_options *options, qs_volume_client **result,
                       qs_op *op);
 
 #endif
