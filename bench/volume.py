@@ -1,7 +1,8 @@
 """Reads and copies a volume, beside nbdkit's file plugin reached directly.
 
 The server, ours or nbdkit, has one core. The other has fio or nbdcopy, and in the rows that use our
-plugin its nbdkit too. The image is in the server's page cache.
+plugin its nbdkit too; there both nbdkits have their default threads.
+The image is in the server's page cache.
 """
 
 import json
@@ -23,7 +24,7 @@ IMAGE_MIB = 256
 SPARSE_BYTES = GIB
 SPARSE_DATA_MIB = 16
 NBDKIT_THREADS = 16  # Its default.
-# Trial runs pick the best for the baseline.
+# Against the direct way, trial runs pick the best for the baseline.
 BASELINE_THREADS = (1, 4, NBDKIT_THREADS)
 KILO_RATE = Metric("k/s", True, lambda figures, _: figures.ops_per_s / 1e3)
 MILLISECONDS = Metric("ms", False, lambda figures, _: figures.mean_us / 1e3)
@@ -132,7 +133,8 @@ def rows_for(image: Path, sparse: Path) -> Iterator[Row]:
         ):
             # On one host NBD would use a Unix socket, where that is faster.
             sockets = (True, False) if transport == "shm" else (True,)
-            baselines = [FilePlugin(job, tcp, n) for tcp in sockets for n in BASELINE_THREADS]
+            threads = BASELINE_THREADS if is_direct else (NBDKIT_THREADS,)
+            baselines = [FilePlugin(job, tcp, count) for tcp in sockets for count in threads]
             workload = Workload(transport, "stream", size_bytes, count)
             subject = Volume(job, is_direct)
             yield Row(f"{transport}-{name}", workload, metric, baselines, subject, row_goal)

@@ -3,6 +3,7 @@
 #include "base/sized.h"
 
 #include <quiesce/volume.h>
+#include <semaphore.h>
 #include <stdlib.h>
 
 struct qs_volume {
@@ -88,19 +89,47 @@ qs_status qs_volume_query(qs_volume *volume, qs_volume_info *info)
     return status;
 }
 
-/* The event may be NULL. */
-static qs_status perform(qs_volume *volume, const qs_volume_io *io, qs_event *event)
+struct waiter {
+    sem_t done;
+    uint64_t size;
+    struct failure outcome;
+};
+
+static void wake_waiter(qs_worker *worker, const qs_event *event)
 {
+    struct waiter *waiter = event->user;
+
+    (void)worker;
+    waiter->size = event->size;
+    waiter->outcome.status = event->status;
+    if (event->status != QS_OK)
+        failure_format(&waiter->outcome, event->status, "%s", event->detail);
+    sem_post(&waiter->done);
+}
+
+/*
+ * Gives the completion's size, unless `size` is NULL. qs_runner_await() would enter the runner
+ * again when it wakes, and queue behind the very thread that woke it.
+ */
+static qs_status perform(qs_volume *volume, const qs_volume_io *io, uint64_t *size)
+{
+    struct waiter waiter;
     qs_status status = enter(volume);
-    qs_op op;
 
     if (status != QS_OK)
         return status;
-    status = qs_volume_client_start(volume->client, io, NULL, &op);
-    if (status == QS_OK)
-        status = qs_runner_await(volume->runner, op, event);
+    sem_init(&waiter.done, 0, 0);
+    status = qs_volume_client_start(volume->client, io,
+                                    &QS_OP_OPTIONS(.user = &waiter, .callback = wake_waiter), NULL);
     qs_runner_leave(volume->runner);
-    return status;
+    while (status == QS_OK && sem_wait(&waiter.done) != 0)
+        continue; /* A signal came. */
+    sem_destroy(&waiter.done);
+    if (status != QS_OK)
+        return status;
+    if (size)
+        *size = waiter.size;
+    return waiter.outcome.status == QS_OK ? QS_OK : fail_as(&waiter.outcome);
 }
 
 static qs_status perform_on_range(qs_volume *volume, qs_volume_action action, uint64_t offset,
@@ -152,14 +181,14 @@ qs_status qs_volume_refresh(qs_volume *volume)
 qs_status qs_volume_extents(qs_volume *volume, uint64_t offset, uint64_t size,
                             qs_volume_extent *extents, size_t capacity, size_t *count)
 {
-    qs_event event;
+    uint64_t found = 0;
 
     if (!count)
         return fail_null("the place for the count");
     qs_status status = perform(volume,
                                &QS_VOLUME_IO(.action = QS_VOLUME_EXTENTS, .offset = offset,
                                              .size = size, .buffer = extents, .capacity = capacity),
-                               &event);
-    *count = status == QS_OK ? event.size : 0;
+                               &found);
+    *count = found;
     return status;
 }
