@@ -127,7 +127,7 @@ void server_start(void)
 
     sim_trace("the server starts");
     node_start(&server);
-    require(service_open(&service, server.worker, disk, &description, &recorded));
+    require(volume_service_open(&service, server.worker, disk, &description, &recorded));
     require(qs_listen(server.worker, variant->address, NULL));
 }
 
@@ -144,7 +144,7 @@ void server_stop(void)
     sim_trace("the server stops");
     disk_detach();
     node_close_worker(&server);
-    service_free(&service);
+    volume_service_free(&service);
     node_exit(&server);
 }
 
@@ -196,9 +196,10 @@ void client_start_open(struct client *client, uint64_t flags, uint64_t timeout_n
     sim_trace("%s opens, with the flags %u", name, (unsigned)flags);
     if (flags && disk_started_writes() > 0)
         sim_count("reached: a takeover begins with a write at the disk");
-    require(client_open(at(&client->node), variant->address,
-                        &QS_VOLUME_OPTIONS(.timeout_ns = timeout_ns, .flags = flags), name,
-                        &QS_OP_OPTIONS(.user = client, .callback = opened), &client->volume, NULL));
+    require(volume_client_open(at(&client->node), variant->address,
+                               &QS_VOLUME_OPTIONS(.timeout_ns = timeout_ns, .flags = flags), name,
+                               &QS_OP_OPTIONS(.user = client, .callback = opened), &client->volume,
+                               NULL));
 }
 
 static void closed(qs_worker *worker, const qs_event *event)

@@ -41,5 +41,5 @@ qs_status qs_volume_client_open(qs_worker *worker, const char *address,
     (void)snprintf(name, sizeof(name), "%.47s (pid %d on %.58s)",
                    settings.label ? settings.label : program_invocation_short_name, (int)getpid(),
                    host);
-    return client_open(worker, address, &settings, name, options, client, op);
+    return volume_client_open(worker, address, &settings, name, options, client, op);
 }

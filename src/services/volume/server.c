@@ -42,8 +42,8 @@ static qs_status start(qs_volume_server *server, const char *path,
     status =
         real_disk_start(&server->disk, server->runner, worker, &server->description, &recorded);
     if (status == QS_OK)
-        status = service_open(&server->service, worker, &server->disk.calls, &server->description,
-                              &recorded);
+        status = volume_service_open(&server->service, worker, &server->disk.calls,
+                                     &server->description, &recorded);
     qs_runner_leave(server->runner);
     return status;
 }
@@ -54,7 +54,7 @@ static void free_server(qs_volume_server *server)
     const struct failure *last = FAILURE_OF_REFUSAL(QS_OK);
 
     qs_runner_free(server->runner);
-    service_free(&server->service);
+    volume_service_free(&server->service);
     real_disk_close(&server->disk);
     free(server);
     set_error("%s", last->text);

@@ -62,8 +62,8 @@ static inline struct operation *operation_of(struct request *request)
 void client_free_if_idle(qs_volume_client *client);
 
 /* qs_volume_client_open(), with options at their full size and a name for the claim. */
-qs_status client_open(qs_worker *worker, const char *address, const qs_volume_options *settings,
-                      const char *name, const qs_op_options *options, qs_volume_client **result,
-                      qs_op *op);
+qs_status volume_client_open(qs_worker *worker, const char *address,
+                             const qs_volume_options *settings, const char *name,
+                             const qs_op_options *options, qs_volume_client **result, qs_op *op);
 
 #endif

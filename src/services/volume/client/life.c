@@ -165,9 +165,9 @@ static qs_status check_settings(const char *address, const qs_volume_options *se
     return qs_address_check(address);
 }
 
-qs_status client_open(qs_worker *worker, const char *address, const qs_volume_options *settings,
-                      const char *name, const qs_op_options *options, qs_volume_client **result,
-                      qs_op *op)
+qs_status volume_client_open(qs_worker *worker, const char *address,
+                             const qs_volume_options *settings, const char *name,
+                             const qs_op_options *options, qs_volume_client **result, qs_op *op)
 {
     const qs_op_options service = service_options(0);
     qs_status status = check_settings(address, settings);

@@ -145,9 +145,10 @@ static void take_abandoned_call(qs_server *calls, const qs_incoming *call)
     io_abandon(&method->service->queue, call->request);
 }
 
-qs_status service_open(struct volume_service *service, qs_worker *worker, struct volume_disk *disk,
-                       const struct volume_description *description,
-                       const struct volume_claim *recorded)
+qs_status volume_service_open(struct volume_service *service, qs_worker *worker,
+                              struct volume_disk *disk,
+                              const struct volume_description *description,
+                              const struct volume_claim *recorded)
 {
     writer_init(&service->writer, worker, recorded);
     io_init(&service->queue, disk, &service->writer, description);
@@ -164,7 +165,7 @@ qs_status service_open(struct volume_service *service, qs_worker *worker, struct
     return status;
 }
 
-void service_free(struct volume_service *service)
+void volume_service_free(struct volume_service *service)
 {
     if (service->queue.disk)
         io_free_all(&service->queue);

@@ -21,13 +21,14 @@ struct volume_service {
 
 /*
  * Starts taking calls. `recorded` is the claim that the last server left. Whatever the result, the
- * service must stay until service_free().
+ * service must stay until volume_service_free().
  */
-qs_status service_open(struct volume_service *service, qs_worker *worker, struct volume_disk *disk,
-                       const struct volume_description *description,
-                       const struct volume_claim *recorded);
+qs_status volume_service_open(struct volume_service *service, qs_worker *worker,
+                              struct volume_disk *disk,
+                              const struct volume_description *description,
+                              const struct volume_claim *recorded);
 
 /* Call it once the disk has stopped and the worker has closed. A zeroed service is allowed. */
-void service_free(struct volume_service *service);
+void volume_service_free(struct volume_service *service);
 
 #endif
