@@ -14,12 +14,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from .command import Parser, find_host, local_host, run_main
+from .command import Parser, local_host, run_main
 from .compare import BANDWIDTH, LATENCY, Metric, Row, at_least, at_most, compare
 from .contenders import Figures, Workload
-from .host import LOOPBACK, ROOT, BenchError, Host, announced, free_port, output_of
+from .host import LOOPBACK, BenchError, Host, announced, free_port, output_of
 from .printing import GIB, MIB, print_headings, print_result
 
+ENGINE = "fio/fio-quiesce.so"
 IMAGE_MIB = 256
 SPARSE_BYTES = GIB
 SPARSE_DATA_MIB = 16
@@ -43,14 +44,6 @@ def nbdkit(host: Host, threads: int, on_tcp: bool, *plugin: str) -> Iterator[str
 
 def library(host: Host, name: str) -> Path:
     return host.quiesce.parents[1] / "lib" / name
-
-
-def build_engine(host: Host) -> None:
-    """The build leaves fio's engine out until it has fio's source."""
-    engine = library(host, "fio/fio-quiesce.so")
-    if not engine.exists():
-        output_of([ROOT / "integrations" / "fio" / "fetch-source"], timeout_s=600)
-        output_of(["cmake", "--build", host.quiesce.parents[1]], timeout_s=600)
 
 
 @dataclass(frozen=True)
@@ -97,7 +90,7 @@ class Volume:
         serve = [str(host.quiesce), "volume", "serve", listen, str(self.job.image)]
         with host.serve(serve, {}, announced) as address:
             if self.is_direct:
-                engine = f"--ioengine=external:{library(host, 'fio/fio-quiesce.so')}"
+                engine = f"--ioengine=external:{library(host, ENGINE)}"
                 return self.job.read(host, workload, engine, f"--address={address}")
             plugin = str(library(host, "nbdkit/nbdkit-quiesce-plugin.so"))
             beside_client = replace(host, server_core=host.client_core)
@@ -153,14 +146,17 @@ def main() -> None:
     parser = Parser("bench.volume", __doc__, pairs=11)
     parser.add_names("--rows", [row.name for row in rows_for(Path(), Path())])
     options = parser.parse_args()
-    build_engine(find_host(options))  # While there is a network.
     with local_host(options) as host, tempfile.TemporaryDirectory() as folder:
         print_headings(f"Reads by fio at queue depth q, and sparse copies. Pairs: {options.pairs}.")
         image, sparse = Path(folder) / "image", Path(folder) / "sparse"
         make_image(image, IMAGE_MIB * MIB, IMAGE_MIB)
         make_image(sparse, SPARSE_BYTES, SPARSE_DATA_MIB)
         for row in rows_for(image, sparse):
-            if row.name in options.rows:
+            if row.name not in options.rows:
+                continue
+            if "-fio-" in row.name and not library(host, ENGINE).exists():
+                print(f"{row.name}: left out, since fio's engine is not built: see docs/volume.md")
+            else:
                 print_result(row.name, row.metric, compare(host, row, options.pairs), row.goal)
 
 

@@ -11,16 +11,16 @@ from scripts.scratch import ROOT, Scratch, ToolError
 from tests.mutants.catalogue import CATALOGUE, Mutant, choose, parse
 from tests.mutants.verdict import Verdict, judge
 
-SEEDS = "1..1000"
 HANG_S = 600
 # An abort lets the simulator name the seed, which it cannot do when UBSan just exits.
 SANITIZER_OPTIONS = {"ASAN_OPTIONS": "", "UBSAN_OPTIONS": "abort_on_error=1"}
 
 
-def simulate(scratch: Scratch, simulator: str) -> tuple[int, str]:
-    scratch.compile(simulator)
+def simulate(scratch: Scratch, workload: tuple[str, ...]) -> tuple[int, str]:
+    program, *arguments = workload
+    scratch.compile(program)
     with subprocess.Popen(
-        [scratch.build / "bin" / simulator, "--seeds", SEEDS],
+        [scratch.build / "bin" / program, *arguments],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         env=os.environ | SANITIZER_OPTIONS,
@@ -37,23 +37,23 @@ def simulate(scratch: Scratch, simulator: str) -> tuple[int, str]:
     return run.wait(), output.replace(f"{scratch.source}/", "")
 
 
-def check_unmutated(scratch: Scratch, simulators: set[str]) -> None:
+def check_unmutated(scratch: Scratch, workloads: set[tuple[str, ...]]) -> None:
     # Without assertions, since a user's build has none.
     scratch.configure(
-        "-O1 -g -DNDEBUG", "QUIESCE_SANITIZE=address,undefined", "QUIESCE_BUILD_TESTS=OFF"
+        "-O1 -g -DNDEBUG", "QUIESCE_SANITIZE=address,undefined", "QUIESCE_BUILD_TESTS=ON"
     )
-    for simulator in sorted(simulators):
-        status, output = simulate(scratch, simulator)
+    for workload in sorted(workloads):
+        status, output = simulate(scratch, workload)
         if status != 0:
             cause = judge(status, output).text
             raise ToolError(f"the unmutated copy fails: fix that first: {cause}")
-    print(f"the unmutated copy passes seeds {SEEDS}", flush=True)
+    print("the unmutated copy passes", flush=True)
 
 
-def try_mutant(scratch: Scratch, changes: dict[Path, str], simulator: str) -> Verdict:
+def try_mutant(scratch: Scratch, changes: dict[Path, str], workload: tuple[str, ...]) -> Verdict:
     scratch.write(changes)
     try:
-        return judge(*simulate(scratch, simulator))
+        return judge(*simulate(scratch, workload))
     except ToolError as error:
         return Verdict(False, f"it does not build:\n{error}")
 
@@ -61,10 +61,10 @@ def try_mutant(scratch: Scratch, changes: dict[Path, str], simulator: str) -> Ve
 def run(mutants: list[Mutant], scratch: Scratch) -> int:
     scratch.write({})
     changes = [mutant.changes(scratch.source) for mutant in mutants]
-    check_unmutated(scratch, {mutant.simulator for mutant in mutants})
+    check_unmutated(scratch, {mutant.workload for mutant in mutants})
     missed = 0
     for mutant, change in zip(mutants, changes, strict=True):
-        verdict = try_mutant(scratch, change, mutant.simulator)
+        verdict = try_mutant(scratch, change, mutant.workload)
         print(f"{'caught' if verdict.caught else 'MISSED'} {mutant.name}: {verdict.text}")
         if not verdict.caught:
             print(f"    {' '.join(mutant.story.split())}")

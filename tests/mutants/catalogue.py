@@ -8,7 +8,17 @@ from typing import Any
 from scripts.scratch import ToolError
 
 CATALOGUE = Path(__file__).resolve().with_name("mutants.toml")
-VOLUMES = Path("src/services/volume")
+SEEDS = "1..3000"
+CORE_WORKLOAD = ("quiesce-sim", "--seeds", SEEDS)
+# The folders that have a workload of their own.
+OWN_WORKLOADS = {
+    "src/services/volume": ("quiesce-sim-volume", "--seeds", SEEDS),
+    "src/services/rpc/channel": (
+        "quiesce-scenarios",
+        "rxe",
+        "no_call_runs_twice_unless_it_is_idempotent",
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -25,10 +35,12 @@ class Mutant:
     edits: list[Edit]
 
     @property
-    def simulator(self) -> str:
-        """The program that must catch it. Volumes have a workload of their own."""
-        is_in_volume = any(edit.file.is_relative_to(VOLUMES) for edit in self.edits)
-        return "quiesce-sim-volume" if is_in_volume else "quiesce-sim"
+    def workload(self) -> tuple[str, ...]:
+        """The program that must catch it, and its arguments."""
+        for folder, workload in OWN_WORKLOADS.items():
+            if any(edit.file.is_relative_to(folder) for edit in self.edits):
+                return workload
+        return CORE_WORKLOAD
 
     def changes(self, root: Path) -> dict[Path, str]:
         """Gives the new text of each file. An edit sees the result of those before it."""

@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 
-BROKEN_PROMISE = re.compile(r"^broken promise.*", re.MULTILINE)
+BROKEN_PROMISE = re.compile(r"(?:^|(?<=ERROR: ))broken promise.*", re.MULTILINE)
 SANITIZER = re.compile(r"^SUMMARY: \w+Sanitizer: .*|^\S+: runtime error: .*", re.MULTILINE)
-REPLAY = re.compile(r"^seed (\d+) failed", re.MULTILINE)
+REPLAY = re.compile(r"^(?:seed|For a trace: .*) (\d+)(?: failed|$)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
