@@ -151,7 +151,7 @@ class Channels(PairTest):
         begun, release = threading.Event(), threading.Event()
         self.addCleanup(release.set)
         self.serve(
-            self.server, {"wait": lambda _: begun.set() or release.wait() and None}, max_wait=0.2
+            self.server, {"wait": lambda _: begun.set() or (release.wait() and None)}, max_wait=0.2
         )
         first = self.pending(self.client, self.peer.call, "wait")
         self.assertTrue(begun.wait(PATIENCE_S))
@@ -164,7 +164,7 @@ class Channels(PairTest):
         begun, release = threading.Event(), threading.Event()
         self.addCleanup(release.set)
         server, serving = self.serve(
-            self.server, {"wait": lambda _: begun.set() or release.wait() and b"done"}
+            self.server, {"wait": lambda _: begun.set() or (release.wait() and b"done")}
         )
         call = self.pending(self.client, self.peer.call, "wait")
         self.assertTrue(begun.wait(PATIENCE_S))

@@ -1,4 +1,4 @@
-/* A server's methods, and their limits. */
+/* A server's methods, their limits, and the counts of their calls. */
 #include "base/sized.h"
 #include "services/rpc/server.h"
 
@@ -122,4 +122,15 @@ void methods_free(qs_server *server)
         free(method);
     }
     map_destroy(&server->methods.by_name);
+}
+
+void method_count_end(const struct request *request)
+{
+    struct method *method = request->method;
+
+    if (!method)
+        return;
+    method->outcomes[-(request->failure != QS_OK ? request->failure : request->ending)]++;
+    if (UNLIKELY(request->began_ns != 0))
+        time_histogram_add(&method->times, qs_now_ns() - request->began_ns);
 }

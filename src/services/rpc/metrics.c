@@ -1,4 +1,4 @@
-/* What a server counts of its calls, and those figures on a page of metrics. */
+/* A server's figures, on a page of metrics. */
 #include "services/rpc/server.h"
 
 static const qs_figure figures[] = {
@@ -14,17 +14,6 @@ static const qs_figure figures[] = {
     FIGURE_AMOUNT(qs_server_stats, slow_bytes, "Memory that those hold"),
     {0},
 };
-
-void metrics_note_end(const struct request *request)
-{
-    struct method *method = request->method;
-
-    if (!method)
-        return;
-    method->outcomes[-(request->failure != QS_OK ? request->failure : request->ending)]++;
-    if (UNLIKELY(request->began_ns != 0))
-        time_histogram_add(&method->times, qs_now_ns() - request->began_ns);
-}
 
 qs_status qs_metrics_add_server(qs_metrics *metrics, qs_server *server)
 {

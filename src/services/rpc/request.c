@@ -41,7 +41,7 @@ void request_free(struct request *request)
 {
     qs_server *server = request->server;
 
-    metrics_note_end(request);
+    method_count_end(request);
     if (request == server->untracked)
         server->untracked = NULL;
     if (request->caller)

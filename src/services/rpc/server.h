@@ -24,7 +24,6 @@ struct method {
     qs_handler handler;
     qs_method_options options;
     char name[QS_MAX_METHOD_BYTES + 1];
-    /* metrics.c */
     uint64_t outcomes[STATUS_COUNT]; /* By the negated status. */
     struct time_histogram times;
 };
@@ -204,9 +203,7 @@ struct qs_server {
 /* Finds the request's method, or says why it may not run. */
 qs_status method_check(struct request *request, struct failure *failure);
 void methods_free(qs_server *server);
-
-/* metrics.c */
-void metrics_note_end(const struct request *request);
+void method_count_end(const struct request *request);
 
 /* attachment.c */
 /* Gives a long attachment a buffer, in `incoming.attachment`. False if out of memory. */
