@@ -6,9 +6,8 @@
 #ifndef QUIESCE_PYTHON_NATIVE_H
 #define QUIESCE_PYTHON_NATIVE_H
 
-#define Py_LIMITED_API 0x030B0000
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "stable_abi.h"
+
 #include <quiesce/cache.h>
 #include <quiesce/quiesce.h>
 
