@@ -6,6 +6,7 @@
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
 #include <poll.h>
+#include <unistd.h>
 
 #define CA_VARIABLE "QUIESCE_DIRECTORY_CA_FILE"
 #define CERT_VARIABLE "QUIESCE_DIRECTORY_CERT_FILE"
@@ -40,6 +41,32 @@ static int give_no_passphrase(char *buffer, int size, int is_writing, void *user
     return -1;
 }
 
+/*
+ * OpenSSL looks where the system that built it keeps its authorities. A copy that travels, as in
+ * the wheel, may find neither its file nor its folder, and then takes this system's file.
+ */
+static bool trust_system_authorities(SSL_CTX *context)
+{
+    static const char *const files[] = {
+        "/etc/ssl/certs/ca-certificates.crt",                /* Debian, Ubuntu, Arch */
+        "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", /* Red Hat, Fedora, Amazon */
+        "/etc/ssl/ca-bundle.pem",                            /* SUSE */
+    };
+
+    if (redis_variable(X509_get_default_cert_file_env()) ||
+        redis_variable(X509_get_default_cert_dir_env()) ||
+        access(X509_get_default_cert_file(), F_OK) == 0 ||
+        access(X509_get_default_cert_dir(), F_OK) == 0)
+        return SSL_CTX_set_default_verify_paths(context) == 1;
+    for (size_t i = 0; i < sizeof(files) / sizeof(*files); i++) {
+        if (SSL_CTX_load_verify_file(context, files[i]) == 1)
+            break;
+    }
+    /* With none, each server's certificate is refused, and that error names the cure. */
+    ERR_clear_error();
+    return true;
+}
+
 static qs_status load_files(SSL_CTX *context, struct failure *failure)
 {
     const char *authorities = redis_variable(CA_VARIABLE);
@@ -48,7 +75,7 @@ static qs_status load_files(SSL_CTX *context, struct failure *failure)
 
     if (authorities && SSL_CTX_load_verify_locations(context, authorities, NULL) != 1)
         return refuse_file(authorities, CA_VARIABLE, "the authorities' certificates", failure);
-    if (!authorities && SSL_CTX_set_default_verify_paths(context) != 1)
+    if (!authorities && !trust_system_authorities(context))
         return out_of_memory(failure);
     if (key && !certificate)
         return FAIL_INTO(failure, QS_INVALID, KEY_VARIABLE " is set alone; set " CERT_VARIABLE);
