@@ -1,6 +1,10 @@
 # The package, in python/ of the build folder, for tests and benchmarks. setup.py builds the one
 # that is installed.
 
+# Only setup.py links this. It is compiled here for the project's warnings.
+add_library(quiesce-rdma-core-forward OBJECT rdma_core/forward.c)
+target_link_libraries(quiesce-rdma-core-forward PRIVATE PkgConfig::RDMA)
+
 # The system's interpreter is the one that sees its packages.
 if(NOT Python3_EXECUTABLE AND EXISTS /usr/bin/python3)
   set(Python3_EXECUTABLE /usr/bin/python3)

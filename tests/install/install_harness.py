@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import subprocess
 import tempfile
 import unittest
@@ -30,6 +31,15 @@ def run(*command, timeout=120, **variables):
     if result.returncode != 0:
         raise AssertionError(f"{command} gave {result.returncode}:\n{result.stdout}{result.stderr}")
     return result.stdout
+
+
+def copy_sources(folder):
+    """Copies what pip builds from, set to build with no optimisation, which is far quicker."""
+    for name in ("cli", "docs", "include", "python", "src"):
+        shutil.copytree(ROOT / name, folder / name)
+    for name in (".gitignore", "MANIFEST.in", "pyproject.toml", "setup.py"):
+        shutil.copy(ROOT / name, folder)
+    (folder / "setup.cfg").write_text("[build_ext]\ndebug = 1\n")
 
 
 class InFolder(unittest.TestCase):

@@ -20,4 +20,4 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   set_tests_properties(python-guest PROPERTIES LABELS verbs RESOURCE_LOCK guest TIMEOUT 660 ENVIRONMENT
                        PYTHONPATH=${PROJECT_BINARY_DIR}/python:${PROJECT_SOURCE_DIR})
 endif()
-add_setup_test(python-install test_wheel.py)
+add_setup_test(python-install test_wheel.py PYTHONPATH=${PROJECT_SOURCE_DIR})

@@ -1,7 +1,6 @@
 """The package builds from a git URL into a wheel, which serves a clean virtual environment."""
 
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -10,7 +9,8 @@ from pathlib import Path
 
 import numpy
 
-ROOT = Path(__file__).resolve().parents[2]
+from tests.install.install_harness import ROOT, copy_sources
+
 ENVIRONMENT = {
     name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "GIT_"))
 }
@@ -43,10 +43,7 @@ def run(*command, folder=None):
 
 def commit_working_tree(repository):
     """What is tested is the tree as it stands, whether or not that is committed, or in git."""
-    for name in ("include", "src", "python", "docs"):
-        shutil.copytree(ROOT / name, repository / name)
-    for name in (".gitignore", "MANIFEST.in", "pyproject.toml", "setup.py"):
-        shutil.copy(ROOT / name, repository)
+    copy_sources(repository)
     git = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
     for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Test"]):
         run(*git, *arguments, folder=repository)
@@ -78,8 +75,11 @@ class Wheel(unittest.TestCase):
         version = run(self.python, "-c", show, folder=self.folder).strip()
         self.assertTrue(self.wheel.name.startswith(f"quiesce-{version}-cp311-abi3-"), self.wheel)
 
+    def test_program_is_installed(self):
+        self.assertIn("shm   usable", run(self.python.with_name("quiesce"), "info"))
+
     def test_library_is_inside_and_hidden(self):
-        self.assertNotIn("libquiesce", run("ldd", self.extension))
+        self.assertNotRegex(run("ldd", self.extension), "libquiesce|libibverbs|librdmacm")
         symbols = run("nm", "--dynamic", "--defined-only", "--just-symbols", self.extension)
         self.assertEqual(symbols.split(), ["PyInit__native"])
 

@@ -10,6 +10,11 @@
 
 qs_status verbs_fail_no_device(struct failure *failure)
 {
+    /* Only the wheel can run without them: see python/rdma_core/forward.c. */
+    if (errno == ELIBACC)
+        return FAIL_INTO(failure, QS_NO_DEVICE,
+                         "libibverbs or librdmacm is missing or too old; install rdma-core 34 or "
+                         "later with its drivers, or use tcp:// or shm://");
     return FAIL_INTO(failure, QS_NO_DEVICE,
                      "this machine has no RDMA device that this process can open; load "
                      "its driver and rdma_ucm, or use tcp:// or shm://");

@@ -330,6 +330,7 @@ qs_status verbs_driver_get(qs_worker *worker, struct verbs_driver **driver,
 /* Forgets the narrow paths that are old at this time. */
 void verbs_paths_forget(struct verbs_driver *driver, uint64_t now_ns);
 void verbs_driver_put(struct verbs_driver *driver);
+/* Call while errno is still that of listing the devices, or of opening rdma_cm. */
 qs_status verbs_fail_no_device(struct failure *failure);
 
 /* device.c: each returns or takes a reference. */
