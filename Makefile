@@ -139,7 +139,7 @@ package:
 	packaging/build
 
 test-package: package
-	@scripts/install-packages test
+	@scripts/install-packages test guest
 	$(PYTHON) -B tests/install/test_packages.py -v
 
 install: all
