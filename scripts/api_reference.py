@@ -11,7 +11,8 @@ ROOT = Path(__file__).resolve().parent.parent
 PAGE = ROOT / "docs" / "api.md"
 # These come first, in the order that a newcomer needs them.
 READING_ORDER = (
-    "quiesce types status worker peer memory operation event message access rpc channel task"
+    "quiesce types status worker peer memory operation event message access atomic"
+READING_ORDER += " rpc channel task"
 )
 PREAMBLE = """# API reference
 

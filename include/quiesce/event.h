@@ -26,6 +26,7 @@ typedef enum qs_event_kind {
     QS_EVENT_ARRAYS = 15,
     QS_EVENT_COPY = 16,
     QS_EVENT_LOOKUP = 17,
+    QS_EVENT_ATOMIC = 18,
 
     /** A peer connected unasked, or one that was down is back with a new association. */
     QS_EVENT_PEER_UP = 32,
@@ -59,7 +60,7 @@ typedef struct qs_event {
     qs_peer peer;       /**< The other side. For a receive or a probe, the sender. */
     void *user;         /**< From the operation's options, or for a peer from qs_peer_keep(). */
     uint64_t tag;       /**< The message's tag. */
-    uint64_t data;      /**< The message's 64 bits of side data. */
+    uint64_t data;      /**< The message's 64 bits of side data, or a word's old value. */
     uint64_t size;      /**< The size of the message, even if truncated, or of the transfer. */
     qs_message message; /**< The message that was claimed. */
     /** NULL on success, else the cause and cure. Valid until the next poll or wait. */

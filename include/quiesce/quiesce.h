@@ -23,6 +23,7 @@
 #define QUIESCE_QUIESCE_H
 
 #include <quiesce/access.h>
+#include <quiesce/atomic.h>
 #include <quiesce/cache.h>
 #include <quiesce/channel.h>
 #include <quiesce/event.h>

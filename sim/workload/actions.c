@@ -356,6 +356,8 @@ void act_at_random(struct app *app)
 
     if (roll < (run.crowded ? 8U : 4U) || !connection)
         (run.named ? act_add : connect_if_few)(app);
+    else if (roll >= 59 && roll < 84 && sim_one_in(run.one_sided ? 4 : 8))
+        act_atomic(app);
     else if (run.rpc && roll < 84 && !sim_one_in(3))
         act_on_rpc(connection);
     else if (roll < 54 && sim_one_in(8))

@@ -7,6 +7,8 @@ const char *kind_name(qs_event_kind kind)
                                         "write", "grant", "flush",   "connect", "close",
                                         "timer", "task",  "call"};
 
+    if (kind == QS_EVENT_ATOMIC)
+        return "atomic";
     return kind < COUNT_OF(names) ? names[kind] : "notice";
 }
 

@@ -24,7 +24,7 @@ void broken(enum promise promise, const char *format, ...)
 
 static void count_outcome(qs_event_kind kind, qs_status status)
 {
-    static char names[QS_EVENT_CALL + 1][STATUSES][48];
+    static char names[QS_EVENT_ATOMIC + 1][STATUSES][48];
     char *name = names[kind][-status];
 
     if (!name[0])
@@ -160,7 +160,9 @@ static void check_completion(struct app *app, const qs_event *event)
         broken(PROMISE_TRUE, "%s %u does not say what it did", kind_name(call->kind),
                call_number(call));
     check_nothing_leaked(call);
-    if (call->grant)
+    if (call->tally)
+        check_atomic(call, event);
+    else if (call->grant)
         check_access(call, event);
     if (call->kind == QS_EVENT_SEND || (call->flags & QS_NOTIFY))
         check_sent(call);

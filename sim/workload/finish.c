@@ -298,4 +298,5 @@ void finish_run(void)
     for_each_app(check_empty);
     for (struct app *app = run.apps; app < run.apps + run.app_count; app++)
         app_close(app);
+    check_tallies();
 }

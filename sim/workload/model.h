@@ -142,7 +142,8 @@ struct call {
     unsigned cell;
     bool grant_was_done;
 
-    struct rpc *rpc; /* Remote call. */
+    struct tally *tally; /* An atomic, which has its place there in `cell`, or its grant. */
+    struct rpc *rpc;     /* Remote call. */
 };
 
 struct server {
@@ -249,6 +250,7 @@ struct run {
     struct connection connections[MAX_CONNECTIONS];
     unsigned connection_count;
     unsigned dialled;
+    unsigned tally_count;
     unsigned call_count;
     uint64_t next_check_ns;
     uint64_t next_watch_ns;
@@ -384,6 +386,12 @@ void check_cells(const struct call *grant);
 void watch_cells(void);
 /* The owner of memory that is being copied takes some back, and reuses it. */
 void act_while_copied(struct sim_process *owner);
+
+/* atomics.c */
+void act_atomic(struct app *app);
+/* Takes the completion of an atomic operation, or of a grant for those. */
+void check_atomic(const struct call *call, const qs_event *event);
+void check_tallies(void);
 
 /* paged.c */
 

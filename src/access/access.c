@@ -31,7 +31,8 @@ void access_peer_opened(struct peer *peer)
     own->held_writer = (struct map_entry){0};
     own->strays_seen = 0;
     own->has_guards_to_read = false;
-    LISTS_INIT(&own->moving, &own->parked, &own->unstaged, &own->strays);
+    LISTS_INIT(&own->moving, &own->parked, &own->unstaged, &own->strays, &own->atomics);
+    own->atomic_window = NULL;
     own->staged_bytes = 0;
 }
 
@@ -55,6 +56,7 @@ void access_lane_opened(struct lane *lane)
 void access_lane_quiet(struct lane *lane)
 {
     receipt_send(lane);
+    atomics_leave_lane(lane);
     bulk_out_drop(lane);
     bulk_in_drop(lane);
     served_drop_all(lane);
@@ -88,6 +90,12 @@ bool access_lane_is_spare(const struct lane *lane)
 void access_take_frame(struct lane *lane, const struct frame *frame, const uint8_t *payload)
 {
     switch (frame->type) {
+    case FRAME_ATOMIC:
+        take_atomic(lane, frame, payload);
+        break;
+    case FRAME_ATOMIC_REPLY:
+        take_atomic_reply(lane, frame, payload);
+        break;
     case FRAME_FENCE:
         take_fence(lane_peer(lane), frame->fence.lane);
         break;

@@ -1,6 +1,7 @@
 /*
  * Access to memory across workers: grants, the keys that let a lane reach them, and *transfers*.
- * A transfer is a read, a write, or the fetch of a long message. It knows nothing of tags.
+ * A transfer is a read, a write, or the fetch of a long message. Atomic operations are here too. It
+ * knows nothing of tags.
  */
 #ifndef ACCESS_ACCESS_H
 #define ACCESS_ACCESS_H
@@ -34,6 +35,8 @@ struct access_peer {
     uint64_t staged_bytes;   /* In the stages of its slices. */
     struct list strays;      /* Of this association's lanes. */
     bool has_guards_to_read; /* Perhaps. */
+    struct list atomics;     /* Those with frames to log, oldest first. */
+    struct atomic_window *atomic_window;
     struct map_entry held_writer;
     uint64_t strays_seen; /* The worker's count of changes to strays, when this last asked. */
 };
@@ -98,6 +101,14 @@ void transfers_unpark(struct peer *peer);
 void transfer_ending(struct op *op);
 void slice_take_posted(struct channel *channel, uint64_t token, qs_status status);
 void slice_take_guard(struct channel *channel, uint64_t token, qs_status status);
+
+/* atomic.c */
+/* Logs as many of the peer's atomic operations as there is room for. */
+void atomics_issue(struct peer *peer);
+void atomic_ending(struct op *op);
+/* Whether some that have ended may still take effect. */
+bool atomics_have_orphans(const struct peer *peer);
+void atomics_end_association(struct peer *peer);
 
 /* paged.c: a paged transfer has no holds left, so what has not arrived never will. */
 void paged_finish(struct op *op);

@@ -297,6 +297,17 @@ unsigned grant_access(const struct op *op);
 /* What a holder hears of a grant or an offer that is ending. */
 qs_status grant_refusal(const struct op *op);
 
+/* read_write.c */
+/* Whether the holder's view of the grant allows this. It reads the clock into *now_ns if that is 0. */
+qs_status remote_check(const qs_piece *piece, unsigned access, uint64_t *now_ns);
+struct target remote_target(const qs_remote *remote, uint64_t offset);
+
+/* atomic.c and atomic_owner.c */
+void take_atomic(struct lane *lane, const struct frame *frame, const uint8_t *payload);
+void take_atomic_reply(struct lane *lane, const struct frame *frame, const uint8_t *payload);
+/* The lane is quiet. */
+void atomics_leave_lane(struct lane *lane);
+
 /* exports.c */
 void take_ask_keys(struct lane *lane, const struct token *token);
 void take_revoked(struct lane *lane, uint64_t handle);
@@ -414,6 +425,10 @@ bool strays_prepare(struct lane *lane);
 bool strays_hold_back(struct peer *peer);
 void strays_add_orphan(struct lane *lane);
 void strays_remove_orphan(struct lane *lane);
+/* The same for frames in the peer's log, which belong to no one lane. NULL if out of memory. */
+struct strays *strays_new_for_log(struct peer *peer);
+void strays_set_for_log(struct strays *strays, bool has_orphans);
+void strays_free_for_log(struct strays *strays);
 /* The lane has died with a write on it. */
 void strays_note_unanswered(struct lane *lane);
 /* Takes such a write's slice, if its operation goes on. */

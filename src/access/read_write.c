@@ -24,20 +24,19 @@ qs_status qs_grant_import(const void *bytes, size_t size, qs_remote *remote)
     return QS_OK;
 }
 
-/* Reads the clock at most once for a batch, into *now_ns. */
-static qs_status check_piece(const qs_piece *piece, unsigned access, uint64_t *now_ns)
+qs_status remote_check(const qs_piece *piece, unsigned access, uint64_t *now_ns)
 {
     const qs_remote *remote = piece->remote;
 
-    if (!remote || (!piece->local && piece->size > 0))
-        return fail_null(remote ? "a buffer" : "a grant");
+    if (!remote)
+        return fail_null("a grant");
     if (piece->reserved || !are_zero(remote->reserved, COUNT_OF(remote->reserved)))
         return fail_reserved(piece->reserved ? "qs_piece" : "qs_remote");
     if (remote->token[1] == 0)
         return FAIL(QS_DENIED, "that is not a grant; fill it with qs_grant_import()");
-    if (!(remote->access & access))
+    if (access & ~remote->access)
         return FAIL(QS_DENIED, "the grant does not allow %s; ask its owner for one that does",
-                    access == QS_ACCESS_READ ? "reading" : "writing");
+                    access & ~remote->access & QS_ACCESS_READ ? "reading" : "writing");
     if (!span_fits(piece->offset, piece->size, remote->size))
         return FAIL(QS_OUT_OF_RANGE,
                     "%zu bytes at offset %llu reach past the grant's %llu; check both", piece->size,
@@ -52,7 +51,7 @@ static unsigned access_for(const struct op *op)
     return op->completion.kind == QS_EVENT_READ ? QS_ACCESS_READ : QS_ACCESS_WRITE;
 }
 
-static struct target target_in(const qs_remote *remote, uint64_t offset)
+struct target remote_target(const qs_remote *remote, uint64_t offset)
 {
     return (struct target){{remote->token[0], {remote->token[1], remote->token[2]}}, offset};
 }
@@ -69,7 +68,8 @@ static qs_status add_pieces(struct op *op, const qs_piece *pieces, size_t count)
     qs_status status =
         op_reserve_segments(op, count, count > 1 ? count * sizeof(struct target) : 0);
     for (const qs_piece *piece = pieces; status == QS_OK && count > 0; piece++, count--) {
-        status = check_piece(piece, access_for(op), &now_ns);
+        status = piece->local || piece->size == 0 ? remote_check(piece, access_for(op), &now_ns)
+ : fail_null("a buffer");
         if (status == QS_OK && piece->size > QS_MAX_SIZE - op_bytes(op)->size)
             status = fail_too_many_bytes();
         if (status != QS_OK || piece->size == 0)
@@ -77,7 +77,7 @@ static qs_status add_pieces(struct op *op, const qs_piece *pieces, size_t count)
 
         struct target *targets = op_bytes(op)->extras;
         *(targets ? &targets[op_bytes(op)->count] : &transfer_of(op)->target) =
-            target_in(piece->remote, piece->offset);
+            remote_target(piece->remote, piece->offset);
         status = op_add_segment(op, piece->local, piece->size);
     }
     return status;
@@ -86,11 +86,11 @@ static qs_status add_pieces(struct op *op, const qs_piece *pieces, size_t count)
 static qs_status add_pages(struct op *op, const qs_remote *remote, const qs_pages *pages)
 {
     uint64_t now_ns = 0;
-    qs_status status = check_piece(&(qs_piece){remote}, access_for(op), &now_ns);
+    qs_status status = remote_check(&(qs_piece){remote}, access_for(op), &now_ns);
 
     if (status != QS_OK)
         return status;
-    transfer_of(op)->target = target_in(remote, 0);
+    transfer_of(op)->target = remote_target(remote, 0);
     return paged_prepare(op, pages, remote->size);
 }
 

@@ -140,6 +140,30 @@ void strays_remove_orphan(struct lane *lane)
     list_remove_if_linked(&strays->link);
 }
 
+struct strays *strays_new_for_log(struct peer *peer)
+{
+    struct strays *strays = malloc(sizeof(*strays));
+
+    if (strays)
+        *strays = (struct strays){.peer = peer, .owner = peer->association.remote_worker};
+    return strays;
+}
+
+void strays_set_for_log(struct strays *strays, bool has_orphans)
+{
+    struct stray_index *index = &strays->peer->worker->accesses->strays;
+
+    if (!has_orphans)
+        stop_holding_back(index, strays);
+    else if (!map_holds(&strays->by_owner))
+        map_add(&index->by_owner, &strays->by_owner, strays->owner, 0);
+}
+
+void strays_free_for_log(struct strays *strays)
+{
+    discard(&strays->peer->worker->accesses->strays, strays);
+}
+
 void strays_note_unanswered(struct lane *lane)
 {
     traffic_of(lane)->strays->is_unanswered = true;

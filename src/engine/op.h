@@ -34,6 +34,7 @@ enum op_stage {
     STAGE_UNCONFIRMED, /* With a lane, and waiting for the acknowledgement. */
     STAGE_OFFERED,     /* A send that waits for the receiver to fetch it. */
     STAGE_POSTED,      /* A receive or a probe with no message yet. */
+    STAGE_ATOMIC,      /* An atomic operation, with frames to log or answers to come. */
     STAGE_MOVING,      /* A transfer in slices. */
     STAGE_GRANTED,
     STAGE_LANDING, /* Its bytes are here, and on their way to a GPU. It needs no peer any more. */

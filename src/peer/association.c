@@ -27,18 +27,27 @@ uint8_t *association_append(struct peer *peer, size_t size)
     return room;
 }
 
+uint8_t *association_log(struct peer *peer, const struct frame *frame)
+{
+    struct association *association = &peer->association;
+
+    if (UNLIKELY(association->log.end - association->acknowledged >
+                 peer->worker->options.replay_bytes + MAX_LOG_EXCESS_BYTES))
+        peer_doom(peer, FAILURE(QS_BROKEN, "a peer never acknowledges what it gets; report this"));
+    uint8_t *room = association_append(peer, frame_head_size(frame->type) + frame->payload_size);
+    if (UNLIKELY(!room))
+        return NULL;
+    uint8_t *payload = frame_encode(frame, room);
+    if (UNLIKELY(log_is_filling(peer))) {
+        association->ack_asked = association->log.end;
+        wire_store(room, wire_load(room) | FRAME_ACK_NOW << 8);
+    }
+    return payload;
+}
+
 void association_send(struct peer *peer, const struct frame *frame)
 {
-    const struct association *association = &peer->association;
-
-    if (association->log.end - association->acknowledged >
-        peer->worker->options.replay_bytes + MAX_LOG_EXCESS_BYTES)
-        peer_doom(peer, FAILURE(QS_BROKEN, "a peer never acknowledges what it gets; report this"));
-    uint8_t *room = association_append(peer, frame_head_size(frame->type));
-    if (!room)
-        return;
-    frame_encode(frame, room);
-    if (peer->primary)
+    if (association_log(peer, frame) && peer->primary)
         lane_flush_soon(peer->primary);
 }
 

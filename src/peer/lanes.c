@@ -17,6 +17,7 @@ static void use_as_primary(struct peer *peer, struct lane *lane)
     struct association *association = &peer->association;
 
     peer->primary = lane;
+    peer_lane_of(lane)->has_carried_log = true;
     peer->transport = lane->transport->kind;
     choose_eager_limits(peer, lane->transport);
     peer->limits.batch_bytes = lane->transport->batch_bytes;

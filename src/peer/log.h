@@ -18,6 +18,8 @@ struct envelope {
 /* association.c */
 /* Room for a frame of this size in the log, or NULL if the association is ending or must. */
 uint8_t *association_append(struct peer *peer, size_t size);
+/* Logs a frame, and returns the place of its payload, or NULL as above. The caller has it sent. */
+uint8_t *association_log(struct peer *peer, const struct frame *frame);
 /* Logs a frame with no payload, for the next poll to send. */
 void association_send(struct peer *peer, const struct frame *frame);
 /* Has the operation wait for the frame that was just logged to leave. */
@@ -50,6 +52,13 @@ static inline bool log_has_room(const struct peer *peer)
            peer->worker->options.replay_bytes;
 }
 
+/* Whether to ask for an acknowledgement, in good time, so that the log seldom fills. */
+static inline bool log_is_filling(const struct peer *peer)
+{
+    return peer->association.log.end - peer->association.ack_asked >=
+           peer->worker->options.replay_bytes / 4;
+}
+
 static inline bool has_credit(const struct peer *peer)
 {
     return peer->association.used.count < peer->association.limit.count && log_has_room(peer);
@@ -69,9 +78,7 @@ static inline unsigned count_message(struct peer *peer, uint32_t flags, uint64_t
         association->used.bytes += wire_cost(payload_size);
     }
     association->messages_end = association->log.end;
-    /* Ask in good time, so that the log seldom fills. */
-    if (LIKELY(!(flags & QS_CONFIRM) && association->log.end - association->ack_asked <
-                                            peer->worker->options.replay_bytes / 4))
+    if (LIKELY(!(flags & QS_CONFIRM) && !log_is_filling(peer)))
         return frame_flags;
     association->ack_asked = association->log.end;
     return frame_flags | FRAME_ACK_NOW | (flags & QS_CONFIRM ? FRAME_CONFIRM : 0);

@@ -5,7 +5,8 @@
 void op_bind_peer(struct op *op, struct peer *peer)
 {
     qs_event_kind kind = op->completion.kind;
-    bool outgoing = kind == QS_EVENT_SEND || kind == QS_EVENT_WRITE || kind == QS_EVENT_FLUSH;
+    bool outgoing = kind == QS_EVENT_SEND || kind == QS_EVENT_WRITE || kind == QS_EVENT_ATOMIC ||
+                    kind == QS_EVENT_FLUSH;
 
     peer_op_of(op)->peer = peer;
     op->peer_handle = peer->slot.handle;

@@ -82,7 +82,7 @@ struct peer_limits {
 struct peer_ops {
     bool is_watched;      /* A flush, a close or the end waits for some to complete. */
     uint64_t event_round; /* When it last gave the application something. */
-    struct list outgoing; /* Sends, writes and flushes, oldest first. */
+    struct list outgoing; /* Sends, writes, atomics and flushes, oldest first. */
     struct list others;
     struct list tasks;       /* Those of the others that are running tasks. */
     struct list unsent;      /* Those whose frames are in the log, */
@@ -181,6 +181,7 @@ struct peer_lane {
     uint64_t position; /* In the peer's log, of the next sequenced frame. */
     bool resumed;      /* The peer has said where in its log this lane starts. */
     bool retired;      /* Its association has ended. */
+    bool has_carried_log;
 };
 
 /* and to an operation. */

@@ -29,6 +29,8 @@
 #define WIRE_MAX_KEYS_BYTES (256 * WIRE_KEY_BYTES)
 /* A LAYOUT payload has each array's size and that of its pages. */
 #define WIRE_ARRAY_BYTES 16
+/* The most bytes of a grant that one ATOMIC changes. */
+#define WIRE_MAX_ATOMIC_BYTES 16384
 /* A message this short takes no byte credit. */
 #define WIRE_FREE_BYTES 32
 /* Urgent offers that have no answer yet. */
@@ -58,6 +60,8 @@ enum frame_type {
     FRAME_VOID,
     FRAME_WITHDRAW,
     FRAME_FINISH,
+    FRAME_ATOMIC,
+    FRAME_ATOMIC_REPLY,
     FRAME_FENCE,
     FRAME_FENCED,
     FRAME_EVICT,
@@ -103,6 +107,7 @@ enum frame_flags {
 #define FRAME_FILL FRAME_ACK_NOW   /* PING: the PONG is to be as long as any TLS record. */
 #define FRAME_SHAPED FRAME_ACK_NOW /* KEYS: each entry ends with a shape. */
 #define FRAME_LISTED FRAME_ACK_NOW /* WRITE: it goes to the pieces in the frame just before it. */
+#define FRAME_ON_GPU FRAME_WITH_DATA /* ATOMIC_REPLY: that is why the target is invalid. */
 /* JOIN and WELCOME: reasons to do without encryption, which count if both ends give them. */
 #define FRAME_TRUSTING FRAME_RECLAIM /* Encryption is turned off. */
 #define FRAME_LOOPBACK FRAME_CONFIRM /* The other end has a loopback address. */
@@ -136,6 +141,26 @@ struct receipt {
     uint64_t packets; /* For direct writes: see struct packet_counts. */
 };
 
+/* What an ATOMIC asks for. It is one word, so that a short one fits a line of the cache. */
+struct atomic_order {
+    uint32_t size;
+    uint8_t function;
+    uint8_t type;
+    bool fetches;
+};
+
+static inline uint64_t atomic_order_encode(struct atomic_order order)
+{
+    return order.size | (uint64_t)order.function << 32 | (uint64_t)order.type << 40 |
+           (uint64_t)order.fetches << 48;
+}
+
+static inline struct atomic_order atomic_order_decode(uint64_t word)
+{
+    return (struct atomic_order){(uint32_t)word, (uint8_t)(word >> 32), (uint8_t)(word >> 40),
+                                 word >> 48 & 1};
+}
+
 struct frame {
     uint8_t type;
     uint8_t flags;
@@ -166,6 +191,7 @@ struct frame {
         struct { struct token token; uint64_t count; } layout;
         struct { struct token token; uint64_t access, count, first, guard[3]; } keys;
         struct { uint64_t slice; struct token token; uint64_t offset, size; } access;
+        struct { struct token token; uint64_t offset, order; } atomic;
     };
     /* clang-format on */
 };

@@ -11,6 +11,8 @@ static void op_ending(struct op *op)
         receive_unpost(op);
     else if (op->stage == STAGE_OFFERED)
         send_withdraw(op);
+    else if (op->stage == STAGE_ATOMIC)
+        atomic_ending(op);
     else if (op->stage == STAGE_MOVING)
         transfer_ending(op);
     else if (op->stage == STAGE_GRANTED)
@@ -130,11 +132,18 @@ static void peer_serve(struct peer *peer)
 {
     send_waiting(peer);
     transfers_issue(peer);
+    atomics_issue(peer);
+}
+
+static void association_ended(struct peer *peer)
+{
+    atomics_end_association(peer);
+    strays_disown(peer);
 }
 
 static bool peer_holds(const struct peer *peer, enum peer_holding what)
 {
-    return what == HOLDS_STRAYS ? peer_has_strays(peer) : messages_are_held(peer, what);
+    return what == HOLDS_STRAYS ? peer_has_strays(peer) || atomics_have_orphans(peer) : messages_are_held(peer, what);
 }
 
 const struct peer_handlers peer_handlers = {
@@ -143,7 +152,7 @@ const struct peer_handlers peer_handlers = {
     .serve = peer_serve,
     .written = briefs_take_written,
     .lanes_changed = transfers_unpark,
-    .association_ended = strays_disown,
+    .association_ended = association_ended,
     .holds = peer_holds,
     .drop_messages = messages_drop,
 };

@@ -1,0 +1,76 @@
+/*
+ * Carrying out a peer's ATOMIC frame. The log hands each over once, and it is applied and answered
+ * on the spot. So it takes no hold on the grant, and cannot outlast a revocation.
+ */
+#include "access/arithmetic.h"
+#include "access/private.h"
+
+#define PARTS_AT_ONCE 64
+
+/* Checks that the run is made of whole aligned elements, or with `lists` changes them. */
+static bool visit(const struct op *grant, struct piece run, struct formula formula,
+                  struct operands *lists)
+{
+    struct iovec items[PARTS_AT_ONCE];
+
+    for (uint64_t done = 0; done < run.size;) {
+        struct parts parts = {items, PARTS_AT_ONCE};
+
+        op_list_parts(grant, run.offset + done, run.size - done, &parts);
+        for (const struct iovec *part = items; part < items + parts.count; part++) {
+            if (UNLIKELY(((uintptr_t)part->iov_base | part->iov_len) % formula.element_bytes != 0))
+                return false;
+            if (lists)
+                formula_apply(formula, part->iov_base, part->iov_len, lists);
+        }
+        done += parts.size;
+    }
+    return true;
+}
+
+static qs_status check_target(const struct op *grant, struct piece run, struct formula formula,
+                              bool fetches, uint8_t *reason)
+{
+    unsigned access = (fetches ? QS_ACCESS_READ : 0U) |
+                      (formula.function != QS_ATOMIC_LOAD ? QS_ACCESS_WRITE : 0U);
+
+    if (UNLIKELY((grant_access(grant) & access) != access))
+        return QS_DENIED;
+    if (UNLIKELY(!span_fits(run.offset, run.size, op_bytes(grant)->size)))
+        return QS_OUT_OF_RANGE;
+    *reason = grant->flags & OP_ON_GPU ? FRAME_ON_GPU : 0;
+    return LIKELY(*reason == 0 && visit(grant, run, formula, NULL)) ? QS_OK : QS_INVALID;
+}
+
+HOT_PATH void take_atomic(struct lane *lane, const struct frame *frame, const uint8_t *payload)
+{
+    struct peer *peer = lane_peer(lane);
+    const struct atomic_order order = atomic_order_decode(frame->atomic.order);
+    const struct formula formula = {order.function, order.type,
+                                    (uint8_t)qs_atomic_size(order.function, order.type)};
+    const struct piece run = {frame->atomic.offset, order.size};
+    unsigned inputs = formula_inputs(formula);
+    struct frame reply = {.type = FRAME_ATOMIC_REPLY};
+    struct op *grant = NULL;
+
+    if (UNLIKELY(formula.element_bytes == 0 || order.size > WIRE_MAX_ATOMIC_BYTES ||
+                 frame->payload_size != inputs * order.size)) {
+        lane_violation(lane, "a malformed atomic operation");
+        return;
+    }
+    reply.status = grant_find(peer, &frame->atomic.token, &grant);
+    if (LIKELY(reply.status == QS_OK))
+        reply.status = check_target(grant, run, formula, order.fetches, &reply.flags);
+    reply.payload_size = reply.status == QS_OK && order.fetches ? order.size : 0;
+    /* With no room for the answer the association ends, and nothing has been done. */
+    uint8_t *result = association_log(peer, &reply);
+    if (UNLIKELY(!result))
+        return;
+    if (LIKELY(reply.status == QS_OK))
+        visit(grant, run, formula,
+              &(struct operands){inputs > 0 ? payload : NULL,
+                                 inputs > 1 ? payload + order.size : NULL,
+                                 order.fetches ? result : NULL});
+    if (LIKELY(peer->primary))
+        lane_flush_soon(peer->primary);
+}
