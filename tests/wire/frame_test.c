@@ -4,6 +4,8 @@
 #include "recording.h"
 #include "wire/ticket.h"
 
+#include <quiesce/atomic.h>
+
 #define TOKEN                                                                                      \
     {                                                                                              \
         .handle = WORD(1), .secret = { WORD(2), WORD(3) }                                          \
@@ -14,6 +16,7 @@
     }
 #define GREETING .magic = WIRE_MAGIC, .version = WIRE_VERSION
 #define RANGE .slice = WORD(4), .token = TOKEN, .offset = WORD(5), .size = WORD(6)
+#define SWAP_IF_EQUAL UINT64_C(0x0001080e00000008)
 
 /* clang-format off */
 static const struct sample {
@@ -44,6 +47,10 @@ static const struct sample {
     {"void", {FRAME_VOID, FRAME_ACK_NOW}},
     {"withdraw", {FRAME_WITHDRAW, .handle = WORD(1)}},
     {"finish", {FRAME_FINISH, .status = QS_DISCARDED, .handle = WORD(1)}},
+    {"atomic", {FRAME_ATOMIC, .atomic = {.token = TOKEN, .offset = WORD(4), .order = SWAP_IF_EQUAL}},
+     "operand.compare."},
+    {"atomic-reply", {FRAME_ATOMIC_REPLY}, "previous"},
+    {"atomic-refusal", {FRAME_ATOMIC_REPLY, FRAME_ON_GPU, .status = QS_INVALID}},
     {"fence", {FRAME_FENCE, .fence.lane = {{WORD(1), WORD(2)}}}},
     {"fenced", {FRAME_FENCED,
                 .fence = {.lane = {{WORD(1), WORD(2)}},
@@ -142,11 +149,26 @@ UNIT_TEST(hello_with_a_choice_of_worker_matches_its_record)
     assert_recorded("choosing-hello", bytes, frame_head_size(FRAME_HELLO) + WIRE_CHOICE_BYTES);
 }
 
+UNIT_TEST(order_of_an_atomic_matches_its_record)
+{
+    const struct atomic_order sent = {
+        .size = 8, .function = QS_ATOMIC_STORE_IF_EQUAL, .type = QS_UINT64, .fetches = true};
+    struct record record = recorded("atomic");
+    struct atomic_order got = atomic_order_decode(decode(&record).atomic.order);
+
+    assert_int_equal(atomic_order_encode(sent), SWAP_IF_EQUAL);
+    assert_int_equal(got.size, sent.size);
+    assert_int_equal(got.function, sent.function);
+    assert_int_equal(got.type, sent.type);
+    assert_true(got.fetches);
+}
+
 UNIT_TEST(limits_that_both_sides_assume_are_those_of_this_version)
 {
     assert_int_equal(frame_shapes[FRAME_MESSAGE].max_payload_size, 65000);
     assert_int_equal(frame_shapes[FRAME_WRITE].max_payload_size, 1048576);
     assert_int_equal(frame_shapes[FRAME_KEYS].max_payload_size, 256 * 24);
+    assert_int_equal(frame_shapes[FRAME_ATOMIC_REPLY].max_payload_size, 16384);
     assert_int_equal(WIRE_MAX_SLICES, 256);
     assert_int_equal(WIRE_MAX_URGENT, 8);
     assert_int_equal(WIRE_FREE_BYTES, 32);
