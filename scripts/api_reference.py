@@ -12,7 +12,7 @@ PAGE = ROOT / "docs" / "api.md"
 # These come first, in the order that a newcomer needs them.
 READING_ORDER = (
     "quiesce types status worker peer memory operation event message access atomic"
-READING_ORDER += " rpc channel task"
+    " rpc channel task"
 )
 PREAMBLE = """# API reference
 

@@ -75,8 +75,8 @@ QS_API qs_status qs_look_up(qs_worker *worker, const char *address, char *found,
 QS_API qs_status qs_peer_add(qs_worker *worker, const char *name, qs_peer *peer);
 
 /**
- * Completes when every send, write and atomic started on @p peer before it has ended, and the peer's worker
- * has confirmed all the sends that succeeded.
+ * Completes when every send, write and atomic started on @p peer before it has ended, and the
+ * peer's worker has confirmed all the sends that succeeded.
  */
 QS_API qs_status qs_flush(qs_worker *worker, qs_peer peer, const qs_op_options *options, qs_op *op);
 

@@ -59,15 +59,17 @@ static void check_tally(const struct tally *tally)
 static void open_tally(struct app *app)
 {
     struct tally *tally = &tallies[run.tally_count];
-    struct call *call = call_new(app, QS_EVENT_GRANT, sim_one_in(4) ? random_connection(app, NULL) : NULL);
+    struct call *call =
+        call_new(app, QS_EVENT_GRANT, sim_one_in(4) ? random_connection(app, NULL) : NULL);
     uint64_t lifetime_ns = sim_one_in(3) ? random_scale(100 * QS_US, 4 * LANE_TIMEOUT_NS) : 0;
     qs_op_options options = call_options(call, lifetime_ns);
 
     memset(tally, 0, sizeof(*tally));
     tally->grant = call;
-    qs_status status = qs_grant(app->worker, call->connection ? call->connection->peer : QS_ANY_PEER,
-                                &(qs_range){tally->words, sizeof(tally->words)}, 1,
-                                QS_ACCESS_READ | QS_ACCESS_WRITE, &options, &call->op);
+    qs_status status =
+        qs_grant(app->worker, call->connection ? call->connection->peer : QS_ANY_PEER,
+                 &(qs_range){tally->words, sizeof(tally->words)}, 1,
+                 QS_ACCESS_READ | QS_ACCESS_WRITE, &options, &call->op);
     if (!call_started(call, status, lifetime_ns))
         return;
     call->tally = tally;
@@ -83,7 +85,8 @@ static void start_add(struct connection *owner, struct tally *tally)
     uint64_t timeout_ns = random_timeout();
     qs_remote remote;
 
-    *add = (struct add){call, .count = sim_one_in(2) ? 1 : (unsigned)random_between(1, TALLY_WORDS)};
+    *add =
+        (struct add){call, .count = sim_one_in(2) ? 1 : (unsigned)random_between(1, TALLY_WORDS)};
     add->first = (unsigned)random_scale(0, TALLY_WORDS - add->count);
     for (unsigned i = 0; i < index; i++)
         add->earlier |= (unsigned)has_succeeded(tally->adds[i].call) << i;
@@ -114,9 +117,9 @@ void act_atomic(struct app *app)
 {
     unsigned back = (unsigned)sim_random_below(min_u64(run.tally_count, 4) + 1);
     struct tally *tally = back > 0 ? &tallies[run.tally_count - back] : NULL;
-    struct connection *owner =
-        tally && tally->ticket[0] && tally->grant->app != app ? random_connection(app, tally->grant->app)
-                                                              : NULL;
+    struct connection *owner = tally && tally->ticket[0] && tally->grant->app != app
+                                   ? random_connection(app, tally->grant->app)
+                                   : NULL;
 
     if (owner && tally->add_count < TALLY_ADDS)
         start_add(owner, tally);
@@ -134,7 +137,8 @@ static void check_old_values(const struct call *call, const qs_event *event)
         uint64_t old = event->data;
 
         if (add->count > 1)
-            memcpy(&old, (uint8_t *)call->buffer.ranges[0].address + (word - add->first) * sizeof(old),
+            memcpy(&old,
+                   (uint8_t *)call->buffer.ranges[0].address + (word - add->first) * sizeof(old),
                    sizeof(old));
         for (unsigned other = 0; other < TALLY_ADDS; other++) {
             bool is_earlier = (add->earlier >> other & 1) && covers(&tally->adds[other], word);
@@ -142,7 +146,8 @@ static void check_old_values(const struct call *call, const qs_event *event)
                             tally->adds[other].call->connection == call->connection;
 
             if (times_applied(old, other) < is_earlier ||
-                times_applied(old, other) > (is_later ? 0 : times_applied(tally->words[word], other)))
+                times_applied(old, other) >
+                    (is_later ? 0 : times_applied(tally->words[word], other)))
                 broken(PROMISE_TRUE, "atomic %u has an old value that the word never had then",
                        call_number(call));
         }

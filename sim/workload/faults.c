@@ -21,7 +21,8 @@ static const char *const names[FAULT_KINDS] = {
 static bool is_in_flight(const struct call *call)
 {
     return call->kind == QS_EVENT_SEND || call->kind == QS_EVENT_READ ||
-           call->kind == QS_EVENT_WRITE || call->kind == QS_EVENT_CALL || call->kind == QS_EVENT_ATOMIC;
+           call->kind == QS_EVENT_WRITE || call->kind == QS_EVENT_CALL ||
+           call->kind == QS_EVENT_ATOMIC;
 }
 
 static bool has_work_in_flight(const struct app *app)

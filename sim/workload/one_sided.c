@@ -66,8 +66,9 @@ static struct call *random_grant(const struct app *app, bool writing)
          i < run.call_count; i++) {
         struct call *grant = &run.calls[i];
 
-        if (grant->ticket[0] && !grant->tally && grant->app != app && writing == (grant->access != QS_ACCESS_READ) &&
-            (!grant->done || sim_one_in(8)) && sim_one_in(++seen))
+        if (grant->ticket[0] && !grant->tally && grant->app != app &&
+            writing == (grant->access != QS_ACCESS_READ) && (!grant->done || sim_one_in(8)) &&
+            sim_one_in(++seen))
             chosen = grant;
     }
     return chosen;

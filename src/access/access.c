@@ -33,6 +33,7 @@ void access_peer_opened(struct peer *peer)
     own->has_guards_to_read = false;
     LISTS_INIT(&own->moving, &own->parked, &own->unstaged, &own->strays, &own->atomics);
     own->atomic_window = NULL;
+    own->atomics_served = (struct atomics_served){0};
     own->staged_bytes = 0;
 }
 

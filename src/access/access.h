@@ -26,6 +26,13 @@ struct transfer {
     struct target target; /* For all the segments, unless the extras say where each goes. */
 };
 
+/* The latest ATOMIC frames that a peer has had answered, up to a window of them. */
+struct atomics_served {
+    uint32_t frames;
+    uint32_t bytes;
+    uint64_t first_answer_end; /* In the log. */
+};
+
 /* What this folder adds to a peer. */
 struct access_peer {
     struct peer peer;
@@ -37,6 +44,7 @@ struct access_peer {
     bool has_guards_to_read; /* Perhaps. */
     struct list atomics;     /* Those with frames to log, oldest first. */
     struct atomic_window *atomic_window;
+    struct atomics_served atomics_served;
     struct map_entry held_writer;
     uint64_t strays_seen; /* The worker's count of changes to strays, when this last asked. */
 };

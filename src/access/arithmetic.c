@@ -77,9 +77,8 @@ static uint64_t apply_logic(struct formula formula, uint64_t old, uint64_t opera
 
 static uint64_t next_value(struct formula formula, uint64_t old, uint64_t operand, uint64_t compare)
 {
-    static const uint8_t stores_if[] = {EQUAL,        LESS | GREATER | UNORDERED,
-                                        LESS,         LESS | EQUAL,
-                                        GREATER,      GREATER | EQUAL};
+    static const uint8_t stores_if[] = {
+        EQUAL, LESS | GREATER | UNORDERED, LESS, LESS | EQUAL, GREATER, GREATER | EQUAL};
 
     switch (formula.function) {
     case QS_ATOMIC_LOAD:
@@ -87,11 +86,13 @@ static uint64_t next_value(struct formula formula, uint64_t old, uint64_t operan
     case QS_ATOMIC_STORE:
         return operand;
     case QS_ATOMIC_SUM:
-        return is_real(formula) ? bits_of(formula, real_of(formula, old) + real_of(formula, operand))
-                                : old + operand;
+        return is_real(formula)
+                   ? bits_of(formula, real_of(formula, old) + real_of(formula, operand))
+                   : old + operand;
     case QS_ATOMIC_PRODUCT:
-        return is_real(formula) ? bits_of(formula, real_of(formula, old) * real_of(formula, operand))
-                                : old * operand;
+        return is_real(formula)
+                   ? bits_of(formula, real_of(formula, old) * real_of(formula, operand))
+                   : old * operand;
     case QS_ATOMIC_MIN:
         return order_of(formula, operand, old) == LESS ? operand : old;
     case QS_ATOMIC_MAX:
@@ -109,31 +110,44 @@ static uint64_t next_value(struct formula formula, uint64_t old, uint64_t operan
     case QS_ATOMIC_STORE_BITS:
         return (operand & compare) | (old & ~compare);
     default:
-        return order_of(formula, compare, old) & stores_if[formula.function - QS_ATOMIC_STORE_IF_EQUAL]
+        return order_of(formula, compare, old) &
+                       stores_if[formula.function - QS_ATOMIC_STORE_IF_EQUAL]
                    ? operand
                    : old;
     }
 }
 
-/* An element that would stay as it is gets no store, so memory that is only readable will do. */
+/*
+ * A sum of integers is one instruction, which the owner's threads cannot make the worker retry. The
+ * rest compare and swap. An element that would stay as it is gets no store, so a load needs only
+ * readable memory.
+ */
 /* NOLINTBEGIN(bugprone-macro-parentheses): a type cannot take parentheses. */
 #define DEFINE_APPLY(name, word)                                                                   \
+    static word name##_once(struct formula formula, word *target, word operand, word compare)      \
+    {                                                                                              \
+        if (formula.function == QS_ATOMIC_SUM && !is_real(formula))                                \
+            return __atomic_fetch_add(target, operand, __ATOMIC_SEQ_CST);                          \
+        word old = __atomic_load_n(target, __ATOMIC_SEQ_CST);                                      \
+        word next = 0;                                                                             \
+        do                                                                                         \
+            next = (word)next_value(formula, old, operand, compare);                               \
+        while (next != old && !__atomic_compare_exchange_n(target, &old, next, false,              \
+                                                           __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST));   \
+        return old;                                                                                \
+    }                                                                                              \
+                                                                                                   \
     static void name(struct formula formula, word *target, size_t count, struct operands lists)    \
     {                                                                                              \
         for (size_t i = 0; i < count; i++) {                                                       \
-            word old = __atomic_load_n(&target[i], __ATOMIC_SEQ_CST);                              \
             word operand = 0;                                                                      \
             word compare = 0;                                                                      \
-            word next = 0;                                                                         \
                                                                                                    \
             if (lists.operand)                                                                     \
                 memcpy(&operand, lists.operand + i * sizeof(word), sizeof(word));                  \
             if (lists.compare)                                                                     \
                 memcpy(&compare, lists.compare + i * sizeof(word), sizeof(word));                  \
-            do                                                                                     \
-                next = (word)next_value(formula, old, operand, compare);                           \
-            while (next != old && !__atomic_compare_exchange_n(&target[i], &old, next, false,      \
-                                                               __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)); \
+            word old = name##_once(formula, &target[i], operand, compare);                         \
             if (lists.result)                                                                      \
                 memcpy(lists.result + i * sizeof(word), &old, sizeof(word));                       \
         }                                                                                          \

@@ -13,9 +13,6 @@
 
 #include <stdlib.h>
 
-#define MAX_UNANSWERED_FRAMES 256
-#define MAX_UNANSWERED_BYTES (512 * KIB)
-
 /* What an atomic operation has in its room. */
 struct atomic {
     struct target target;
@@ -36,7 +33,7 @@ struct atomic_window {
     struct {
         uint64_t handle;
         uint32_t size;
-    } frames[MAX_UNANSWERED_FRAMES];
+    } frames[WIRE_ATOMIC_WINDOW_FRAMES];
 };
 
 static struct atomic *atomic_of(const struct op *op)
@@ -69,11 +66,11 @@ static void log_frame(struct op *op, struct atomic_window *window)
     const struct atomic_order order = {size, atomic->formula.function, atomic->formula.type,
                                        atomic->lists.result != NULL};
     uint8_t *payload = association_log(
-        op_peer(op), &(struct frame){.type = FRAME_ATOMIC,
-                                     .payload_size = inputs * size,
-                                     .atomic = {atomic->target.token,
-                                                atomic->target.offset + atomic->issued,
-                                                atomic_order_encode(order)}});
+        op_peer(op),
+        &(struct frame){.type = FRAME_ATOMIC,
+                        .payload_size = inputs * size,
+                        .atomic = {atomic->target.token, atomic->target.offset + atomic->issued,
+                                   atomic_order_encode(order)}});
 
     if (UNLIKELY(!payload))
         return;
@@ -81,11 +78,12 @@ static void log_frame(struct op *op, struct atomic_window *window)
         copy_bytes(payload, atomic->lists.operand + atomic->issued, size);
     if (inputs > 1)
         copy_bytes(payload + size, atomic->lists.compare + atomic->issued, size);
-    uint32_t last = (window->first + window->count++) % MAX_UNANSWERED_FRAMES;
+    uint32_t last = (window->first + window->count++) % WIRE_ATOMIC_WINDOW_FRAMES;
     window->frames[last].handle = op->slot.handle;
     window->frames[last].size = size;
     window->bytes += size;
-    op->effect = QS_EFFECT_UNKNOWN;
+    if (atomic->formula.function != QS_ATOMIC_LOAD)
+        op->effect = QS_EFFECT_UNKNOWN;
     atomic->frames++;
     atomic->issued += size;
     if (atomic->issued == op->size)
@@ -102,12 +100,13 @@ static bool log_waiting(struct peer *peer)
         if (UNLIKELY(!peer->primary || peer->ending.doomed || !log_has_room(peer) ||
                      strays_hold_back(peer)))
             break;
-        if (UNLIKELY((!own->atomic_window && !open_window(peer)) || !strays_prepare(peer->primary))) {
+        if (UNLIKELY((!own->atomic_window && !open_window(peer)) ||
+                     !strays_prepare(peer->primary))) {
             op_end(op, QS_NO_RESOURCES);
             continue;
         }
-        if (UNLIKELY(own->atomic_window->count == MAX_UNANSWERED_FRAMES ||
-                     own->atomic_window->bytes >= MAX_UNANSWERED_BYTES))
+        if (UNLIKELY(own->atomic_window->count == WIRE_ATOMIC_WINDOW_FRAMES ||
+                     own->atomic_window->bytes >= WIRE_ATOMIC_WINDOW_BYTES))
             break;
         log_frame(op, own->atomic_window);
         has_logged = true;
@@ -128,8 +127,9 @@ static COLD void fail_atomic(struct op *op, const struct frame *reply)
     if (reply->status != QS_INVALID)
         op_end(op, reply->status);
     else if (reply->flags & FRAME_ON_GPU)
-        op_fail(op, FAILURE(QS_INVALID, "the grant has a GPU's memory, on which no operation can be "
-                                        "atomic; grant host memory for that"));
+        op_fail(op,
+                FAILURE(QS_INVALID, "the grant has a GPU's memory, on which no operation can be "
+                                    "atomic; grant host memory for that"));
     else
         op_fail(op, FAILURE(QS_INVALID,
                             "the target at offset %llu is not aligned to %u bytes in its owner's "
@@ -147,21 +147,23 @@ static bool is_valid_reply(const struct frame *reply, const struct op *op, uint3
            reply->status == QS_INVALID;
 }
 
-HOT_PATH void take_atomic_reply(struct lane *lane, const struct frame *frame, const uint8_t *payload)
+HOT_PATH void take_atomic_reply(struct lane *lane, const struct frame *frame,
+                                const uint8_t *payload)
 {
     struct peer *peer = lane_peer(lane);
     struct atomic_window *window = access_of(peer)->atomic_window;
     bool is_expected = window && window->count > 0;
     uint32_t size = is_expected ? window->frames[window->first].size : 0;
-    struct op *op =
-        is_expected ? table_find(&peer->worker->ops.table, window->frames[window->first].handle) : NULL;
+    struct op *op = is_expected
+                        ? table_find(&peer->worker->ops.table, window->frames[window->first].handle)
+                        : NULL;
 
     op = op && op->state == OP_RUNNING ? op : NULL;
     if (UNLIKELY(!is_expected || !is_valid_reply(frame, op, size))) {
         lane_violation(lane, "an answer that no atomic operation asked for");
         return;
     }
-    window->first = (window->first + 1) % MAX_UNANSWERED_FRAMES;
+    window->first = (window->first + 1) % WIRE_ATOMIC_WINDOW_FRAMES;
     window->count--;
     window->bytes -= size;
     if (UNLIKELY(!list_empty(&access_of(peer)->atomics)) || UNLIKELY(!op))
@@ -201,7 +203,8 @@ bool atomics_have_orphans(const struct peer *peer)
 /* The owner may yet read frames from its end of the lane, and then apply them. */
 void atomics_leave_lane(struct lane *lane)
 {
-    const struct atomic_window *window = lane->set ? access_of(lane_peer(lane))->atomic_window : NULL;
+    const struct atomic_window *window =
+        lane->set ? access_of(lane_peer(lane))->atomic_window : NULL;
 
     if (window && window->count > 0 && peer_lane_of(lane)->has_carried_log && strays_prepare(lane))
         strays_note_unanswered(lane);
@@ -211,12 +214,12 @@ void atomics_end_association(struct peer *peer)
 {
     struct atomic_window *window = access_of(peer)->atomic_window;
 
+    access_of(peer)->atomics_served = (struct atomics_served){0};
     if (!window)
         return;
-    LIST_FOR_EACH (lane, &peer->lanes.all, struct lane, link) {
-        if (lane->state != LANE_QUIET)
-            atomics_leave_lane(lane);
-    }
+    /* The window will be gone when these lanes are released, though some are quiet already. */
+    LIST_FOR_EACH (lane, &peer->lanes.all, struct lane, link)
+        atomics_leave_lane(lane);
     strays_free_for_log(window->strays);
     free(window);
     access_of(peer)->atomic_window = NULL;
@@ -272,9 +275,10 @@ static qs_status start(qs_worker *worker, qs_peer owner, const qs_piece *piece,
     *atomic = (struct atomic){.target = remote_target(piece->remote, piece->offset),
                               .formula = formula,
                               .values = {values[0], values[1]}};
-    atomic->lists = lists ? *lists
-                          : (struct operands){(uint8_t *)atomic->values,
-                                              (uint8_t *)(atomic->values + 1), (uint8_t *)&op->data};
+    atomic->lists = lists
+                        ? *lists
+                        : (struct operands){(uint8_t *)atomic->values,
+                                            (uint8_t *)(atomic->values + 1), (uint8_t *)&op->data};
     op->size = piece->size;
     if (lists && op->size > 0 && (status = add_lists(op)) != QS_OK)
         return op_abandon(op, status);
@@ -296,8 +300,9 @@ static HOT_PATH NOINLINE qs_status start_on_word(qs_worker *worker, qs_peer peer
                                                  const uint64_t values[2],
                                                  const qs_op_options *options, qs_op *op)
 {
-    return start(worker, peer, piece, (struct formula){(uint8_t)function, QS_UINT64, sizeof(uint64_t)},
-                 NULL, values, options, op);
+    return start(worker, peer, piece,
+                 (struct formula){(uint8_t)function, QS_UINT64, sizeof(uint64_t)}, NULL, values,
+                 options, op);
 }
 
 qs_status qs_fetch_add(qs_worker *worker, qs_peer peer, const qs_remote *remote, uint64_t offset,
@@ -339,7 +344,8 @@ qs_status qs_atomic(qs_worker *worker, qs_peer peer, const qs_remote *remote, ui
         return fail_too_many_bytes();
     const struct formula formula = {(uint8_t)arguments->function, (uint8_t)arguments->type,
                                     (uint8_t)element_bytes};
-    return start(worker, peer, &(qs_piece){remote, offset, .size = arguments->count * element_bytes},
-                 formula, &(struct operands){arguments->operand, arguments->compare, arguments->result},
+    return start(worker, peer,
+                 &(qs_piece){remote, offset, .size = arguments->count * element_bytes}, formula,
+                 &(struct operands){arguments->operand, arguments->compare, arguments->result},
                  (uint64_t[2]){0}, options, op);
 }

@@ -42,6 +42,31 @@ static qs_status check_target(const struct op *grant, struct piece run, struct f
     return LIKELY(*reason == 0 && visit(grant, run, formula, NULL)) ? QS_OK : QS_INVALID;
 }
 
+/*
+ * After a whole window of frames, the sender must have had the answer to the first in order to send
+ * another. Taking that as an acknowledgement keeps at most two windows of answers in the log,
+ * whatever the sender does. Returns false if that answer has not even left.
+ */
+static bool move_window(struct peer *peer)
+{
+    struct atomics_served *served = &access_of(peer)->atomics_served;
+
+    if (LIKELY(served->frames < WIRE_ATOMIC_WINDOW_FRAMES &&
+               served->bytes < WIRE_ATOMIC_WINDOW_BYTES))
+        return true;
+    served->frames = served->bytes = 0;
+    return association_acknowledge(peer, served->first_answer_end);
+}
+
+static void count_answer(struct peer *peer, uint32_t size)
+{
+    struct atomics_served *served = &access_of(peer)->atomics_served;
+
+    if (served->frames++ == 0)
+        served->first_answer_end = peer->association.log.end;
+    served->bytes += size;
+}
+
 HOT_PATH void take_atomic(struct lane *lane, const struct frame *frame, const uint8_t *payload)
 {
     struct peer *peer = lane_peer(lane);
@@ -53,9 +78,15 @@ HOT_PATH void take_atomic(struct lane *lane, const struct frame *frame, const ui
     struct frame reply = {.type = FRAME_ATOMIC_REPLY};
     struct op *grant = NULL;
 
-    if (UNLIKELY(formula.element_bytes == 0 || order.size > WIRE_MAX_ATOMIC_BYTES ||
+    /* A token with no secret would name an offer. */
+    if (UNLIKELY(frame->atomic.token.secret[0] == 0 || formula.element_bytes == 0 ||
+                 order.size > WIRE_MAX_ATOMIC_BYTES ||
                  frame->payload_size != inputs * order.size)) {
         lane_violation(lane, "a malformed atomic operation");
+        return;
+    }
+    if (UNLIKELY(!move_window(peer))) {
+        lane_violation(lane, "atomic operations beyond its limits");
         return;
     }
     reply.status = grant_find(peer, &frame->atomic.token, &grant);
@@ -66,6 +97,7 @@ HOT_PATH void take_atomic(struct lane *lane, const struct frame *frame, const ui
     uint8_t *result = association_log(peer, &reply);
     if (UNLIKELY(!result))
         return;
+    count_answer(peer, order.size);
     if (LIKELY(reply.status == QS_OK))
         visit(grant, run, formula,
               &(struct operands){inputs > 0 ? payload : NULL,

@@ -298,7 +298,8 @@ unsigned grant_access(const struct op *op);
 qs_status grant_refusal(const struct op *op);
 
 /* read_write.c */
-/* Whether the holder's view of the grant allows this. It reads the clock into *now_ns if that is 0. */
+/* Whether the holder's view of the grant allows this. It reads the clock into *now_ns if that is 0.
+ */
 qs_status remote_check(const qs_piece *piece, unsigned access, uint64_t *now_ns);
 struct target remote_target(const qs_remote *remote, uint64_t offset);
 

@@ -69,7 +69,7 @@ static qs_status add_pieces(struct op *op, const qs_piece *pieces, size_t count)
         op_reserve_segments(op, count, count > 1 ? count * sizeof(struct target) : 0);
     for (const qs_piece *piece = pieces; status == QS_OK && count > 0; piece++, count--) {
         status = piece->local || piece->size == 0 ? remote_check(piece, access_for(op), &now_ns)
- : fail_null("a buffer");
+                                                  : fail_null("a buffer");
         if (status == QS_OK && piece->size > QS_MAX_SIZE - op_bytes(op)->size)
             status = fail_too_many_bytes();
         if (status != QS_OK || piece->size == 0)

@@ -22,6 +22,8 @@ uint8_t *association_append(struct peer *peer, size_t size);
 uint8_t *association_log(struct peer *peer, const struct frame *frame);
 /* Logs a frame with no payload, for the next poll to send. */
 void association_send(struct peer *peer, const struct frame *frame);
+/* The peer has the log up to here. Returns false if it cannot have reached that position. */
+bool association_acknowledge(struct peer *peer, uint64_t position);
 /* Has the operation wait for the frame that was just logged to leave. */
 void association_track(struct op *op, uint8_t *frame, size_t size);
 /* The same for an earlier frame, behind which no other operation waits. */

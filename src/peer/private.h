@@ -167,8 +167,6 @@ void eviction_take_request(struct lane *lane, uint64_t received_there);
 void eviction_call_off(struct peer *peer);
 
 /* association.c */
-/* Returns false if the position is not one that the peer can have reached. */
-bool association_acknowledge(struct peer *peer, uint64_t position);
 void association_ack_soon(struct peer *peer);
 void association_ack_now(struct peer *peer);
 void association_ask_for_ack(struct peer *peer);

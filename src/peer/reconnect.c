@@ -20,12 +20,10 @@ static bool has_only_waited(const struct op *op)
         return false;
     if (op->stage == STAGE_MOVING)
         return op->completion.kind != QS_EVENT_RECV;
-    if (op->stage == STAGE_ATOMIC)
-        return op->effect == QS_EFFECT_NONE;
     if (op->stage == STAGE_NONE)
         return op->completion.kind == QS_EVENT_FLUSH;
     return op->stage == STAGE_TASK || op->stage == STAGE_WAITING || op->stage == STAGE_POSTED ||
-           op->stage == STAGE_GRANTED;
+           op->stage == STAGE_GRANTED || op->stage == STAGE_ATOMIC;
 }
 
 bool reconnect_awaited_by(const struct op *op, const struct peer *peer)

@@ -31,6 +31,9 @@
 #define WIRE_ARRAY_BYTES 16
 /* The most bytes of a grant that one ATOMIC changes. */
 #define WIRE_MAX_ATOMIC_BYTES 16384
+/* An ATOMIC is sent only while fewer than this many are unanswered, for fewer bytes than this. */
+#define WIRE_ATOMIC_WINDOW_FRAMES 256
+#define WIRE_ATOMIC_WINDOW_BYTES (32 * WIRE_MAX_ATOMIC_BYTES)
 /* A message this short takes no byte credit. */
 #define WIRE_FREE_BYTES 32
 /* Urgent offers that have no answer yet. */

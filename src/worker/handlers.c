@@ -143,7 +143,8 @@ static void association_ended(struct peer *peer)
 
 static bool peer_holds(const struct peer *peer, enum peer_holding what)
 {
-    return what == HOLDS_STRAYS ? peer_has_strays(peer) || atomics_have_orphans(peer) : messages_are_held(peer, what);
+    return what == HOLDS_STRAYS ? peer_has_strays(peer) || atomics_have_orphans(peer)
+                                : messages_are_held(peer, what);
 }
 
 const struct peer_handlers peer_handlers = {

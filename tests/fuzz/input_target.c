@@ -91,6 +91,22 @@ static void post_transfers(qs_peer rogue)
     memcpy(&script.names[NAME_REMOTE], remote.token, sizeof(remote.token));
 }
 
+static void post_atomic(qs_peer rogue)
+{
+    const qs_remote remote = {BUFFER_BYTES, QS_FOREVER, QS_ACCESS_READ, .token = {11, 13, 15}};
+    const struct pending *load = pending_new(true);
+
+    assert_ok(qs_atomic(at(script.victim), rogue, &remote, 0,
+                        &QS_ATOMIC(.function = QS_ATOMIC_LOAD, .type = QS_UINT8,
+                                   .count = BUFFER_BYTES, .result = load->bytes),
+                        &load->outcome->options, load->op));
+    script.names[NAME_SLICE_SIZE] = SLICE_BYTES;
+    script.names[NAME_ATOMIC_SUM] =
+        atomic_order_encode((struct atomic_order){8, QS_ATOMIC_SUM, QS_UINT64, true});
+    script.names[NAME_ATOMIC_LOAD] =
+        atomic_order_encode((struct atomic_order){BUFFER_BYTES, QS_ATOMIC_LOAD, QS_UINT32, true});
+}
+
 static void post_everything(qs_peer rogue, qs_peer bystander)
 {
     const unsigned both = QS_ACCESS_READ | QS_ACCESS_WRITE;
@@ -102,6 +118,7 @@ static void post_everything(qs_peer rogue, qs_peer bystander)
     post_receive(QS_ANY_PEER, TAG_ANY_PEER, 0);
     post_receive(QS_ANY_PEER, TAG_MASKED, MASKED_TAGS);
     post_transfers(rogue);
+    post_atomic(rogue);
     post_grant(0, rogue, both, true);
     post_grant(1, QS_ANY_PEER, both, true);
     post_grant(2, rogue, QS_ACCESS_READ, false);
@@ -165,6 +182,10 @@ static void put_plausible(struct seed *seed, unsigned type)
         [FRAME_OFFER] = {none, tag, none, size, offer},
         [FRAME_WITHDRAW] = {none, offer},
         [FRAME_FINISH] = {none, NAME_OFFER},
+        [FRAME_ATOMIC] = {keys ? none : SMALL(8), TOKEN(grant),
+                          (uint8_t)SMALL(keys ? 0 : 4 * sim_random_below(30)),
+                          keys ? NAME_ATOMIC_LOAD : NAME_ATOMIC_SUM},
+        [FRAME_ATOMIC_REPLY] = {keys ? size : NAME_SLICE_SIZE},
         [FRAME_FENCE] = {none, NAME_LANE},
         [FRAME_RESUME] = {none, NAME_RECEIVED},
         [FRAME_ACK] = {none, NAME_WRITTEN, size, size},
@@ -190,7 +211,7 @@ static void put_plausible(struct seed *seed, unsigned type)
 void target_seed(struct seed *seed)
 {
     static const uint8_t usual[] = {FRAME_MESSAGE,     FRAME_OFFER, FRAME_KEYS, FRAME_READ_REPLY,
-                                    FRAME_WRITE_REPLY, FRAME_WRITE, FRAME_READ};
+                                    FRAME_WRITE_REPLY, FRAME_WRITE, FRAME_READ, FRAME_ATOMIC};
 
     put_opening(seed);
     if (sim_one_in(2))

@@ -169,6 +169,8 @@ UNIT_TEST(limits_that_both_sides_assume_are_those_of_this_version)
     assert_int_equal(frame_shapes[FRAME_WRITE].max_payload_size, 1048576);
     assert_int_equal(frame_shapes[FRAME_KEYS].max_payload_size, 256 * 24);
     assert_int_equal(frame_shapes[FRAME_ATOMIC_REPLY].max_payload_size, 16384);
+    assert_int_equal(WIRE_ATOMIC_WINDOW_FRAMES, 256);
+    assert_int_equal(WIRE_ATOMIC_WINDOW_BYTES, 524288);
     assert_int_equal(WIRE_MAX_SLICES, 256);
     assert_int_equal(WIRE_MAX_URGENT, 8);
     assert_int_equal(WIRE_FREE_BYTES, 32);
