@@ -72,6 +72,29 @@ static qs_status start_remote_call(const struct request *request, const qs_op_op
     return status;
 }
 
+static qs_status start_atomic_call(const struct request *request, const qs_op_options *options,
+                                   qs_op *op)
+{
+    const qs_remote *remote = &request->remote;
+    size_t element_bytes = qs_atomic_size(QS_ATOMIC_LOAD, request->type);
+
+    if (element_bytes > 0) {
+        return qs_atomic(worker, request->peer, remote, request->offset,
+                         &QS_ATOMIC(.function = request->function, .type = request->type,
+                                    .count = request->buffer.size / element_bytes,
+                                    .operand = request->buffer.address,
+                                    .compare = request->compare.address,
+                                    .result = request->result.address),
+                         options, op);
+    }
+    if (request->function == QS_ATOMIC_STORE_IF_EQUAL) {
+        return qs_compare_swap(worker, request->peer, remote, request->offset, request->expected,
+                               request->data, options, op);
+    }
+    return (request->function == QS_ATOMIC_STORE ? qs_swap : qs_fetch_add)(
+        worker, request->peer, remote, request->offset, request->data, options, op);
+}
+
 static qs_status call_library(struct request *request, const qs_op_options *options, qs_op *op)
 {
     qs_peer peer = request->peer;
@@ -94,6 +117,8 @@ static qs_status call_library(struct request *request, const qs_op_options *opti
         return is_list ? start_batch(request, options, op)
                        : qs_write(worker, peer, &request->remote, request->offset, address, size,
                                   options, op);
+    case QS_EVENT_ATOMIC:
+        return start_atomic_call(request, options, op);
     case QS_EVENT_GRANT:
         return start_with_ranges(request, options, op);
     case QS_EVENT_PROBE:

@@ -30,6 +30,12 @@ struct request {
     struct buffer response;
     struct buffer attachment;
     struct buffer reply_attachment;
+    /** Atomic: with no type it acts on one word, with `data` as the value. */
+    qs_atomic_function function;
+    qs_atomic_type type;
+    uint64_t expected;
+    struct buffer compare; /**< The buffer has the operands. */
+    struct buffer result;
     void *stream;
     qs_status refusal; /**< What the call must return. */
 };
@@ -50,6 +56,7 @@ struct op start(struct request request);
 #define start_probe(...) START(QS_EVENT_PROBE, __VA_ARGS__)
 #define start_read(...) START(QS_EVENT_READ, __VA_ARGS__)
 #define start_write(...) START(QS_EVENT_WRITE, __VA_ARGS__)
+#define start_atomic(...) START(QS_EVENT_ATOMIC, __VA_ARGS__)
 #define start_grant(...) START(QS_EVENT_GRANT, __VA_ARGS__)
 #define start_flush(...) START(QS_EVENT_FLUSH, __VA_ARGS__)
 #define start_close(...) START(QS_EVENT_CLOSE, __VA_ARGS__)
