@@ -85,19 +85,13 @@ static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type)
 
 static bool add_functions(PyObject *module)
 {
-    PyMethodDef *tables[] = {engine_functions,
-                             pool_functions,
-                             mailbox_functions,
-                             peer_functions,
-                             call_functions,
-                             server_functions,
-                             cache_functions,
-                             message_functions,
-                             access_functions,
-                             page_functions,
-                             log_functions,
-                             channel_functions,
-                             NULL};
+    PyMethodDef *tables[] = {engine_functions,  pool_functions,
+                             mailbox_functions, peer_functions,
+                             call_functions,    server_functions,
+                             cache_functions,   message_functions,
+                             access_functions,  atomic_functions,
+                             page_functions,    log_functions,
+                             channel_functions, NULL};
 
     for (PyMethodDef **table = tables; *table; table++) {
         if (PyModule_AddFunctions(module, *table) != 0)

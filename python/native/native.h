@@ -23,8 +23,8 @@
 extern PyTypeObject *engine_type, *operation_type, *service_type, *buffer_type, *bell_type;
 extern PyType_Spec engine_spec, operation_spec, service_spec, buffer_spec, bell_spec;
 extern PyMethodDef engine_functions[], pool_functions[], mailbox_functions[], peer_functions[],
-    message_functions[], access_functions[], page_functions[], call_functions[], server_functions[],
-    channel_functions[], cache_functions[], log_functions[];
+    message_functions[], access_functions[], atomic_functions[], page_functions[], call_functions[],
+    server_functions[], channel_functions[], cache_functions[], log_functions[];
 
 #define PRIVATE_TYPE_FLAGS (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION)
 

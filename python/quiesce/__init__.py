@@ -5,6 +5,7 @@ either one ends, nothing touches its buffers afterwards.
 """
 
 from . import _native
+from ._atomic import Atomic
 from ._cache import Block, Blocks, Cache, CacheServer, CacheStats, Lease
 from ._channel import Channel, ChannelServer, ChannelStats, ServerState
 from ._errors import (
@@ -32,6 +33,7 @@ __version__ = _native.version
 
 __all__ = [
     "AccessError",
+    "Atomic",
     "Block",
     "Blocks",
     "Cache",

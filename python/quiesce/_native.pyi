@@ -133,6 +133,33 @@ def write(
     notify: int | None,
     /,
 ) -> Operation: ...
+def atomic_on_word(
+    engine: Engine,
+    timeout_ns: int,
+    peer: int,
+    remote: bytes,
+    offset: int,
+    fail_fast: bool,
+    function: int,
+    value: int,
+    expected: int,
+    /,
+) -> Operation: ...
+def atomic(
+    engine: Engine,
+    timeout_ns: int,
+    peer: int,
+    remote: bytes,
+    offset: int,
+    fail_fast: bool,
+    function: int,
+    element_type: int,
+    count: int,
+    operand: Any,
+    compare: Any,
+    result: Any,
+    /,
+) -> Operation: ...
 def paged(
     engine: Engine,
     timeout_ns: int,

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Self
 
 from . import _native
+from ._atomic import Atomic, describe_lists, word
 from ._closer import reporting_failure
 from ._context import Buffer, Buffers, Context, index_tuple, nanoseconds
 from ._errors import ClosedError, Effect, OpenEnum, Status
@@ -141,6 +142,107 @@ class Peer:
             )
         )
 
+    def _on_word(
+        self,
+        remote: Remote,
+        offset: int,
+        fail_fast: bool,
+        timeout: float | None,
+        function: Atomic,
+        value: int,
+        expected: int = 0,
+    ) -> Steps[int]:
+        completion = yield from perform(
+            _native.atomic_on_word(
+                self._engine,
+                nanoseconds(timeout),
+                self._id,
+                _imported(remote),
+                offset,
+                fail_fast,
+                function.value,
+                word(value),
+                word(expected),
+            )
+        )
+        return completion.data
+
+    def _fetch_add(
+        self,
+        remote: Remote,
+        value: int,
+        *,
+        offset: int = 0,
+        fail_fast: bool = False,
+        timeout: float | None = None,
+    ) -> Steps[int]:
+        """Atomically adds to 8 aligned bytes of a grant, and gives their old value, unsigned.
+
+        The sum wraps, so a negative value subtracts. The grant must allow reading and writing.
+        """
+        return self._on_word(remote, offset, fail_fast, timeout, Atomic.SUM, value)
+
+    def _swap(
+        self,
+        remote: Remote,
+        value: int,
+        *,
+        offset: int = 0,
+        fail_fast: bool = False,
+        timeout: float | None = None,
+    ) -> Steps[int]:
+        """As fetch_add(), and stores the value."""
+        return self._on_word(remote, offset, fail_fast, timeout, Atomic.STORE, value)
+
+    def _compare_swap(
+        self,
+        remote: Remote,
+        expected: int,
+        value: int,
+        *,
+        offset: int = 0,
+        fail_fast: bool = False,
+        timeout: float | None = None,
+    ) -> Steps[int]:
+        """As swap(), if the old value is the expected one. It gives the old value either way."""
+        return self._on_word(
+            remote, offset, fail_fast, timeout, Atomic.STORE_IF_EQUAL, value, expected
+        )
+
+    def _atomic(
+        self,
+        remote: Remote,
+        function: Atomic,
+        operand: Buffer | None = None,
+        *,
+        compare: Buffer | None = None,
+        into: Buffer | None = None,
+        offset: int = 0,
+        fail_fast: bool = False,
+        timeout: float | None = None,
+    ) -> Steps[None]:
+        """Applies a function to a run of elements, each atomically. `into` gets the old values.
+
+        The buffers are contiguous, and their format and length say what the elements are.
+        """
+        element_type, count = describe_lists(function, operand, compare, into)
+        yield from perform(
+            _native.atomic(
+                self._engine,
+                nanoseconds(timeout),
+                self._id,
+                _imported(remote),
+                offset,
+                fail_fast,
+                function.value,
+                element_type,
+                count,
+                operand,
+                compare,
+                into,
+            )
+        )
+
     def _paged(
         self,
         remote: Remote,
@@ -233,7 +335,7 @@ class Peer:
         return Response(_native.response_of(call), completion.attachment_size)
 
     def _flush(self, *, fail_fast: bool = False, timeout: float | None = None) -> Steps[None]:
-        """Waits until earlier sends and writes have ended, and the peer has confirmed them."""
+        """Waits until earlier sends, writes and atomics have ended, and the sends are confirmed."""
         yield from perform(_native.flush(self._engine, nanoseconds(timeout), self._id, fail_fast))
 
     def _close(
@@ -255,6 +357,10 @@ class Peer:
     send, send_async = both_forms(_send)
     read, read_async = both_forms(_read)
     write, write_async = both_forms(_write)
+    fetch_add, fetch_add_async = both_forms(_fetch_add)
+    swap, swap_async = both_forms(_swap)
+    compare_swap, compare_swap_async = both_forms(_compare_swap)
+    atomic, atomic_async = both_forms(_atomic)
     read_pages, read_pages_async = both_forms(_read_pages)
     write_pages, write_pages_async = both_forms(_write_pages)
     call, call_async = both_forms(_call)
