@@ -26,7 +26,9 @@ class Workload:
 
 @dataclass(frozen=True)
 class Figures:
-    """Both are taken over the whole timed run. Latency is half a round trip; a call is all of it.
+    """Both are taken over the whole timed run. Latency is half a round trip.
+
+    A call or a fetch-and-add is a whole one.
 
     Percentiles are left out because ucx_perftest takes its own from the last iterations alone.
     """
@@ -90,7 +92,7 @@ class WarmQuiesce(Quiesce):
 
 
 class PingPong:
-    """The library's own messages there and back, which is the least that a call could take."""
+    """The library's own messages there and back, which is the least that an answer could take."""
 
     label = "Quiesce ping-pong"
 

@@ -19,7 +19,7 @@ from .contenders import Figures, Workload
 from .devices import Device, find_ends
 from .host import HANG_GUARD_S, BenchError, Host, Process, Variables, free_port
 
-TESTS = {"latency": "tag_lat", "stream": "tag_bw"}
+TESTS = {"latency": "tag_lat", "stream": "tag_bw", "fetch-add": "ucp_fadd"}
 WINDOWS = (1, 8, 32, 128)
 PROTOCOLS: dict[str, dict[str, str]] = {
     "": {},
@@ -43,7 +43,7 @@ def require_perftest() -> Path:
 
 @dataclass(frozen=True)
 class Ucx:
-    """The tag tests. Their buffers are always UCX's own, whatever the workload's memory."""
+    """The tests in TESTS. Their buffers are always UCX's own, whatever the workload's memory."""
 
     window: int = 1
     # Forces one of PROTOCOLS in place of UCX's own choice.

@@ -101,6 +101,21 @@ bool buffers_check(const struct buffers *buffers, uint64_t count)
     return memcmp(buffers->destination + offset, &word, MIN(filled - offset, sizeof word)) == 0;
 }
 
+bool buffers_check_counters(const struct buffers *buffers, uint64_t count)
+{
+    size_t words = buffers->span / sizeof(uint64_t);
+
+    for (size_t index = 0; index < words; index++) {
+        uint64_t word = 0;
+
+        memcpy(&word, buffers->destination + index * sizeof word, sizeof word);
+        if (word != count / words + (index < count % words)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 void buffers_close(struct buffers *buffers, qs_worker *worker)
 {
     if (buffers->on_heap) {

@@ -30,6 +30,9 @@ void buffers_wipe(struct buffers *buffers);
 /** Whether the destination holds the pattern wherever @p count messages should have put it. */
 bool buffers_check(const struct buffers *buffers, uint64_t count);
 
+/** Whether the words of the destination have had @p count additions of one, each in turn. */
+bool buffers_check_counters(const struct buffers *buffers, uint64_t count);
+
 /** Frees buffers that no operation uses. @p worker is NULL if it has closed and freed its pool. */
 void buffers_close(struct buffers *buffers, qs_worker *worker);
 

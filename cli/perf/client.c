@@ -56,6 +56,7 @@ static bool take_events(struct client *client)
         } else {
             client->completed++;
             client->completed_bytes += event->size + event->attachment_size;
+            client->fetched_sum += event->data;
         }
     }
     return true;
@@ -185,12 +186,36 @@ static qs_status post_call(struct client *client, size_t offset)
                    NULL, NULL);
 }
 
+static qs_status post_asking(struct client *client, size_t offset)
+{
+    return client->plan.test == TEST_RPC ? post_call(client, offset)
+                                         : qs_fetch_add(client->worker, client->server,
+                                                        &client->remote, offset, 1, NULL, NULL);
+}
+
+/** Each word gives 0, 1, 2 and so on. The sum wraps, as the client's does. */
+static uint64_t sum_of_old_values(const struct buffers *buffers, uint64_t count)
+{
+    uint64_t words = buffers->span / sizeof(uint64_t);
+    uint64_t laps = count / words;
+    uint64_t each = laps % 2 == 0 ? laps / 2 * (laps - 1) : (laps - 1) / 2 * laps;
+
+    return words * each + count % words * laps;
+}
+
+static bool answers_are_right(const struct client *client, uint64_t count)
+{
+    return client->plan.test == TEST_RPC
+               ? client->completed_bytes == count * client->buffers.size
+               : client->fetched_sum == sum_of_old_values(&client->buffers, count);
+}
+
 /**
- * Times calls, with a window of them in flight. Each completion is charged to the next slot of the
- * window in turn, and lasts from that slot's previous one. The clock is read after the next calls
- * have been posted.
+ * Times calls or atomics, with a window of them in flight. Each completion is charged to the next
+ * slot of the window in turn, and lasts from that slot's previous one. The clock is read after the
+ * next calls have been posted.
  */
-static bool time_calls(struct client *client, uint64_t count)
+static bool time_answers(struct client *client, uint64_t count)
 {
     const uint64_t window = client->plan.window;
     uint64_t began_ns[MAX_WINDOW];
@@ -204,7 +229,7 @@ static bool time_calls(struct client *client, uint64_t count)
     }
     for (uint64_t timed = 0; timed < count;) {
         for (; started < count && started - client->completed < window; started++) {
-            if (!posted(post_call(client, offset))) {
+            if (!posted(post_asking(client, offset))) {
                 return false;
             }
             offset = next_offset(offset, client->buffers.size, client->buffers.span);
@@ -221,7 +246,7 @@ static bool time_calls(struct client *client, uint64_t count)
             }
         }
     }
-    return client->completed_bytes == count * client->buffers.size || fail_corrupt("client");
+    return answers_are_right(client, count) || fail_corrupt("client");
 }
 
 static bool time_round(struct client *client, uint64_t count)
@@ -230,7 +255,8 @@ static bool time_round(struct client *client, uint64_t count)
     case TEST_LATENCY:
         return time_round_trips(client, count);
     case TEST_RPC:
-        return time_calls(client, count);
+    case TEST_FETCH_ADD:
+        return time_answers(client, count);
     default:
         return time_window(client, count);
     }
@@ -250,7 +276,7 @@ bool client_connect(struct client *client, const char *address)
                &client->server)) {
         return false;
     }
-    if ((client->plan.test == TEST_READ || client->plan.test == TEST_WRITE) &&
+    if (plan_is_one_sided(&client->plan) &&
         !posted(qs_grant_import(answer.grant, sizeof answer.grant, &client->remote))) {
         return false;
     }
@@ -266,11 +292,12 @@ bool client_run_round(struct client *client, uint64_t count)
         return false;
     }
     client->completed = client->completed_bytes = client->received = client->total_ns = 0;
+    client->fetched_sum = 0;
 
     uint64_t started_ns = qs_now_ns();
     bool finished = time_round(client, count);
     client->elapsed_ns = qs_now_ns() - started_ns;
-    if (client->plan.test != TEST_RPC || client->plan.window == 1) {
+    if (!plan_times_answers(&client->plan) || client->plan.window == 1) {
         client->total_ns = client->elapsed_ns;
     }
 

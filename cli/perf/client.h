@@ -15,8 +15,9 @@ struct client {
     uint64_t timeout_ns;
     uint64_t interval_ns;
 
-    uint64_t completed; /**< Sends, reads, writes and calls of this round. */
+    uint64_t completed; /**< The timed operations of this round. */
     uint64_t completed_bytes;
+    uint64_t fetched_sum; /**< Of the old values that atomics gave. */
     uint64_t received;
     uint64_t reply; /**< From perf_reply, or zero while one is awaited. */
     unsigned idle_polls;

@@ -31,7 +31,8 @@ bool plan_is_valid(const struct plan *plan)
 {
     return plan->test < TEST_KINDS && plan->size <= MAX_BUFFER_BYTES && plan->window >= 1 &&
            plan->window <= MAX_WINDOW && plan->working_set <= MAX_BUFFER_BYTES &&
-           plan->memory <= MEMORY_HEAP && plan->wait <= WAIT_SLEEP;
+           plan->memory <= MEMORY_HEAP && plan->wait <= WAIT_SLEEP &&
+           (plan->test != TEST_FETCH_ADD || plan->size == sizeof(uint64_t));
 }
 
 size_t plan_span(const struct plan *plan)

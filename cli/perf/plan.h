@@ -50,6 +50,7 @@ enum perf_test {
     TEST_READ,
     TEST_WRITE,
     TEST_RPC,
+    TEST_FETCH_ADD,
     TEST_KINDS
 };
 enum perf_memory {
@@ -81,6 +82,18 @@ extern const struct service perf_service;
 struct plan plan_convert(const struct plan *plan);
 
 bool plan_is_valid(const struct plan *plan);
+
+/** Whether the client acts on a grant of the server's, which then gets no events for it. */
+static inline bool plan_is_one_sided(const struct plan *plan)
+{
+    return plan->test == TEST_READ || plan->test == TEST_WRITE || plan->test == TEST_FETCH_ADD;
+}
+
+/** Whether each operation is timed from its start to its answer. */
+static inline bool plan_times_answers(const struct plan *plan)
+{
+    return plan->test == TEST_RPC || plan->test == TEST_FETCH_ADD;
+}
 
 /** The bytes in each buffer: a whole number of messages, and at least one. */
 size_t plan_span(const struct plan *plan);

@@ -13,7 +13,8 @@
 /** The default limit on bytes in flight, so that the last of a window can meet its deadline. */
 #define DEFAULT_WINDOW_BYTES (64 * MIB)
 
-static const char *const test_names[TEST_KINDS] = {"latency", "stream", "read", "write", "rpc"};
+static const char *const test_names[TEST_KINDS] = {"latency", "stream", "read",
+                                                   "write",   "rpc",    "fetch-add"};
 
 static struct client client = {.plan = {.size = 8}};
 static uint64_t count = 10000;
@@ -21,14 +22,15 @@ static uint64_t eager_bytes;
 static bool repeats;
 
 static const struct option_rule rules[] = {
-    {"test", "latency|stream|read|write|rpc", "what to time (default latency)",
+    {"test", "latency|stream|read|write|rpc|fetch-add", "what to time (default latency)",
      .number = &client.plan.test, .is_choice = true},
     {"size", "SIZE", "bytes in each operation (default 8)", .number = &client.plan.size,
      .quantity = QUANTITY_SIZE, .most = MAX_BUFFER_BYTES},
     {"count", "N", "operations to time, after a warm-up (default 10000)", .number = &count,
      .least = 1, .most = MAX_COUNT},
     {"window", "N",
-     "operations in flight (default 32, fewer above 2MiB; 1 for rpc, always for latency)",
+     "operations in flight (default 32, fewer above 2MiB; 1 for rpc and fetch-add, always for "
+     "latency)",
      .number = &client.plan.window, .least = 1, .most = MAX_WINDOW},
     {"working-set", "SIZE", "cycle over this much memory (default: reuse one buffer)",
      .number = &client.plan.working_set, .quantity = QUANTITY_SIZE, .most = MAX_BUFFER_BYTES},
@@ -43,7 +45,7 @@ static const struct option_rule rules[] = {
 
 static void settle_window(struct plan *plan)
 {
-    if (plan->test == TEST_LATENCY || (plan->test == TEST_RPC && !plan->window)) {
+    if (plan->test == TEST_LATENCY || (plan_times_answers(plan) && !plan->window)) {
         plan->window = 1;
     } else if (!plan->window) {
         uint64_t fitting = DEFAULT_WINDOW_BYTES / MAX(plan->size, 1);
@@ -56,7 +58,7 @@ static const char *name_times(const struct plan *plan)
     if (plan->test == TEST_LATENCY) {
         return "half a round trip";
     }
-    return plan->test == TEST_RPC ? "round trip" : "time per operation";
+    return plan_times_answers(plan) ? "round trip" : "time per operation";
 }
 
 static bool report(bool as_json)
@@ -121,6 +123,9 @@ static bool run_rounds(bool as_json)
 
 static bool run_test(const struct arguments *arguments)
 {
+    if (client.plan.test == TEST_FETCH_ADD && client.plan.size != sizeof(uint64_t)) {
+        return fail("a fetch-add acts on 8 bytes; leave --size out");
+    }
     settle_window(&client.plan);
     client.timeout_ns = arguments->timeout_ns;
     /* With the library's short spin before each sleep, --wait sleep would hardly ever sleep. */

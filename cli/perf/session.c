@@ -65,7 +65,7 @@ static bool start_round(struct session *session, uint64_t count)
 
     buffers_wipe(&session->buffers);
     session->count = count;
-    session->to_receive = plan->test == TEST_READ || plan->test == TEST_WRITE ? 0 : count;
+    session->to_receive = plan_is_one_sided(plan) ? 0 : count;
     session->to_post = session->to_receive;
     session->send_offset = session->receive_offset = 0;
     for (uint64_t index = 0; index < depth && plan->test != TEST_RPC; index++) {
@@ -87,7 +87,9 @@ static bool take_order(struct session *session, const qs_event *event)
     if (event->tag == TAG_START) {
         return start_round(session, event->data);
     }
-    bool good = !session->wrong_size && buffers_check(&session->buffers, session->count);
+    bool good = session->plan.test == TEST_FETCH_ADD
+                    ? buffers_check_counters(&session->buffers, session->count)
+                    : !session->wrong_size && buffers_check(&session->buffers, session->count);
     return reply(session, good ? REPLY_GOOD : REPLY_CORRUPT);
 }
 
@@ -113,6 +115,8 @@ bool session_start(struct session *session, uint64_t timeout_ns)
         return grant(session, session->buffers.source, QS_ACCESS_READ);
     case TEST_WRITE:
         return grant(session, session->buffers.destination, QS_ACCESS_WRITE);
+    case TEST_FETCH_ADD:
+        return grant(session, session->buffers.destination, QS_ACCESS_READ | QS_ACCESS_WRITE);
     case TEST_RPC:
         return echo_prepare(session);
     default:

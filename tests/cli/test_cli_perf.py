@@ -60,6 +60,18 @@ class Perf(ProgramTest):
                     self.assertEqual(report["window"], 8)
                     self.assertTrue(1 < in_flight <= 8, in_flight)
 
+    def test_fetch_add_counts_on_every_word_of_its_working_set(self) -> None:
+        shapes = {1: "", 7: "--window 7 --working-set 100 --memory heap", 1024: "--window 1024"}
+        for address in both_transports():
+            address = self.listen("perf", "serve", address)[1]
+            for window, shape in shapes.items():
+                with self.subTest(address=address, shape=shape):
+                    options = f"--json --test fetch-add --count 2000 {shape}"
+                    report = self.reports(self.client(address, options))
+                    self.assertEqual((report["size"], report["window"]), (8, window))
+                    self.assertTrue(0 < report["p50_us"] <= report["p99_us"])
+        self.fails(self.client(address, "--test fetch-add --size 4"), "8 bytes; leave --size out")
+
     def test_clients_run_at_once_and_outlive_one_that_dies(self) -> None:
         server, address = self.listen("perf", "serve", TCP)
         victim = self.busy_client(address, "--test stream")
@@ -88,7 +100,8 @@ class Perf(ProgramTest):
 
     def test_every_test_has_a_deadline(self) -> None:
         server, address = self.listen("perf", "serve", TCP)
-        clients = [self.busy_client(address, f"--test {test} --timeout 1s") for test in TESTS]
+        tests = (*TESTS, "fetch-add")
+        clients = [self.busy_client(address, f"--test {test} --timeout 1s") for test in tests]
         server.send_signal(signal.SIGSTOP)
         for client in clients:
             self.fails(client, "the server has not answered for 1 s")
