@@ -11,8 +11,7 @@ ROOT = Path(__file__).resolve().parent.parent
 PAGE = ROOT / "docs" / "api.md"
 # These come first, in the order that a newcomer needs them.
 READING_ORDER = (
-    "quiesce types status worker peer memory operation event message access atomic"
-    " rpc channel task"
+    "quiesce types status worker peer memory operation event message access atomic rpc channel task"
 )
 PREAMBLE = """# API reference
 
