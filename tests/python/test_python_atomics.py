@@ -6,9 +6,8 @@ import unittest
 from array import array
 
 import numpy as np
-from python_harness import AsyncPairTest, OverTcp, PairTest, Scripts, freeze, is_exported
-
 import quiesce
+from python_harness import AsyncPairTest, OverTcp, PairTest, Scripts, freeze, is_exported
 from quiesce import Atomic
 
 
