@@ -88,14 +88,39 @@ bool access_lane_is_spare(const struct lane *lane)
            list_empty(&traffic->out.jobs);
 }
 
+size_t access_take_plain_atomic(struct lane *lane, const uint8_t *bytes, size_t at_hand)
+{
+    const size_t head_size = FRAME_HEADER_BYTES + ATOMIC_FIELDS_BYTES;
+    uint64_t header = at_hand >= FRAME_HEADER_BYTES ? wire_load(bytes) : 0;
+    uint32_t size = (uint32_t)(header >> 32);
+    bool is_reply = (uint32_t)header == FRAME_ATOMIC_REPLY;
+
+    if (!(is_reply || (uint32_t)header == FRAME_ATOMIC) ||
+        size > min_u64(at_hand, WIRE_MAX_ATOMIC_BYTES) ||
+        size < (is_reply ? FRAME_HEADER_BYTES : head_size) || !peer_log_comes_next(lane))
+        return 0;
+    peer_skip_messages(lane, size, 0);
+    if (is_reply) {
+        take_atomic_reply(lane, (struct atomic_reply){.payload_size = size - FRAME_HEADER_BYTES},
+                          bytes + FRAME_HEADER_BYTES);
+    } else {
+        const struct atomic_fields fields = atomic_fields_decode(bytes + FRAME_HEADER_BYTES);
+
+        take_atomic(lane, &fields, bytes + head_size, size - (uint32_t)head_size);
+    }
+    peer_note_use(lane_peer(lane));
+    return size;
+}
+
 void access_take_frame(struct lane *lane, const struct frame *frame, const uint8_t *payload)
 {
     switch (frame->type) {
     case FRAME_ATOMIC:
-        take_atomic(lane, frame, payload);
+        take_atomic(lane, &frame->atomic, payload, frame->payload_size);
         break;
     case FRAME_ATOMIC_REPLY:
-        take_atomic_reply(lane, frame, payload);
+        take_atomic_reply(
+            lane, (struct atomic_reply){frame->status, frame->flags, frame->payload_size}, payload);
         break;
     case FRAME_FENCE:
         take_fence(lane_peer(lane), frame->fence.lane);

@@ -31,6 +31,7 @@ struct atomics_served {
     uint32_t frames;
     uint32_t bytes;
     uint64_t first_answer_end; /* In the log. */
+    uint64_t round;            /* Of the last. */
 };
 
 /* What this folder adds to a peer. */
@@ -76,6 +77,11 @@ bool access_lane_is_held(struct lane *lane);
 bool access_lane_is_spare(const struct lane *lane);
 /* Takes a frame about keys, transfers or fences. Of a bulk frame, only the head has come. */
 void access_take_frame(struct lane *lane, const struct frame *frame, const uint8_t *payload);
+/*
+ * The fast case of input: takes a whole ATOMIC or ATOMIC_REPLY that is next in the log, and has no
+ * flag or status. Returns its size, or zero with nothing done.
+ */
+size_t access_take_plain_atomic(struct lane *lane, const uint8_t *bytes, size_t at_hand);
 
 /* grant.c */
 /* Finds the running grant or offer that a peer's token names, or says why there is none. */

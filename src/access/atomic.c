@@ -65,15 +65,17 @@ static void log_frame(struct op *op, struct atomic_window *window)
     unsigned inputs = formula_inputs(atomic->formula);
     const struct atomic_order order = {size, atomic->formula.function, atomic->formula.type,
                                        atomic->lists.result != NULL};
-    uint8_t *payload = association_log(
-        op_peer(op),
-        &(struct frame){.type = FRAME_ATOMIC,
-                        .payload_size = inputs * size,
-                        .atomic = {atomic->target.token, atomic->target.offset + atomic->issued,
-                                   atomic_order_encode(order)}});
+    uint8_t *fields = association_log(
+        op_peer(op), frame_header(FRAME_ATOMIC, 0, QS_OK,
+                                  FRAME_HEADER_BYTES + ATOMIC_FIELDS_BYTES + inputs * size));
 
-    if (UNLIKELY(!payload))
+    if (UNLIKELY(!fields))
         return;
+    uint8_t *payload = fields + ATOMIC_FIELDS_BYTES;
+    atomic_fields_encode((struct atomic_fields){atomic->target.token,
+                                                atomic->target.offset + atomic->issued,
+                                                atomic_order_encode(order)},
+                         fields);
     if (inputs > 0)
         copy_bytes(payload, atomic->lists.operand + atomic->issued, size);
     if (inputs > 1)
@@ -120,13 +122,13 @@ void atomics_issue(struct peer *peer)
         lane_flush_soon(peer->primary);
 }
 
-static COLD void fail_atomic(struct op *op, const struct frame *reply)
+static COLD void fail_atomic(struct op *op, struct atomic_reply reply)
 {
     if (atomic_of(op)->answered == 0 && atomic_of(op)->frames == 0)
         op->effect = QS_EFFECT_NONE;
-    if (reply->status != QS_INVALID)
-        op_end(op, reply->status);
-    else if (reply->flags & FRAME_ON_GPU)
+    if (reply.status != QS_INVALID)
+        op_end(op, reply.status);
+    else if (reply.flags & FRAME_ON_GPU)
         op_fail(op,
                 FAILURE(QS_INVALID, "the grant has a GPU's memory, on which no operation can be "
                                     "atomic; grant host memory for that"));
@@ -138,17 +140,15 @@ static COLD void fail_atomic(struct op *op, const struct frame *reply)
                             atomic_of(op)->formula.element_bytes));
 }
 
-static bool is_valid_reply(const struct frame *reply, const struct op *op, uint32_t size)
+static bool is_valid_reply(struct atomic_reply reply, const struct op *op, uint32_t size)
 {
-    if (LIKELY(reply->status == QS_OK))
-        return !op || reply->payload_size == (atomic_of(op)->lists.result ? size : 0);
-    return reply->status == QS_REVOKED || reply->status == QS_EXPIRED ||
-           reply->status == QS_DENIED || reply->status == QS_OUT_OF_RANGE ||
-           reply->status == QS_INVALID;
+    if (LIKELY(reply.status == QS_OK))
+        return !op || reply.payload_size == (atomic_of(op)->lists.result ? size : 0);
+    return reply.status == QS_REVOKED || reply.status == QS_EXPIRED || reply.status == QS_DENIED ||
+           reply.status == QS_OUT_OF_RANGE || reply.status == QS_INVALID;
 }
 
-HOT_PATH void take_atomic_reply(struct lane *lane, const struct frame *frame,
-                                const uint8_t *payload)
+void take_atomic_reply(struct lane *lane, struct atomic_reply reply, const uint8_t *payload)
 {
     struct peer *peer = lane_peer(lane);
     struct atomic_window *window = access_of(peer)->atomic_window;
@@ -159,7 +159,7 @@ HOT_PATH void take_atomic_reply(struct lane *lane, const struct frame *frame,
                         : NULL;
 
     op = op && op->state == OP_RUNNING ? op : NULL;
-    if (UNLIKELY(!is_expected || !is_valid_reply(frame, op, size))) {
+    if (UNLIKELY(!is_expected || !is_valid_reply(reply, op, size))) {
         lane_violation(lane, "an answer that no atomic operation asked for");
         return;
     }
@@ -174,8 +174,8 @@ HOT_PATH void take_atomic_reply(struct lane *lane, const struct frame *frame,
     }
     struct atomic *atomic = atomic_of(op);
     atomic->frames--;
-    if (UNLIKELY(frame->status != QS_OK)) {
-        fail_atomic(op, frame);
+    if (UNLIKELY(reply.status != QS_OK)) {
+        fail_atomic(op, reply);
         return;
     }
     if (atomic->lists.result)
@@ -271,10 +271,14 @@ static qs_status start(qs_worker *worker, qs_peer owner, const qs_piece *piece,
         status = op_new_on_peer(worker, QS_EVENT_ATOMIC, owner, options, &peer, &op);
     if (UNLIKELY(status != QS_OK))
         return status;
+    lane_claim_output(peer->primary);
     struct atomic *atomic = atomic_of(op);
-    *atomic = (struct atomic){.target = remote_target(piece->remote, piece->offset),
-                              .formula = formula,
-                              .values = {values[0], values[1]}};
+    /* One by one, since clearing the whole first would take as long as the rest of the call. */
+    atomic->target = remote_target(piece->remote, piece->offset);
+    atomic->formula = formula;
+    atomic->issued = atomic->answered = atomic->frames = 0;
+    atomic->values[0] = values[0];
+    atomic->values[1] = values[1];
     atomic->lists = lists
                         ? *lists
                         : (struct operands){(uint8_t *)atomic->values,

@@ -7,9 +7,18 @@
 
 #define PARTS_AT_ONCE 64
 
-/* Checks that the run is made of whole aligned elements, or with `lists` changes them. */
-static bool visit(const struct op *grant, struct piece run, struct formula formula,
-                  struct operands *lists)
+/* Checks that the bytes are whole aligned elements, and with `lists` changes them. */
+static bool visit_part(struct iovec part, struct formula formula, struct operands *lists)
+{
+    if (UNLIKELY(((uintptr_t)part.iov_base | part.iov_len) & (formula.element_bytes - 1U)))
+        return false;
+    if (lists)
+        formula_apply(formula, part.iov_base, part.iov_len, lists);
+    return true;
+}
+
+static NOINLINE bool visit_parts(const struct op *grant, struct piece run, struct formula formula,
+                                 struct operands *lists)
 {
     struct iovec items[PARTS_AT_ONCE];
 
@@ -18,14 +27,23 @@ static bool visit(const struct op *grant, struct piece run, struct formula formu
 
         op_list_parts(grant, run.offset + done, run.size - done, &parts);
         for (const struct iovec *part = items; part < items + parts.count; part++) {
-            if (UNLIKELY(((uintptr_t)part->iov_base | part->iov_len) % formula.element_bytes != 0))
+            if (!visit_part(*part, formula, lists))
                 return false;
-            if (lists)
-                formula_apply(formula, part->iov_base, part->iov_len, lists);
         }
         done += parts.size;
     }
     return true;
+}
+
+/* The same for a run of the grant. Most lie in a first segment that is one range. */
+static bool visit(const struct op *grant, struct piece run, struct formula formula,
+                  struct operands *lists)
+{
+    const struct segment *first = op_bytes(grant)->segments;
+
+    if (LIKELY(run.size > 0 && !first->shape && run.offset + run.size <= first->size))
+        return visit_part((struct iovec){first->address + run.offset, run.size}, formula, lists);
+    return visit_parts(grant, run, formula, lists);
 }
 
 static qs_status check_target(const struct op *grant, struct piece run, struct formula formula,
@@ -67,21 +85,31 @@ static void count_answer(struct peer *peer, uint32_t size)
     served->bytes += size;
 }
 
-HOT_PATH void take_atomic(struct lane *lane, const struct frame *frame, const uint8_t *payload)
+/* The first answer of a poll leaves at once, and the rest together at its end. */
+static void send_answer(struct peer *peer)
+{
+    struct atomics_served *served = &access_of(peer)->atomics_served;
+    bool is_first = served->round != peer->worker->round;
+
+    served->round = peer->worker->round;
+    log_kick(peer, is_first ? QS_NOW : QS_MORE);
+}
+
+void take_atomic(struct lane *lane, const struct atomic_fields *fields, const uint8_t *payload,
+                 uint32_t payload_size)
 {
     struct peer *peer = lane_peer(lane);
-    const struct atomic_order order = atomic_order_decode(frame->atomic.order);
+    const struct atomic_order order = atomic_order_decode(fields->order);
     const struct formula formula = {order.function, order.type,
                                     (uint8_t)qs_atomic_size(order.function, order.type)};
-    const struct piece run = {frame->atomic.offset, order.size};
+    const struct piece run = {fields->offset, order.size};
     unsigned inputs = formula_inputs(formula);
-    struct frame reply = {.type = FRAME_ATOMIC_REPLY};
     struct op *grant = NULL;
+    uint8_t reason = 0;
 
     /* A token with no secret would name an offer. */
-    if (UNLIKELY(frame->atomic.token.secret[0] == 0 || formula.element_bytes == 0 ||
-                 order.size > WIRE_MAX_ATOMIC_BYTES ||
-                 frame->payload_size != inputs * order.size)) {
+    if (UNLIKELY(fields->token.secret[0] == 0 || formula.element_bytes == 0 ||
+                 order.size > WIRE_MAX_ATOMIC_BYTES || payload_size != inputs * order.size)) {
         lane_violation(lane, "a malformed atomic operation");
         return;
     }
@@ -89,20 +117,20 @@ HOT_PATH void take_atomic(struct lane *lane, const struct frame *frame, const ui
         lane_violation(lane, "atomic operations beyond its limits");
         return;
     }
-    reply.status = grant_find(peer, &frame->atomic.token, &grant);
-    if (LIKELY(reply.status == QS_OK))
-        reply.status = check_target(grant, run, formula, order.fetches, &reply.flags);
-    reply.payload_size = reply.status == QS_OK && order.fetches ? order.size : 0;
+    qs_status status = grant_find(peer, &fields->token, &grant);
+    if (LIKELY(status == QS_OK))
+        status = check_target(grant, run, formula, order.fetches, &reason);
+    size_t result_size = status == QS_OK && order.fetches ? order.size : 0;
     /* With no room for the answer the association ends, and nothing has been done. */
-    uint8_t *result = association_log(peer, &reply);
+    uint8_t *result = association_log(
+        peer, frame_header(FRAME_ATOMIC_REPLY, reason, status, FRAME_HEADER_BYTES + result_size));
     if (UNLIKELY(!result))
         return;
     count_answer(peer, order.size);
-    if (LIKELY(reply.status == QS_OK))
+    if (LIKELY(status == QS_OK))
         visit(grant, run, formula,
               &(struct operands){inputs > 0 ? payload : NULL,
                                  inputs > 1 ? payload + order.size : NULL,
                                  order.fetches ? result : NULL});
-    if (LIKELY(peer->primary))
-        lane_flush_soon(peer->primary);
+    send_answer(peer);
 }

@@ -1,10 +1,20 @@
 /*
- * Grants, as their owner sees them. A grant's room holds the access that it allows. An *offer*,
+ * Grants, as their owner sees them. A grant's room holds its terms. An *offer*,
  * which is a long send that waits to be fetched, is a grant too: one peer's, for reading, with no
  * secret.
  */
 #include "access/private.h"
 #include "wire/ticket.h"
+
+struct terms {
+    unsigned access;
+    uint64_t secret[2]; /* Of its token. It could be worked out again, at some cost. */
+};
+
+static struct terms *terms_of(const struct op *op)
+{
+    return OP_ROOM(op, struct terms);
+}
 
 static uint64_t *expired_entry(qs_worker *worker, uint64_t handle)
 {
@@ -28,7 +38,7 @@ qs_status grant_refusal(const struct op *op)
 
 unsigned grant_access(const struct op *op)
 {
-    return op->completion.kind == QS_EVENT_SEND ? QS_ACCESS_READ : *OP_ROOM(op, unsigned);
+    return op->completion.kind == QS_EVENT_SEND ? QS_ACCESS_READ : terms_of(op)->access;
 }
 
 qs_status grant_find(const struct peer *peer, const struct token *token, struct op **found)
@@ -41,8 +51,9 @@ qs_status grant_find(const struct peer *peer, const struct token *token, struct 
         return op && op->state == OP_RUNNING && op->stage == STAGE_OFFERED && op_peer(op) == peer
                    ? QS_OK
                    : QS_WITHDRAWN;
-    struct token real = secrets_token(worker, token->handle);
-    if (!secrets_equal(real.secret, token->secret))
+    if (LIKELY(op && op->stage == STAGE_GRANTED)
+            ? !secrets_equal(terms_of(op)->secret, token->secret)
+            : !secrets_equal(secrets_token(worker, token->handle).secret, token->secret))
         return QS_DENIED;
     if (!op)
         return *expired_entry(worker, token->handle) == token->handle ? QS_EXPIRED : QS_REVOKED;
@@ -86,13 +97,13 @@ static qs_status start(qs_worker *worker, qs_peer peer, struct granted granted,
         return op_abandon(op, status);
     op_commit(op, holder, grant);
     op_enter(op, STAGE_GRANTED);
-    *OP_ROOM(op, unsigned) = access;
+    const struct token token = secrets_token(worker, op->slot.handle);
+    *terms_of(op) = (struct terms){access, {token.secret[0], token.secret[1]}};
     op->size = op_bytes(op)->size;
     uint64_t lifetime_ns = options->timeout_ns ? options->timeout_ns : QS_FOREVER;
     op_set_deadline(op, min_u64(options->deadline_ns ? options->deadline_ns : QS_FOREVER,
                                 add_saturating(os_now_ns(), lifetime_ns)));
     if (holder) {
-        struct token token = secrets_token(worker, op->slot.handle);
         transports_renew_pin_budget(worker); /* This is the caller's time, not a poll's. */
         exports_push(op, &token, 0);
     }

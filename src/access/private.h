@@ -304,8 +304,15 @@ qs_status remote_check(const qs_piece *piece, unsigned access, uint64_t *now_ns)
 struct target remote_target(const qs_remote *remote, uint64_t offset);
 
 /* atomic.c and atomic_owner.c */
-void take_atomic(struct lane *lane, const struct frame *frame, const uint8_t *payload);
-void take_atomic_reply(struct lane *lane, const struct frame *frame, const uint8_t *payload);
+struct atomic_reply {
+    qs_status status;
+    uint32_t flags;
+    uint32_t payload_size;
+};
+
+void take_atomic(struct lane *lane, const struct atomic_fields *fields, const uint8_t *payload,
+                 uint32_t payload_size);
+void take_atomic_reply(struct lane *lane, struct atomic_reply reply, const uint8_t *payload);
 /* The lane is quiet. */
 void atomics_leave_lane(struct lane *lane);
 

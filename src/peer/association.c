@@ -27,27 +27,33 @@ uint8_t *association_append(struct peer *peer, size_t size)
     return room;
 }
 
-uint8_t *association_log(struct peer *peer, const struct frame *frame)
+uint8_t *association_log(struct peer *peer, uint64_t header)
 {
     struct association *association = &peer->association;
 
     if (UNLIKELY(association->log.end - association->acknowledged >
                  peer->worker->options.replay_bytes + MAX_LOG_EXCESS_BYTES))
         peer_doom(peer, FAILURE(QS_BROKEN, "a peer never acknowledges what it gets; report this"));
-    uint8_t *room = association_append(peer, frame_head_size(frame->type) + frame->payload_size);
-    if (UNLIKELY(!room))
+    uint8_t *frame = association_append(peer, header >> 32);
+    if (UNLIKELY(!frame))
         return NULL;
-    uint8_t *payload = frame_encode(frame, room);
     if (UNLIKELY(log_is_filling(peer))) {
         association->ack_asked = association->log.end;
-        wire_store(room, wire_load(room) | FRAME_ACK_NOW << 8);
+        header |= FRAME_ACK_NOW << 8;
     }
-    return payload;
+    wire_store(frame, header);
+    return frame + FRAME_HEADER_BYTES;
 }
 
 void association_send(struct peer *peer, const struct frame *frame)
 {
-    if (association_log(peer, frame) && peer->primary)
+    uint8_t *fields = association_log(
+        peer, frame_header(frame->type, frame->flags, frame->status, frame_head_size(frame->type)));
+
+    assert(frame->space == 0 && frame->payload_size == 0);
+    for (size_t i = 0; fields && i < frame_shapes[frame->type].field_count; i++)
+        wire_store(fields + 8 * i, frame->fields[i]);
+    if (fields && peer->primary)
         lane_flush_soon(peer->primary);
 }
 

@@ -18,8 +18,9 @@ struct envelope {
 /* association.c */
 /* Room for a frame of this size in the log, or NULL if the association is ending or must. */
 uint8_t *association_append(struct peer *peer, size_t size);
-/* Logs a frame, and returns the place of its payload, or NULL as above. The caller has it sent. */
-uint8_t *association_log(struct peer *peer, const struct frame *frame);
+/* Logs a frame with this header. Returns the place of the rest, or NULL as above. It sends nothing.
+ */
+uint8_t *association_log(struct peer *peer, uint64_t header);
 /* Logs a frame with no payload, for the next poll to send. */
 void association_send(struct peer *peer, const struct frame *frame);
 /* The peer has the log up to here. Returns false if it cannot have reached that position. */

@@ -164,6 +164,31 @@ static inline struct atomic_order atomic_order_decode(uint64_t word)
                                  word >> 48 & 1};
 }
 
+struct atomic_fields {
+    struct token token;
+    uint64_t offset;
+    uint64_t order;
+};
+
+#define ATOMIC_FIELDS_BYTES 40
+
+/* These two spare the short path of an atomic a whole `struct frame`, which is slow to clear. */
+static inline void atomic_fields_encode(struct atomic_fields fields, uint8_t *bytes)
+{
+    wire_store(bytes, fields.token.handle);
+    wire_store(bytes + 8, fields.token.secret[0]);
+    wire_store(bytes + 16, fields.token.secret[1]);
+    wire_store(bytes + 24, fields.offset);
+    wire_store(bytes + 32, fields.order);
+}
+
+static inline struct atomic_fields atomic_fields_decode(const uint8_t *bytes)
+{
+    return (struct atomic_fields){{wire_load(bytes), {wire_load(bytes + 8), wire_load(bytes + 16)}},
+                                  wire_load(bytes + 24),
+                                  wire_load(bytes + 32)};
+}
+
 struct frame {
     uint8_t type;
     uint8_t flags;
@@ -194,7 +219,7 @@ struct frame {
         struct { struct token token; uint64_t count; } layout;
         struct { struct token token; uint64_t access, count, first, guard[3]; } keys;
         struct { uint64_t slice; struct token token; uint64_t offset, size; } access;
-        struct { struct token token; uint64_t offset, order; } atomic;
+        struct atomic_fields atomic;
     };
     /* clang-format on */
 };

@@ -20,7 +20,7 @@ static void take_frame(struct lane *lane, struct frame *frame, const uint8_t *by
 }
 
 /* Returns how many of the bytes it took. */
-static size_t take_next(struct lane *lane, const uint8_t *bytes, size_t size)
+static NOINLINE size_t take_next(struct lane *lane, const uint8_t *bytes, size_t size)
 {
     struct whole_frame whole;
 
@@ -41,7 +41,9 @@ static size_t take_next(struct lane *lane, const uint8_t *bytes, size_t size)
 static HOT_PATH NOINLINE void take_the_rest(struct lane *lane, const uint8_t *bytes, size_t size)
 {
     for (size_t used = 0; used < size && lane_is_open(lane);) {
-        used += take_next(lane, bytes + used, size - used);
+        size_t taken = access_take_plain_atomic(lane, bytes + used, size - used);
+
+        used += taken > 0 ? taken : take_next(lane, bytes + used, size - used);
         if (used < size)
             used += messages_take_expected(lane, bytes + used, size - used);
     }

@@ -163,6 +163,19 @@ UNIT_TEST(order_of_an_atomic_matches_its_record)
     assert_true(got.fetches);
 }
 
+UNIT_TEST(fields_of_an_atomic_match_their_record_on_the_short_path)
+{
+    const struct atomic_fields sent = {.token = TOKEN, .offset = WORD(4), .order = SWAP_IF_EQUAL};
+    const struct record record = recorded("atomic");
+    const struct atomic_fields got = atomic_fields_decode(record.bytes + FRAME_HEADER_BYTES);
+    uint8_t bytes[ATOMIC_FIELDS_BYTES];
+
+    atomic_fields_encode(sent, bytes);
+    assert_int_equal(frame_head_size(FRAME_ATOMIC), FRAME_HEADER_BYTES + sizeof(bytes));
+    assert_memory_equal(bytes, record.bytes + FRAME_HEADER_BYTES, sizeof(bytes));
+    assert_memory_equal(&got, &sent, sizeof(got));
+}
+
 UNIT_TEST(limits_that_both_sides_assume_are_those_of_this_version)
 {
     assert_int_equal(frame_shapes[FRAME_MESSAGE].max_payload_size, 65000);
