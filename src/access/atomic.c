@@ -251,6 +251,15 @@ static qs_status add_lists(struct op *op)
     return status;
 }
 
+/* The first after a poll leaves at once, as a send does. */
+static void send_logged(struct peer *peer)
+{
+    if (lane_take_first_turn(peer->primary))
+        log_write_now(peer);
+    else
+        log_kick(peer, 0);
+}
+
 /* With no lists, it acts on one word with these values. */
 static qs_status start(qs_worker *worker, qs_peer owner, const qs_piece *piece,
                        struct formula formula, const struct operands *lists,
@@ -294,7 +303,7 @@ static qs_status start(qs_worker *worker, qs_peer owner, const qs_piece *piece,
     op_enter(op, STAGE_ATOMIC);
     list_append(&access_of(peer)->atomics, &op->completion.link);
     if (log_waiting(peer))
-        log_kick(peer, 0);
+        send_logged(peer);
     op_start_deadline(op);
     return QS_OK;
 }

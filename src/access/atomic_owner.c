@@ -92,7 +92,10 @@ static void send_answer(struct peer *peer)
     bool is_first = served->round != peer->worker->round;
 
     served->round = peer->worker->round;
-    log_kick(peer, is_first ? QS_NOW : QS_MORE);
+    if (is_first)
+        log_write_now(peer);
+    else
+        log_kick(peer, QS_MORE);
 }
 
 void take_atomic(struct lane *lane, const struct atomic_fields *fields, const uint8_t *payload,

@@ -348,6 +348,8 @@ size_t lane_write(struct lane *lane, enum lane_writer writer, const struct iovec
 void lane_write_spool(struct lane *lane, struct spool *spool, enum lane_writer writer);
 /* Writes the spool's one unsent frame, if nothing waits before it. Returns whether it all left. */
 bool lane_write_at_once(struct lane *lane, struct spool *spool, struct iovec frame);
+/* Offers the log's unsent bytes, if they are one run and nothing is in their way. Else false. */
+bool lane_write_tail(struct lane *lane, struct spool *spool);
 /* The transport's write_kept(). */
 uint64_t lane_write_kept(struct lane *lane, struct iovec head, struct iovec payload);
 
@@ -361,6 +363,15 @@ static inline bool lane_output_is_clear(const struct lane *lane)
 static inline bool lane_has_sent_this_round(const struct lane *lane)
 {
     return lane->output.flushed_round == lane->worker->round;
+}
+
+/* Whether nothing has left since the last poll. It counts the caller's output as having left. */
+static inline bool lane_take_first_turn(struct lane *lane)
+{
+    bool is_first = !lane_has_sent_this_round(lane);
+
+    lane->output.flushed_round = lane->worker->round;
+    return is_first;
 }
 
 /* Output is about to leave at once. Its cache line changes hands while the frame is being made. */

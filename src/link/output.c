@@ -92,6 +92,18 @@ bool lane_write_at_once(struct lane *lane, struct spool *spool, struct iovec fra
     return write_run(lane, spool, WRITER_LOG, frame);
 }
 
+bool lane_write_tail(struct lane *lane, struct spool *spool)
+{
+    struct spool_block *tail = spool->tail;
+    uint64_t size = spool_unsent(spool);
+
+    if (size == 0 || size > tail->used || !lane_output_is_clear(lane))
+        return false;
+    spool->cursor = tail;
+    write_run(lane, spool, WRITER_LOG, (struct iovec){tail->bytes + tail->used - size, size});
+    return true;
+}
+
 uint64_t lane_write_kept(struct lane *lane, struct iovec head, struct iovec payload)
 {
     uint64_t slot = lane->transport->write_kept(lane->channel, head, payload);

@@ -131,4 +131,14 @@ static inline void log_kick(struct peer *peer, uint32_t flags)
                             spool_unsent(&peer->association.log) >= peer->limits.batch_bytes);
 }
 
+/* As log_kick() with QS_NOW, by a shorter way where only the log's last frames wait. */
+static inline void log_write_now(struct peer *peer)
+{
+    if (LIKELY(peer->primary && !peer->outranked &&
+               lane_write_tail(peer->primary, &peer->association.log)))
+        association_written(peer);
+    else
+        log_kick(peer, QS_NOW);
+}
+
 #endif
