@@ -41,7 +41,8 @@ sanitized:
 
 # What is too slow for `make test`: see docs/testing.md.
 test-slow: test
-	ctest --preset release -C slow -R '^(fabric-(mpi|guest|full-domain)|(python|volume)-guest|contract-tcp.gpu|threads-verbs|guest|directory-failover|cli-cache_(200_kills|restarts|crowd|verbs))$$'
+	@scripts/find-tool mpich >/dev/null
+	ctest --preset release -C slow -R '^(fabric-(mpi5?|guest|full-domain)|(python|volume)-guest|contract-tcp.gpu|threads-verbs|guest|directory-failover|cli-cache_(200_kills|restarts|crowd|verbs))$$'
 	ctest --test-dir build/sanitize --output-on-failure -j 2 -LE verbs
 	ctest --test-dir build/sanitize --output-on-failure -R '^contract-verbs$$'
 
@@ -94,6 +95,7 @@ bench:
 	@test ! -f build/build.ninja || cmake --preset release >/dev/null
 	$(build_release) --target all quiesce-counts
 	@QUIESCE_UCX_DIR=$$(scripts/find-tool ucx) && export QUIESCE_UCX_DIR && failed= && \
+	$(if $(filter fabric,$(BENCH)),QUIESCE_OPENMPI_DIR=$$(scripts/find-tool openmpi) && export QUIESCE_OPENMPI_DIR &&) \
 	$(if $(filter pages,$(BENCH)),QUIESCE_NIXL_DIR=$$(scripts/find-tool nixl) && export QUIESCE_NIXL_DIR &&) \
 	$(if $(filter engines,$(BENCH)),QUIESCE_VLLM_DIR=$$(scripts/find-tool vllm) && export QUIESCE_VLLM_DIR &&) \
 	$(if $(filter cache engines,$(BENCH)),QUIESCE_MOONCAKE_DIR=$$(scripts/find-tool mooncake) && export QUIESCE_MOONCAKE_DIR &&) \

@@ -56,3 +56,10 @@ if(GRPC_FOUND)
   add_executable(quiesce-calls-grpc calls_grpc.c)
   target_link_libraries(quiesce-calls-grpc PRIVATE quiesce-calls-driver PkgConfig::GRPC)
 endif()
+
+# fabric.py compiles this with Open MPI 5. The target is for the compiler's warnings and the linter.
+pkg_check_modules(MPI IMPORTED_TARGET GLOBAL ompi-c)
+if(MPI_FOUND)
+  add_library(quiesce-mpi-ping-pong OBJECT mpi_ping_pong.c)
+  target_link_libraries(quiesce-mpi-ping-pong PRIVATE PkgConfig::MPI)
+endif()

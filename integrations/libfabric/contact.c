@@ -38,6 +38,7 @@ static struct contact *contact_new(struct endpoint *endpoint, qs_peer peer, cons
     if (!contact)
         return NULL;
     *contact = (struct contact){.endpoint = endpoint, .peer = peer};
+    order_init(&contact->order, &endpoint->order_rules);
     if (strcmp(name, endpoint->name.text) == 0)
         endpoint->self = contact;
     else
@@ -161,7 +162,7 @@ static void contact_free(struct contact *contact)
         if (contact->endpoint->recent_senders[i] == contact)
             contact->endpoint->recent_senders[i] = NULL;
     }
-    access_forget_keys(contact);
+    keys_forget_all(&contact->keys);
     LIST_REMOVE(contact, link);
     free(contact);
 }
@@ -191,7 +192,7 @@ static void close_if_unused(struct contact *contact)
 {
     struct endpoint *endpoint = contact->endpoint;
 
-    if (contact->places > 0 || contact->accesses > 0 || contact == endpoint->self ||
+    if (contact->places > 0 || !order_is_idle(&contact->order) || contact == endpoint->self ||
         contact->is_closing || endpoint->is_closing)
         return;
     qs_peer_info info = query(endpoint, contact->peer);
@@ -228,7 +229,7 @@ void contact_went_down(struct endpoint *endpoint, qs_peer peer)
     while (contact && contact->peer.id != peer.id)
         contact = LIST_NEXT(contact, link);
     if (contact) {
-        access_forget_keys(contact);
+        keys_forget_all(&contact->keys);
         close_if_unused(contact);
     }
 }
@@ -243,7 +244,7 @@ bool contacts_are_busy(const struct endpoint *endpoint, bool counts_refusing)
 {
     for (struct contact *one = LIST_FIRST(&endpoint->all_contacts); one;
          one = LIST_NEXT(one, link)) {
-        if ((one->accesses > 0 || one->is_closing) &&
+        if ((!order_is_idle(&one->order) || one->is_closing) &&
             (counts_refusing || !query(endpoint, one->peer).refusing))
             return true;
     }

@@ -75,7 +75,7 @@ static uint64_t poll_in_background(struct domain *domain)
     for (struct endpoint *one = LIST_FIRST(&domain->endpoints); one; one = LIST_NEXT(one, link)) {
         if (qs_arm(one->worker) != QS_OK)
             return 1; /* The shortest pause, in which other threads get their turn. */
-        if (one->is_closing || one->lacks_contacts || one->lacks_data_receive)
+        if (one->is_closing || one->lacks_contacts || one->lacks_notice_receive)
             pause_ns = TAKEOVER_NS;
     }
     domain->is_armed = true;
@@ -174,11 +174,11 @@ static struct fi_ops_domain domain_calls = {
     .cq_open = queue_open,
     .endpoint = endpoint_open,
     .scalable_ep = UNSUPPORTED,
-    .cntr_open = UNSUPPORTED,
-    .poll_open = UNSUPPORTED,
+    .cntr_open = counter_open,
+    .poll_open = poll_set_open,
     .stx_ctx = UNSUPPORTED,
     .srx_ctx = UNSUPPORTED,
-    .query_atomic = UNSUPPORTED,
+    .query_atomic = atomic_query,
     .query_collective = UNSUPPORTED,
     .endpoint2 = UNSUPPORTED,
 };
@@ -194,13 +194,13 @@ int domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_doma
         .handle = {{FI_CLASS_DOMAIN, context, &object_calls}, &domain_calls, &region_calls},
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .fabric = OBJECT_OF(fabric, fabric),
-        .format = info->addr_format,
+        .takes_gpu_memory = info->caps & FI_HMEM,
         .pins_regions =
             info->domain_attr && info->domain_attr->mr_mode & (FI_MR_BASIC | FI_MR_ALLOCATED),
         .has_basic_regions = info->domain_attr && info->domain_attr->mr_mode == FI_MR_BASIC,
     };
     TAILQ_INIT(&domain->spare_requests);
-    int error = parameters_read(&domain->parameters) ? open_runner(domain) : -FI_EINVAL;
+    int error = parameters_read(&domain->parameters, info->addr_format) ? open_runner(domain) : -FI_EINVAL;
     if (error) {
         qs_runner_free(domain->runner);
         free(domain);

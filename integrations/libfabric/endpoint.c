@@ -1,12 +1,11 @@
 /* An endpoint is one worker, which listens from the start. */
 #include "objects.h"
 
-#include <rdma/fi_atomic.h>
-
 #define EVENTS_AT_ONCE 8
 /* How long a close waits for a peer that refuses connections, and so is most likely gone. */
 #define GONE_PEER_PATIENCE_NS (2 * QS_SECOND)
 #define DEFAULT_LEAST_MULTI_RECEIVE 64
+#define MAX_PORT_PICKS 1000
 #define MIB (UINT64_C(1) << 20)
 
 static void take_event(struct endpoint *endpoint, const qs_event *event)
@@ -30,14 +29,17 @@ void endpoint_poll(struct endpoint *endpoint)
         take_event(endpoint, &events[i]);
     if (endpoint->lacks_contacts)
         contacts_add_all(endpoint);
-    if (endpoint->lacks_data_receive)
-        receive_write_data(endpoint);
+    if (endpoint->lacks_notice_receive)
+        notice_await(endpoint);
 }
 
 static void cancel_request(struct request *request)
 {
     request->is_cancelled = true;
-    qs_cancel(request->endpoint->worker, request->op);
+    if (request->held_in)
+        order_cancel(request);
+    else
+        qs_cancel(request->endpoint->worker, request->op);
 }
 
 static ssize_t cancel(struct fid *handle, void *context)
@@ -86,9 +88,10 @@ static void say_goodbye(struct endpoint *endpoint)
     uint64_t started_ns = qs_now_ns();
 
     endpoint->is_closing = true;
-    endpoint->is_enabled = endpoint->lacks_contacts = endpoint->lacks_data_receive = false;
-    for (struct request *one = TAILQ_FIRST(&endpoint->pending); one; one = TAILQ_NEXT(one, link)) {
-        if (!one->copy)
+    endpoint->is_enabled = endpoint->lacks_contacts = endpoint->lacks_notice_receive = false;
+    for (struct request *one = TAILQ_FIRST(&endpoint->pending), *next = NULL; one; one = next) {
+        next = TAILQ_NEXT(one, link);
+        if (!one->is_injected)
             cancel_request(one);
     }
     /* A write may have to ask for its key first, and a closing peer would then refuse it. */
@@ -120,6 +123,8 @@ static int close_endpoint(struct fid *handle)
         endpoint->transmit.queue->users--;
     if (endpoint->receive.queue)
         endpoint->receive.queue->users--;
+    for (size_t i = 0; i < COUNTED_KINDS; i++)
+        counter_detach(&endpoint->counters[i]);
     if (endpoint->vector)
         endpoint->vector->users--;
     LIST_REMOVE(endpoint, link);
@@ -132,6 +137,7 @@ static int close_endpoint(struct fid *handle)
 static void bind_direction(struct direction *direction, struct queue *queue, uint64_t flags)
 {
     direction->queue = queue;
+    direction->is_bound = true;
     direction->forced_flags = flags & FI_SELECTIVE_COMPLETION ? 0 : FI_COMPLETION;
     queue->users++;
 }
@@ -149,6 +155,27 @@ static int bind_queue(struct endpoint *endpoint, struct queue *queue, uint64_t f
     if (flags & FI_RECV)
         bind_direction(&endpoint->receive, queue, flags);
     return 0;
+}
+
+static int bind_counter(struct endpoint *endpoint, struct fid *counter, uint64_t flags)
+{
+    static const uint64_t bits[COUNTED_KINDS] = {
+        [COUNT_SEND] = FI_SEND,   [COUNT_RECEIVE] = FI_RECV,
+        [COUNT_READ] = FI_READ,   [COUNT_REMOTE_READ] = FI_REMOTE_READ,
+        [COUNT_WRITE] = FI_WRITE, [COUNT_REMOTE_WRITE] = FI_REMOTE_WRITE,
+    };
+    const uint64_t outward = FI_SEND | FI_READ | FI_WRITE;
+    int error = flags & ~(outward | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE) ? -FI_EBADFLAGS : 0;
+
+    for (size_t i = 0; i < COUNTED_KINDS && !error; i++)
+        error = (flags & bits[i]) && endpoint->counters[i] ? -FI_EINVAL : 0;
+    for (size_t i = 0; i < COUNTED_KINDS && !error; i++) {
+        if (flags & bits[i])
+            error = counter_attach(&endpoint->counters[i], counter, endpoint->domain);
+    }
+    endpoint->transmit.is_bound |= !error && (flags & outward);
+    endpoint->receive.is_bound |= !error && (flags & ~outward);
+    return error;
 }
 
 static int bind_vector(struct endpoint *endpoint, struct vector *vector)
@@ -171,6 +198,8 @@ static int bind_endpoint(struct fid *handle, struct fid *other, uint64_t flags)
         error = -FI_EOPBADSTATE;
     else if (other->fclass == FI_CLASS_CQ)
         error = bind_queue(endpoint, OBJECT_OF(queue, other), flags);
+    else if (other->fclass == FI_CLASS_CNTR)
+        error = bind_counter(endpoint, other, flags);
     else if (other->fclass == FI_CLASS_AV)
         error = bind_vector(endpoint, OBJECT_OF(vector, other));
     else if (other->fclass != FI_CLASS_EQ)
@@ -183,11 +212,10 @@ static int enable(struct endpoint *endpoint)
 {
     if (!endpoint->vector)
         return -FI_ENOAV;
-    if (!endpoint->transmit.queue && !endpoint->receive.queue)
+    if (!endpoint->transmit.is_bound && !endpoint->receive.is_bound)
         return -FI_ENOCQ;
-    if (!endpoint->is_enabled && endpoint->receive.queue &&
-        (endpoint->capabilities & FI_REMOTE_WRITE))
-        receive_write_data(endpoint);
+    if (!endpoint->is_enabled && (endpoint->capabilities & (FI_REMOTE_READ | FI_REMOTE_WRITE)))
+        notice_await(endpoint);
     endpoint->is_enabled = true;
     return 0;
 }
@@ -248,7 +276,7 @@ static int get_name(struct fid *handle, void *address, size_t *size)
     const struct endpoint *endpoint = OBJECT_OF(endpoint, handle);
     size_t room = *size;
 
-    if (!name_to_address(&endpoint->name, endpoint->domain->format, address, size))
+    if (!name_to_address(&endpoint->domain->parameters, &endpoint->name, address, size))
         return -FI_EADDRNOTAVAIL;
     return room < *size ? -FI_ETOOSMALL : 0;
 }
@@ -280,16 +308,25 @@ static struct fi_ops_cm connection_calls = {
     .join = UNSUPPORTED,
 };
 
-static struct fi_ops_atomic atomic_calls = {
-    sizeof(atomic_calls), UNSUPPORTED, UNSUPPORTED, UNSUPPORTED, UNSUPPORTED,
-    UNSUPPORTED,          UNSUPPORTED, UNSUPPORTED, UNSUPPORTED, UNSUPPORTED,
-    UNSUPPORTED,          UNSUPPORTED, UNSUPPORTED, UNSUPPORTED,
-};
-
 static void log_line(void *user, qs_log_level level, const char *line)
 {
     FI_LOG(&provider, level == QS_LOG_WARNING ? FI_LOG_WARN : FI_LOG_INFO, FI_LOG_EP_CTRL, "%s\n",
            line);
+}
+
+static qs_status listen_at(qs_worker *worker, const struct name *place, char *bound)
+{
+    struct name picked;
+    qs_status status = QS_ADDRESS_IN_USE;
+    bool may_pick_again = true;
+
+    for (int i = 0; i < MAX_PORT_PICKS && may_pick_again && status == QS_ADDRESS_IN_USE; i++) {
+        may_pick_again = name_pick_port(place, &picked);
+        status = qs_listen(worker, picked.text, bound);
+    }
+    if (status == QS_REFUSED)
+        explain_loopback("there is no key, so an endpoint may listen on loopback alone");
+    return status;
 }
 
 /* MPI programs count on far more unmatched messages than the library's defaults allow. */
@@ -307,7 +344,7 @@ static int open_worker(struct endpoint *endpoint, const struct name *place)
     qs_status status = qs_worker_open(&options, &endpoint->worker);
 
     if (status == QS_OK)
-        status = qs_listen(endpoint->worker, place->text, bound);
+        status = listen_at(endpoint->worker, place, bound);
     if (status == QS_OK)
         status = regions_serve(endpoint);
     if (status != QS_OK)
@@ -321,14 +358,10 @@ static int open_worker(struct endpoint *endpoint, const struct name *place)
 static bool choose_place(const struct domain *domain, const struct fi_info *info,
                          struct name *place)
 {
-    bool is_valid = info->src_addr ? info->src_addrlen >= address_size(domain->format) &&
-                                         name_from_address(&domain->parameters, domain->format,
-                                                           info->src_addr, place)
-                                   : name_resolve(&domain->parameters, NULL, NULL, place);
-
-    if (is_valid)
-        name_make_unique(place);
-    return is_valid;
+    if (!info->src_addr)
+        return name_resolve(&domain->parameters, NULL, NULL, place);
+    return info->src_addrlen >= address_size(&domain->parameters) &&
+           name_from_address(&domain->parameters, info->src_addr, place);
 }
 
 static int join_domain(struct endpoint *endpoint)
@@ -336,15 +369,16 @@ static int join_domain(struct endpoint *endpoint)
     struct domain *domain = endpoint->domain;
 
     domain_lock(domain);
-    bool has_room = domain->endpoint_count < MAX_ENDPOINTS;
-    if (has_room) {
+    int error = domain->endpoint_count < MAX_ENDPOINTS ? regions_pin(endpoint) : -FI_ENOSPC;
+    if (error) {
+        regions_forget_pins(endpoint);
+    } else {
         domain->endpoint_count++;
         LIST_INSERT_HEAD(&domain->endpoints, endpoint, link);
-        regions_pin(endpoint);
         progress_rearm(domain);
     }
     domain_unlock(domain);
-    return has_room ? 0 : -FI_ENOSPC;
+    return error;
 }
 
 int endpoint_open(struct fid_domain *handle, struct fi_info *info, struct fid_ep **result,
@@ -371,6 +405,7 @@ int endpoint_open(struct fid_domain *handle, struct fi_info *info, struct fid_ep
         .capabilities = capabilities_complete(info->caps),
         .transmit.flags = info->tx_attr ? info->tx_attr->op_flags & TRANSMIT_FLAGS : 0,
         .receive.flags = info->rx_attr ? info->rx_attr->op_flags & RECEIVE_FLAGS : 0,
+        .order_rules = order_rules_of(info->tx_attr ? info->tx_attr->msg_order : 0),
         .least_multi_receive = DEFAULT_LEAST_MULTI_RECEIVE,
     };
     TAILQ_INIT(&endpoint->pending);

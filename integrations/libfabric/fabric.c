@@ -17,6 +17,8 @@ static int try_wait(struct fid_fabric *fabric, struct fid **queues, int count)
     for (int i = 0; i < count && !error; i++) {
         if (queues[i]->fclass == FI_CLASS_CQ)
             error = queue_try_wait(queues[i]);
+        else if (queues[i]->fclass == FI_CLASS_CNTR)
+            error = counter_try_wait(queues[i]);
         else
             error = queues[i]->fclass == FI_CLASS_EQ ? events_try_wait(queues[i]) : -FI_EINVAL;
     }

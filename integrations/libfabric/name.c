@@ -2,16 +2,36 @@
 
 #include <arpa/inet.h>
 #include <ifaddrs.h>
-#include <inttypes.h>
 #include <netdb.h>
-#include <stdatomic.h>
 #include <stdio.h>
-#include <unistd.h>
 
 #define SHM_SCHEME "shm://"
 #define SHM_PREFIX SHM_SCHEME "libfabric-"
+#define FIRST_PICKED_PORT 1024
 
-static bool find_interface(const char *interface, char host[NI_MAXHOST])
+union socket_address {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+};
+
+/* Every host has the same loopback addresses, so ours say in their spare bytes whose they are. */
+struct stamp {
+    char magic[4];
+    uint32_t host;
+};
+
+static struct stamp own_stamp(const struct parameters *parameters)
+{
+    return (struct stamp){{'q', 'h', 's', 't'}, parameters->host};
+}
+
+static int family_of(const struct parameters *parameters)
+{
+    return parameters->format == FI_SOCKADDR_IN6 ? AF_INET6 : AF_INET;
+}
+
+static bool find_interface(const struct parameters *parameters, char host[NI_MAXHOST])
 {
     struct ifaddrs *all = NULL;
     bool found = false;
@@ -19,10 +39,10 @@ static bool find_interface(const char *interface, char host[NI_MAXHOST])
     if (getifaddrs(&all) != 0)
         return false;
     for (const struct ifaddrs *one = all; one && !found; one = one->ifa_next) {
-        found = one->ifa_addr && one->ifa_addr->sa_family == AF_INET &&
-                strcmp(one->ifa_name, interface) == 0 &&
-                getnameinfo(one->ifa_addr, sizeof(struct sockaddr_in), host, NI_MAXHOST, NULL, 0,
-                            NI_NUMERICHOST) == 0;
+        found = one->ifa_addr && one->ifa_addr->sa_family == family_of(parameters) &&
+                strcmp(one->ifa_name, parameters->interface) == 0 &&
+                getnameinfo(one->ifa_addr, (socklen_t)address_size(parameters), host, NI_MAXHOST, NULL, 0,
+                            NI_NUMERICHOST) == 0 && !strchr(host, '%');
     }
     freeifaddrs(all);
     return found;
@@ -47,7 +67,7 @@ static bool compose(const char *scheme, const struct sockaddr *address, socklen_
     return name_from_text(text, name);
 }
 
-/* Names are compared as text, so hosts are always numeric, and IPv4 where there is a choice. */
+/* Names are compared as text, so hosts are always numeric. */
 bool name_resolve(const struct parameters *parameters, const char *node, const char *service,
                   struct name *name)
 {
@@ -56,8 +76,8 @@ bool name_resolve(const struct parameters *parameters, const char *node, const c
     bool is_own = !node || strcmp(node, "0.0.0.0") == 0 || strcmp(node, "::") == 0;
 
     if (is_own)
-        node = find_interface(parameters->interface, host) ? host : parameters->interface;
-    struct addrinfo hints = {.ai_family = strchr(node, ':') ? AF_INET6 : AF_INET,
+        node = find_interface(parameters, host) ? host : parameters->interface;
+    struct addrinfo hints = {.ai_family = family_of(parameters),
                              .ai_socktype = SOCK_STREAM,
                              .ai_flags = is_own ? AI_NUMERICHOST : 0};
     int error = getaddrinfo(node, service ? service : "0", &hints, &found);
@@ -86,63 +106,98 @@ bool name_from_text(const char *text, struct name *name)
     return true;
 }
 
-bool name_from_address(const struct parameters *parameters, uint32_t format, const void *address,
-                       struct name *name)
+bool name_from_address(const struct parameters *parameters, const void *address, struct name *name)
 {
-    struct sockaddr_in ip;
-
-    if (format != FI_SOCKADDR_IN)
-        return name_from_text(address, name);
-    memcpy(&ip, address, sizeof(ip));
-    if (ip.sin_family != AF_INET)
-        return false;
-    if (ip.sin_addr.s_addr != htonl(INADDR_ANY))
-        return compose(parameters->scheme, (struct sockaddr *)&ip, sizeof(ip), name);
+    union socket_address ip;
     char port[sizeof("65535")];
-    (void)snprintf(port, sizeof(port), "%u", ntohs(ip.sin_port));
+
+    memcpy(&ip, address, address_size(parameters));
+    if (ip.any.sa_family != family_of(parameters))
+        return false;
+    if (ip.any.sa_family == AF_INET ? ip.v4.sin_addr.s_addr != htonl(INADDR_ANY)
+                                    : !IN6_IS_ADDR_UNSPECIFIED(&ip.v6.sin6_addr))
+        return compose(parameters->scheme, &ip.any, (socklen_t)address_size(parameters), name);
+    (void)snprintf(port, sizeof(port), "%u", ntohs(ip.v4.sin_port));
     return name_resolve(parameters, NULL, port, name);
 }
 
-static bool name_to_ip(struct name name, struct sockaddr_in *ip)
+/* Cuts the name in two, and gives its host and its port. */
+static bool split(const struct parameters *parameters, struct name *name, const char **host,
+                  const char **port)
 {
-    char *slash = strrchr(name.text, '/');
-    char *host = slash ? slash + 1 : name.text;
-    char *colon = strrchr(host, ':');
-
+    if (strncmp(name->text, SHM_PREFIX, strlen(SHM_PREFIX)) == 0) {
+        *host = family_of(parameters) == AF_INET ? "127.0.0.1" : "::1";
+        *port = name->text + strlen(SHM_PREFIX);
+        return true;
+    }
+    char *slash = strrchr(name->text, '/');
+    char *start = slash ? slash + 1 : name->text;
+    char *colon = strrchr(start, ':');
     if (!colon)
         return false;
+    *port = colon + 1;
     *colon = '\0';
-    *ip = (struct sockaddr_in){.sin_family = AF_INET,
-                               .sin_port = htons((uint16_t)strtoul(colon + 1, NULL, 10))};
-    return inet_pton(AF_INET, host, &ip->sin_addr) == 1;
-}
-
-bool name_to_address(const struct name *name, uint32_t format, void *address, size_t *size)
-{
-    struct sockaddr_in ip;
-    const void *whole = name;
-
-    if (format == FI_SOCKADDR_IN) {
-        if (!name_to_ip(*name, &ip))
-            return false;
-        whole = &ip;
-    }
-    if (address)
-        memcpy(address, whole, smaller(*size, address_size(format)));
-    *size = address_size(format);
+    *host = start + (*start == '[');
+    start[strcspn(start, "]")] = '\0';
     return true;
 }
 
-void name_make_unique(struct name *name)
+static bool name_to_ip(const struct parameters *parameters, struct name name,
+                       union socket_address *ip)
 {
-    static atomic_uint count;
+    const struct stamp stamp = own_stamp(parameters);
+    const char *host = NULL;
+    const char *port = NULL;
 
-    if (strcmp(name->text, SHM_PREFIX "0") == 0)
-        (void)snprintf(name->text, NAME_BYTES, SHM_PREFIX "%d-%u-%" PRIx64, getpid(),
-                       atomic_fetch_add(&count, 1), qs_now_ns());
+    if (!split(parameters, &name, &host, &port))
+        return false;
+    memset(ip, 0, sizeof(*ip));
+    ip->any.sa_family = (sa_family_t)family_of(parameters);
+    ip->v4.sin_port = htons((uint16_t)strtoul(port, NULL, 10)); /* It is there in both. */
+    if (ip->any.sa_family == AF_INET6)
+        return inet_pton(AF_INET6, host, &ip->v6.sin6_addr) == 1;
+    if (inet_pton(AF_INET, host, &ip->v4.sin_addr) != 1)
+        return false;
+    if (ntohl(ip->v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET)
+        memcpy(ip->v4.sin_zero, &stamp, sizeof(stamp));
+    return true;
 }
 
-size_t address_size(uint32_t format)
+bool name_to_address(const struct parameters *parameters, const struct name *name, void *address,
+                     size_t *size)
 {
-    return format == FI_SOCKADDR_IN ? sizeof(struct sockaddr_in) : NAME_BYTES;
+    union socket_address ip;
+
+    if (!name_to_ip(parameters, *name, &ip))
+        return false;
+    if (address)
+        memcpy(address, &ip, smaller(*size, address_size(parameters)));
+    *size = address_size(parameters);
+    return true;
+}
+
+bool name_pick_port(const struct name *asked, struct name *picked)
+{
+    *picked = *asked;
+    if (strcmp(asked->text, SHM_PREFIX "0") != 0)
+        return false;
+    (void)snprintf(picked->text, NAME_BYTES, SHM_PREFIX "%u",
+                   FIRST_PICKED_PORT + (unsigned)(qs_now_ns() % (UINT16_MAX - FIRST_PICKED_PORT)));
+    return true;
+}
+
+size_t address_size(const struct parameters *parameters)
+{
+    return family_of(parameters) == AF_INET ? sizeof(struct sockaddr_in)
+                                            : sizeof(struct sockaddr_in6);
+}
+
+bool address_is_out_of_reach(const struct parameters *parameters, const void *address)
+{
+    const struct stamp own = own_stamp(parameters);
+    struct stamp stamp;
+
+    memcpy(&stamp, (const char *)address + offsetof(struct sockaddr_in, sin_zero), sizeof(stamp));
+    return family_of(parameters) == AF_INET &&
+           memcmp(stamp.magic, own.magic, sizeof(own.magic)) == 0 && stamp.host != own.host;
 }

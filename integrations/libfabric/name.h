@@ -1,13 +1,13 @@
 /*
- * An endpoint's name is its worker's. A program sees it as text padded with zeros, in the format
- * FI_FORMAT_UNSPEC, or as FI_SOCKADDR_IN if it asks for that.
+ * An endpoint's name is its worker's, which is text. A program sees it as a socket address, in the
+ * format of the parameters. On shared memory the port stands for a name, and the host is loopback.
  */
 #ifndef NAME_H
 #define NAME_H
 
 #include "provider.h"
 
-/* The most that Open MPI takes. */
+/* Enough for a scheme, an IPv6 address and a port. */
 #define NAME_BYTES 64
 
 struct name {
@@ -18,12 +18,14 @@ struct name {
 bool name_resolve(const struct parameters *parameters, const char *node, const char *service,
                   struct name *name);
 bool name_from_text(const char *text, struct name *name);
-bool name_from_address(const struct parameters *parameters, uint32_t format, const void *address,
-                       struct name *name);
+bool name_from_address(const struct parameters *parameters, const void *address, struct name *name);
 /* Stores as much as fits in *size bytes, and sets that to the whole size. */
-bool name_to_address(const struct name *name, uint32_t format, void *address, size_t *size);
-/* Replaces "any free place" on shared memory, which has no port 0. */
-void name_make_unique(struct name *name);
-size_t address_size(uint32_t format);
+bool name_to_address(const struct parameters *parameters, const struct name *name, void *address,
+                     size_t *size);
+/* Shared memory has no port 0. If the name asks for that, this picks one by the clock. */
+bool name_pick_port(const struct name *asked, struct name *picked);
+size_t address_size(const struct parameters *parameters);
+/* Whether it is the loopback address of another host, or of another network namespace. */
+bool address_is_out_of_reach(const struct parameters *parameters, const void *address);
 
 #endif

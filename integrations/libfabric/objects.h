@@ -5,7 +5,10 @@
 #ifndef OBJECTS_H
 #define OBJECTS_H
 
+#include "keys.h"
 #include "name.h"
+#include "order.h"
+#include "wait.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -13,7 +16,7 @@
 enum space {
     SPACE_MESSAGES,
     SPACE_TAGGED,
-    SPACE_WRITE_DATA, /* Remote CQ data of writes. The tag is the write's size. */
+    SPACE_NOTICES, /* See notice.c. */
     SPACE_SELF        /* How an endpoint finds the far end of its link to itself. */
 };
 
@@ -24,6 +27,44 @@ enum space {
 struct key_answer {
     uint8_t grant[QS_GRANT_BYTES];
     uint64_t base; /* The RMA address of the first byte. */
+    uint64_t wants_notices;
+};
+
+/* The payload of a notice. Numbers are little-endian. */
+struct notice {
+    uint64_t size;
+    uint64_t flags;
+};
+
+/* What an endpoint can have a counter for. */
+enum counted {
+    COUNT_SEND,
+    COUNT_RECEIVE,
+    COUNT_READ,
+    COUNT_WRITE,
+    COUNT_REMOTE_READ,
+    COUNT_REMOTE_WRITE,
+    COUNTED_KINDS
+};
+
+/* A send, read, write or atomic operation, with all that it takes to start it later. */
+struct outgoing {
+    struct contact *target;
+    enum kind kind;
+    uint32_t space;
+    uint64_t flags;
+    uint64_t data;
+    uint64_t key; /* Or a send's tag. */
+    uint64_t address;
+    uint64_t deadline_ns;
+    qs_range ranges[MAX_IOV]; /* For an atomic operation, where a scattered result goes. */
+    size_t count;
+    qs_atomic_arguments atomic;
+    bool must_ask; /* For the key, even if that is known. */
+    bool has_asked;
+    bool sends_notice;
+    uint64_t earlier_sends; /* When it asked. */
+    struct key_answer answer;
 };
 
 struct fabric {
@@ -37,36 +78,29 @@ struct request {
     struct fi_cq_tagged_entry entry;
     fi_addr_t source;
     struct endpoint *endpoint;
-    struct queue *queue;
+    struct queue *queue;     /* These two may be NULL. */
+    struct counter *counter;
+    struct requests *held_in; /* NULL unless it waits for its turn. */
     qs_op op;
     bool reports_success;
     bool is_cancelled;
+    bool is_injected; /* The program has been told that its bytes have left. */
     int error;
     qs_status status;
     size_t overflow;
     void *error_data;
     size_t error_data_size;
-    void *copy; /* Of injected bytes. */
+    void *copy; /* Of bytes that are injected or scattered. */
     struct many {
         size_t finished; /* The bytes of the messages that have finished. */
         size_t end;      /* Where the furthest of those ends. */
         size_t least_room;
         bool is_released;
     } many;
-    struct access {
-        struct contact *target;
-        qs_range ranges[MAX_IOV];
-        size_t count;
-        uint64_t address;
-        uint64_t key;
-        uint64_t flags;
-        uint64_t data;
-        bool has_asked;
-        struct key_answer answer;
-    } access;
+    TAILQ_ENTRY(request) held_link;
+    struct outgoing outgoing;
+    struct notice notice;
 };
-
-TAILQ_HEAD(requests, request);
 
 struct domain {
     struct fid_domain handle;
@@ -84,7 +118,7 @@ struct domain {
 
     struct fabric *fabric;
     struct parameters parameters;
-    uint32_t format;
+    bool takes_gpu_memory;
     bool pins_regions; /* The program leaves a region's pages in place until it closes that. */
     LIST_HEAD(, region) pinned_regions;
     bool has_basic_regions; /* The provider picks keys, and RMA addresses are virtual ones. */
@@ -92,7 +126,7 @@ struct domain {
     void *regions; /* A tree, by key. */
     size_t region_count;
     size_t endpoint_count;
-    size_t users; /* Queues and vectors. */
+    size_t users; /* Queues, counters, poll sets and vectors. */
 };
 
 /* A completion queue. */
@@ -101,8 +135,7 @@ struct queue {
     struct domain *domain;
     struct requests entries;
     size_t entry_size;
-    int wait_fd;
-    bool is_awaited;
+    struct wait_object wait;
     bool is_signalled;
     bool has_overrun;
     unsigned waiters;
@@ -129,14 +162,14 @@ struct contact {
     qs_peer sender;    /* The same, except for the endpoint itself, where it starts as zero. */
     fi_addr_t address; /* FI_ADDR_NOTAVAIL once it has left the vector. */
     size_t places;     /* How often it is in the vector. */
-    size_t accesses;   /* Requests that point here. */
-    void *keys;        /* A tree of the grants that it gave. */
-    size_t key_count;
+    struct order order;
+    struct keys keys;
     bool is_closing;
 };
 
 struct direction {
     struct queue *queue;
+    bool is_bound;         /* To a queue or a counter. */
     uint64_t flags;        /* For calls that take none. */
     uint64_t forced_flags; /* FI_COMPLETION, unless completion is selective. */
 };
@@ -149,6 +182,8 @@ struct endpoint {
     uint64_t capabilities;
     struct direction transmit;
     struct direction receive;
+    struct counter *counters[COUNTED_KINDS];
+    struct order_rules order_rules;
     struct requests pending;
     struct contact **contacts; /* By address. */
     size_t contact_capacity;
@@ -156,7 +191,7 @@ struct endpoint {
     bool is_closing;
     atomic_bool is_watched; /* The domain's runner has a watch on the worker's descriptor. */
     bool lacks_contacts;    /* These two were refused for now, and are tried again at each poll. */
-    bool lacks_data_receive;
+    bool lacks_notice_receive;
 
     struct vector *vector;
     LIST_HEAD(, contact) all_contacts;
@@ -188,6 +223,18 @@ static inline uint32_t space_of(const struct transfer *transfer)
     return transfer->kind == FI_TAGGED ? SPACE_TAGGED : SPACE_MESSAGES;
 }
 
+/* All but its target and its ranges. */
+static inline struct outgoing outgoing_of(const struct transfer *transfer, enum kind kind)
+{
+    return (struct outgoing){.kind = kind,
+                             .space = space_of(transfer),
+                             .flags = transfer->flags,
+                             .data = transfer->data,
+                             .key = kind == KIND_SEND ? transfer->tag : transfer->remote.key,
+                             .address = transfer->remote.addr,
+                             .count = transfer->count ? transfer->count : 1};
+}
+
 /* domain.c */
 int domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **result,
                 void *context);
@@ -210,11 +257,28 @@ int events_try_wait(struct fid *handle);
 /* queue.c */
 int queue_open(struct fid_domain *handle, struct fi_cq_attr *attributes, struct fid_cq **result,
                void *context);
+bool queue_is_empty(const struct queue *queue);
 void queue_add(struct queue *queue, struct request *request);
 /* An entry was lost for want of memory. */
 void queue_overrun(struct queue *queue);
 /* Takes the lock itself. */
 int queue_try_wait(struct fid *handle);
+
+/* counter.c */
+int counter_open(struct fid_domain *handle, struct fi_cntr_attr *attributes,
+                 struct fid_cntr **result, void *context);
+void counter_count(struct counter *counter, bool is_success);
+/* A number that rises whenever the counter changes. */
+uint64_t counter_changes(const struct counter *counter);
+/* Puts the counter in an empty place, and keeps it from closing until it is detached from there. */
+int counter_attach(struct counter **place, struct fid *handle, const struct domain *domain);
+void counter_detach(struct counter **place);
+/* Takes the lock itself. */
+int counter_try_wait(struct fid *handle);
+
+/* poll_set.c */
+int poll_set_open(struct fid_domain *handle, struct fi_poll_attr *attributes,
+                  struct fid_poll **result);
 
 /* request.c */
 /* A pending request, or NULL if memory is out. */
@@ -223,13 +287,21 @@ struct request *request_new(struct endpoint *endpoint, struct queue *queue, void
 /* The same within the domain's limit, or NULL for "try again". */
 struct request *request_begin(struct endpoint *endpoint, const struct direction *direction,
                               const struct transfer *transfer, uint64_t flags);
-/* Replaces the ranges with one that holds a copy. False means "try again". */
-bool request_copy(struct request *request, qs_range *ranges, size_t *count, size_t size);
+/* Memory that lasts as long as an outgoing request does, or NULL for "try again". */
+void *request_make_room(struct request *request, size_t size);
+/* With FI_INJECT, replaces the outgoing ranges with a copy. If that fails, the request is dropped. */
+int request_copy_if_injected(struct request *request, size_t size);
+/* Drops a request whose call fails, and returns that error. */
+int request_refuse(struct request *request, int error);
+/* Whether the CPU may copy them. If not, it logs why. */
+bool ranges_are_host(const struct endpoint *endpoint, const qs_range *ranges, size_t count);
+/* Copies their first bytes, and returns the place. */
+void *ranges_gather(void *place, size_t size, const qs_range *ranges, size_t count);
 /* Gives the call's result once the library has taken or refused the request's operation. */
 int request_started(struct request *request, qs_status status);
 void request_finish(struct request *request, qs_status status, const char *detail);
 void request_fail(struct request *request, int error, const void *data, size_t size);
-/* Ends a pending request with no entry. */
+/* Ends a pending request with no entry and no count. */
 void request_drop(struct request *request);
 /* Frees a request that is in no list. */
 void request_free(struct domain *domain, struct request *request);
@@ -268,20 +340,36 @@ void endpoint_poll(struct endpoint *endpoint);
 /* send.c and receive.c. The first two take the lock themselves. */
 ssize_t send_start(struct fid_ep *handle, const struct transfer *transfer);
 ssize_t receive_start(struct fid_ep *handle, const struct transfer *transfer);
-void receive_write_data(struct endpoint *endpoint);
+qs_status send_issue(struct request *request);
+/* Reports a message that was matched, whose size the entry has already. */
+void receive_finish_matched(struct request *request, const qs_event *event, qs_status status);
 
 /* access.c. The first takes the lock itself. */
 ssize_t access_start(struct fid_ep *handle, const struct transfer *transfer);
-void access_forget_keys(struct contact *contact);
+/* Starts a read, a write or an atomic operation whose turn has come. */
+qs_status access_issue(struct request *request);
+
+/* atomic.c and atomic_calls.c */
+extern struct fi_ops_atomic atomic_calls;
+/* Copies the old values to where the program wants them, if they are not there. */
+void atomic_deliver(const struct request *request);
+int atomic_query(struct fid_domain *domain, enum fi_datatype type, enum fi_op function,
+                 struct fi_atomic_attr *attributes, uint64_t flags);
+
+/* notice.c */
+qs_status notice_send(struct request *request, qs_callback done);
+/* Posts the receive for the next notice, and so on until the endpoint closes. */
+void notice_await(struct endpoint *endpoint);
 
 /* region.c */
 extern struct fi_ops_mr region_calls;
 qs_status regions_serve(struct endpoint *endpoint);
-/* Registers the domain's regions with the endpoint's worker, and forgets that once it has closed.
- */
-void regions_pin(const struct endpoint *endpoint);
+/* Registers the domain's regions with the endpoint's worker. */
+int regions_pin(const struct endpoint *endpoint);
+/* For a worker that is closing, and so ends its registrations itself. */
 void regions_forget_pins(const struct endpoint *endpoint);
-int compare_keys(const void *a, const void *b);
+/* Counts a peer's change to the region with this key, if that has a counter. */
+void regions_count_change(const struct domain *domain, uint64_t key);
 
 /* calls.c */
 extern struct fi_ops_msg message_calls;

@@ -2,7 +2,9 @@
 #include "provider.h"
 
 #include <limits.h>
+#include <stdatomic.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #define NEWEST_MAJOR_VERSION 2
 
@@ -19,7 +21,7 @@ static const struct {
 } definitions[] = {
     {"transport", "shm, rdma, tcp, or auto for the best that reaches each peer (default: auto)"},
     {"interface", "The network interface or IP address to listen on. Any but loopback needs a key "
-                  "(default: 127.0.0.1)"},
+                  "(default: all with a key, and 127.0.0.1 without)"},
     {"key_file", "A file with the key that all peers share (default: QUIESCE_KEY_FILE, or no key)"},
     {"timeout", "Milliseconds after which any operation fails (default: 0, for never)"},
     {"peer_timeout",
@@ -61,11 +63,49 @@ static const char *read_scheme(void)
     return NULL;
 }
 
-bool parameters_read(struct parameters *parameters)
+/* The first digits of the kernel's random boot id, and the number of the network namespace. */
+static uint32_t identify_host(void)
 {
+    FILE *boot_id = fopen("/proc/sys/kernel/random/boot_id", "re");
+    char digits[sizeof("01234567")] = "";
+    struct stat network = {0};
+
+    if (boot_id) {
+        (void)!fgets(digits, sizeof(digits), boot_id);
+        (void)fclose(boot_id);
+    }
+    (void)stat("/proc/self/ns/net", &network);
+    return (uint32_t)(strtoul(digits, NULL, 16) ^ network.st_ino);
+}
+
+void explain_loopback(const char *trouble)
+{
+    static atomic_flag has_explained = ATOMIC_FLAG_INIT;
+
+    if (!atomic_flag_test_and_set(&has_explained))
+        (void)fprintf(stderr,
+                      "quiesce: %s. To reach other hosts, every process needs the same key from "
+                      "`quiesce keygen` in FI_QUIESCE_KEY_FILE, an FI_QUIESCE_TRANSPORT other than "
+                      "shm, and an FI_QUIESCE_INTERFACE that is unset or not loopback.\n",
+                      trouble);
+}
+
+bool parameters_read(struct parameters *parameters, uint32_t format)
+{
+    static const char *const default_interfaces[2][2] = {{"127.0.0.1", "0.0.0.0"}, {"::1", "::"}};
+    const char *interface = parameter("interface", NULL);
+    const char *key_file = parameter("key_file", secure_getenv("QUIESCE_KEY_FILE"));
+    bool has_key = key_file && *key_file;
+    bool is_ipv6 = format == FI_SOCKADDR_IN6 ||
+                   (format != FI_SOCKADDR_IN && interface && strchr(interface, ':'));
+
     parameters->scheme = read_scheme();
-    parameters->interface = parameter("interface", "127.0.0.1");
-    parameters->key_file = parameter("key_file", NULL);
+    parameters->interface = interface ? interface : default_interfaces[is_ipv6][has_key];
+    parameters->key_file = key_file;
+    parameters->format = is_ipv6 ? FI_SOCKADDR_IN6 : FI_SOCKADDR_IN;
+    parameters->host = identify_host();
+    parameters->reaches_other_hosts =
+        has_key && parameters->scheme && strcmp(parameters->scheme, "shm://") != 0;
     return parameters->scheme &&
            read_milliseconds("timeout", QS_FOREVER, &parameters->timeout_ns) &&
            read_milliseconds("peer_timeout", 30 * QS_SECOND, &parameters->peer_timeout_ns);

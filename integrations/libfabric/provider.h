@@ -4,6 +4,7 @@
 
 #include <quiesce/quiesce.h>
 #include <rdma/fabric.h>
+#include <rdma/fi_atomic.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
@@ -20,13 +21,17 @@
 #include <sys/queue.h>
 
 #define PROVIDER_NAME "quiesce"
+#define PROTOCOL_ID (FI_PROV_SPECIFIC | 0x5153U) /* "QS" */
+#define PROTOCOL_VERSION 2
 
 #define MAX_INJECT_BYTES 4096
 #define MAX_IOV 4
+#define MAX_ATOMIC_BYTES ((size_t)1 << 30)
 /* In one domain. Requests are pending operations and unread completions. */
 #define MAX_REQUESTS (1 << 20)
 #define MAX_ENDPOINTS 256
 #define MAX_QUEUES (2 * MAX_ENDPOINTS)
+#define MAX_COUNTERS 4096
 #define MAX_REGIONS 65536
 /* In one address vector. */
 #define MAX_ADDRESSES (1 << 20)
@@ -52,12 +57,17 @@ struct parameters {
     const char *key_file;
     uint64_t timeout_ns;
     uint64_t peer_timeout_ns;
+    uint32_t format; /* FI_SOCKADDR_IN or FI_SOCKADDR_IN6. */
+    uint32_t host;   /* Differs between hosts, and between network namespaces. */
+    bool reaches_other_hosts;
 };
 
 extern struct fi_provider provider;
 
-/* Logs what is wrong, if it fails. */
-bool parameters_read(struct parameters *parameters);
+/* Logs what is wrong, if it fails. With any other format than the two, the interface decides. */
+bool parameters_read(struct parameters *parameters, uint32_t format);
+/* Says on standard error, once, what a job on several hosts needs. libfabric's log is off by default. */
+void explain_loopback(const char *trouble);
 
 ssize_t refuse_call(void);
 /* The positive libfabric error for a failure. */

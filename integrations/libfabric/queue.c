@@ -3,36 +3,25 @@
  * an entry signals it under the domain's lock, so no wake-up can be lost.
  */
 #include "objects.h"
-#include "wait.h"
-
-#define SPIN_NS (50 * QS_US)
 
 /* The error entry as it is from version 1.20 on, whichever headers these are. */
 #define SOURCE_OFFSET (offsetof(struct fi_cq_err_entry, err_data_size) + sizeof(size_t))
 
-static bool is_empty(const struct queue *queue)
+bool queue_is_empty(const struct queue *queue)
 {
     return TAILQ_EMPTY(&queue->entries) && !queue->has_overrun;
-}
-
-static void wake(struct queue *queue)
-{
-    if (queue->is_awaited) {
-        queue->is_awaited = false;
-        wait_signal(queue->wait_fd);
-    }
 }
 
 void queue_add(struct queue *queue, struct request *request)
 {
     TAILQ_INSERT_TAIL(&queue->entries, request, link);
-    wake(queue);
+    wait_wake(&queue->wait);
 }
 
 void queue_overrun(struct queue *queue)
 {
     queue->has_overrun = true;
-    wake(queue);
+    wait_wake(&queue->wait);
 }
 
 static void remove_entry(struct queue *queue, struct request *request)
@@ -46,7 +35,7 @@ static ssize_t take_entries(struct queue *queue, char *entries, size_t capacity,
 {
     size_t count = 0;
 
-    if (is_empty(queue) || capacity == 0)
+    if (queue_is_empty(queue) || capacity == 0)
         progress_make(queue->domain);
     struct request *request = TAILQ_FIRST(&queue->entries);
     for (; request && !request->error && count < capacity; count++) {
@@ -58,7 +47,7 @@ static ssize_t take_entries(struct queue *queue, char *entries, size_t capacity,
     }
     if (count > 0 || (request && !request->error))
         return (ssize_t)count;
-    return is_empty(queue) ? -FI_EAGAIN : -FI_EAVAIL;
+    return queue_is_empty(queue) ? -FI_EAGAIN : -FI_EAVAIL;
 }
 
 static ssize_t read_from(struct fid_cq *handle, void *entries, size_t capacity, fi_addr_t *sources)
@@ -142,9 +131,7 @@ static ssize_t read_error(struct fid_cq *handle, struct fi_cq_err_entry *entry, 
 
 static void prepare_to_sleep(struct queue *queue)
 {
-    if (!queue->is_awaited)
-        wait_reset(queue->wait_fd);
-    queue->is_awaited = true;
+    wait_prepare(&queue->wait);
     progress_hand_over(queue->domain);
 }
 
@@ -152,10 +139,10 @@ int queue_try_wait(struct fid *handle)
 {
     struct queue *queue = OBJECT_OF(queue, handle);
 
-    if (queue->wait_fd == NO_WAIT_FD)
+    if (queue->wait.fd == NO_WAIT_FD)
         return -FI_EINVAL;
     domain_lock(queue->domain);
-    bool may_sleep = is_empty(queue) && !queue->is_signalled;
+    bool may_sleep = queue_is_empty(queue) && !queue->is_signalled;
     if (may_sleep)
         prepare_to_sleep(queue);
     if (queue->waiters == 0)
@@ -169,11 +156,11 @@ static ssize_t await_from(struct fid_cq *handle, void *entries, size_t capacity,
 {
     struct queue *queue = OBJECT_OF(queue, handle);
     uint64_t deadline_ns = deadline_after(timeout_ms);
-    uint64_t spin_until_ns = timeout_ms == 0 ? 0 : qs_now_ns() + SPIN_NS;
+    uint64_t spin_until_ns = timeout_ms == 0 ? 0 : qs_now_ns() + WAIT_SPIN_NS;
     ssize_t result = 0;
     bool may_wait = true;
 
-    if (queue->wait_fd == NO_WAIT_FD)
+    if (queue->wait.fd == NO_WAIT_FD)
         return -FI_EINVAL;
     domain_lock(queue->domain);
     queue->waiters++;
@@ -184,7 +171,7 @@ static ssize_t await_from(struct fid_cq *handle, void *entries, size_t capacity,
         if (sleeps)
             prepare_to_sleep(queue);
         domain_unlock(queue->domain);
-        may_wait = !sleeps || wait_until(queue->wait_fd, deadline_ns);
+        may_wait = !sleeps || wait_until(queue->wait.fd, deadline_ns);
         domain_lock(queue->domain);
     }
     /* A signal is for every waiter, so the last to leave uses it up. */
@@ -204,11 +191,11 @@ static int signal_waiters(struct fid_cq *handle)
 {
     struct queue *queue = OBJECT_OF(queue, handle);
 
-    if (queue->wait_fd == NO_WAIT_FD)
+    if (queue->wait.fd == NO_WAIT_FD)
         return -FI_EINVAL;
     domain_lock(queue->domain);
     queue->is_signalled = true;
-    wake(queue);
+    wait_wake(&queue->wait);
     domain_unlock(queue->domain);
     return 0;
 }
@@ -224,7 +211,7 @@ static const char *describe_error(struct fid_cq *handle, int status, const void 
 
 static int control(struct fid *handle, int command, void *argument)
 {
-    return wait_control(OBJECT_OF(queue, handle)->wait_fd, command, argument);
+    return wait_control(OBJECT_OF(queue, handle)->wait.fd, command, argument);
 }
 
 static int close_queue(struct fid *handle)
@@ -240,7 +227,7 @@ static int close_queue(struct fid *handle)
         remove_entry(queue, TAILQ_FIRST(&queue->entries));
     queue->domain->users--;
     domain_unlock(queue->domain);
-    wait_close(queue->wait_fd);
+    wait_close(queue->wait.fd);
     free(queue->lent_error_data);
     free(queue);
     return 0;
@@ -280,10 +267,10 @@ int queue_open(struct fid_domain *handle, struct fi_cq_attr *attributes, struct 
         .handle = {{FI_CLASS_CQ, context, &object_calls}, &queue_calls},
         .domain = OBJECT_OF(domain, handle),
         .entry_size = entry_sizes[attributes->format],
-        .is_awaited = true,
+        .wait.is_awaited = true,
     };
     TAILQ_INIT(&queue->entries);
-    int error = wait_open(attributes->wait_obj, &queue->wait_fd);
+    int error = wait_open(attributes->wait_obj, &queue->wait.fd);
     if (error) {
         free(queue);
         return error;

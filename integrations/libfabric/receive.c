@@ -1,4 +1,4 @@
-/* Receiving: plain, many into one buffer, peek, claim and discard, and the CQ data of writes. */
+/* Receiving: plain, many into one buffer, peek, claim and discard. */
 #include "objects.h"
 
 #define PEEK_FLAGS (FI_PEEK | FI_CLAIM | FI_DISCARD)
@@ -8,13 +8,12 @@ static void finish_from_stranger(struct request *request, const struct name *nam
     char address[NAME_BYTES];
     size_t size = sizeof(address);
 
-    if (!name->text[0] || !name_to_address(name, request->endpoint->domain->format, address, &size))
+    if (!name->text[0] || !name_to_address(&request->endpoint->domain->parameters, name, address, &size))
         size = 0;
     request_fail(request, FI_EADDRNOTAVAIL, address, size);
 }
 
-/* Reports a message that was matched, whose size the entry has already. */
-static void finish_matched(struct request *request, const qs_event *event, qs_status status)
+void receive_finish_matched(struct request *request, const qs_event *event, qs_status status)
 {
     struct endpoint *endpoint = request->endpoint;
 
@@ -47,7 +46,7 @@ static void finish_received(struct request *request, const qs_event *event)
     }
     request->entry.len = smaller(request->entry.len, event->size);
     request->overflow = event->size - request->entry.len;
-    finish_matched(request, event, event->status);
+    receive_finish_matched(request, event, event->status);
 }
 
 static void received(qs_worker *worker, const qs_event *event)
@@ -101,6 +100,7 @@ static void received_one_of_many(qs_worker *worker, const qs_event *event)
         queue_overrun(whole->queue);
         return;
     }
+    one->counter = whole->endpoint->counters[COUNT_RECEIVE];
     one->entry.buf = (char *)whole->entry.buf + event->offset;
     one->entry.len = whole->entry.len - event->offset;
     if (frees_buffer(whole, event)) {
@@ -117,7 +117,7 @@ static void discarded(qs_worker *worker, const qs_event *event)
     struct request *request = event->user;
 
     request->entry.len = event->size;
-    finish_matched(request, event, event->status == QS_TRUNCATED ? QS_OK : event->status);
+    receive_finish_matched(request, event, event->status == QS_TRUNCATED ? QS_OK : event->status);
 }
 
 /* qs_discard() would fail a send that still waits, so the message is received into no room. */
@@ -154,7 +154,7 @@ static int peek(struct request *request, const struct transfer *transfer, qs_pee
         memcpy(transfer->context, &found.message, sizeof(found.message));
     }
     request->entry.len = found.size;
-    finish_matched(request, &found, QS_OK);
+    receive_finish_matched(request, &found, QS_OK);
     return 0;
 }
 
@@ -228,6 +228,8 @@ static int receive_message(struct endpoint *endpoint, const struct transfer *tra
     request->entry.tag = transfer->tag;
     if (transfer->flags & FI_PEEK)
         return peek(request, transfer, sender);
+    if (!(transfer->flags & (FI_MULTI_RECV | FI_DISCARD)))
+        request->counter = endpoint->counters[COUNT_RECEIVE];
     return request_started(request, is_claimed ? take_claimed(request, transfer, ranges)
                                                : post(request, transfer, sender, ranges));
 }
@@ -237,34 +239,4 @@ ssize_t receive_start(struct fid_ep *handle, const struct transfer *transfer)
     int error = check_flags(transfer);
 
     return error ? error : transfer_start(handle, transfer, receive_message);
-}
-
-static void received_write_data(qs_worker *worker, const qs_event *event)
-{
-    struct request *request = event->user;
-    struct endpoint *endpoint = request->endpoint;
-
-    request->entry.len = event->tag;
-    if (event->status == QS_OK)
-        finish_matched(request, event, QS_OK);
-    else
-        request_drop(request);
-    if (!endpoint->is_closing)
-        receive_write_data(endpoint);
-}
-
-/* While the domain is full these messages stay unmatched, which in the end slows their senders. */
-void receive_write_data(struct endpoint *endpoint)
-{
-    struct request *request =
-        request_begin(endpoint, &endpoint->receive, &(struct transfer){.flags = FI_COMPLETION},
-                      FI_RMA | FI_REMOTE_WRITE);
-    const qs_op_options options =
-        QS_OP_OPTIONS(.callback = received_write_data, .user = request, .timeout_ns = QS_FOREVER,
-                      .tag_ignore = UINT64_MAX, .space = SPACE_WRITE_DATA);
-
-    endpoint->lacks_data_receive = !request || qs_recv(endpoint->worker, QS_ANY_PEER, 0, NULL, 0,
-                                                       &options, &request->op) != QS_OK;
-    if (request && endpoint->lacks_data_receive)
-        request_drop(request);
 }

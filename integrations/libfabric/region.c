@@ -1,5 +1,4 @@
-/* Memory regions. Each endpoint's worker registers them. A peer that asks for a key is given a
- * grant. */
+/* Memory regions. Each endpoint's worker registers them, and grants them to peers that ask. */
 #include "objects.h"
 
 #include <endian.h>
@@ -26,25 +25,26 @@ struct region {
     size_t count;
     uint64_t base;
     unsigned access;
+    qs_memory_kind kind;
+    struct counter *counter;
     LIST_HEAD(, grant) grants;
     LIST_HEAD(, pin) pins;
-    LIST_ENTRY(region) link; /* In a domain that pins them. */
+    LIST_ENTRY(region) link; /* If it is pinned. */
 };
-
-/* The trees hold pointers to keys. */
-int compare_keys(const void *a, const void *b)
-{
-    uint64_t first = *(const uint64_t *)a;
-    uint64_t second = *(const uint64_t *)b;
-
-    return (first > second) - (first < second);
-}
 
 static struct region *find_region(const struct domain *domain, uint64_t key)
 {
     char **found = tfind(&key, &domain->regions, compare_keys);
 
     return found ? OBJECT_OF(region, *found - offsetof(struct fid_mr, key)) : NULL;
+}
+
+void regions_count_change(const struct domain *domain, uint64_t key)
+{
+    const struct region *region = find_region(domain, key);
+
+    if (region && region->counter)
+        counter_count(region->counter, true);
 }
 
 static void grant_ended(qs_worker *worker, const qs_event *event)
@@ -101,7 +101,8 @@ static void answer_for_key(qs_server *server, const qs_incoming *call)
         qs_reply_error(server, call->request, 0, "no region there has this key and remote access");
         return;
     }
-    struct key_answer answer = {.base = htole64(region->base)};
+    struct key_answer answer = {.base = htole64(region->base),
+ .wants_notices = htole64((endpoint->capabilities & FI_RMA_EVENT) != 0)};
     qs_status status = export_grant(region, endpoint, call->peer, access, answer.grant);
     if (status == QS_OK)
         qs_reply(server, call->request,
@@ -122,26 +123,40 @@ qs_status regions_serve(struct endpoint *endpoint)
                                                .max_attachment_bytes = 1));
 }
 
-/* Memory that cannot be registered still works, through copies. */
-static void pin_region(struct region *region, const struct endpoint *endpoint)
+static bool is_pinned(const struct region *region)
+{
+    return region->domain->pins_regions || region->kind != QS_MEMORY_HOST;
+}
+
+/* Host memory that cannot be registered still works, through copies. A GPU's does not. */
+static int pin_region(struct region *region, const struct endpoint *endpoint)
 {
     for (const qs_range *range = region->ranges; range < region->ranges + region->count; range++) {
         struct pin *pin = malloc(sizeof(*pin));
-        if (!pin || qs_register(endpoint->worker, range->address, range->size, NULL,
-                                &pin->handle) != QS_OK) {
-            free(pin);
+        qs_status status = pin ? qs_register(endpoint->worker, range->address, range->size,
+                                             &QS_REGION_OPTIONS(.kind = region->kind), &pin->handle)
+                               : QS_NO_RESOURCES;
+
+        if (status == QS_OK) {
+            pin->endpoint = endpoint;
+            LIST_INSERT_HEAD(&region->pins, pin, link);
             continue;
         }
-        pin->endpoint = endpoint;
-        LIST_INSERT_HEAD(&region->pins, pin, link);
+        free(pin);
+        if (region->kind != QS_MEMORY_HOST)
+            return report_refusal(status);
     }
+    return 0;
 }
 
-void regions_pin(const struct endpoint *endpoint)
+int regions_pin(const struct endpoint *endpoint)
 {
-    for (struct region *region = LIST_FIRST(&endpoint->domain->pinned_regions); region;
+    int error = 0;
+
+    for (struct region *region = LIST_FIRST(&endpoint->domain->pinned_regions); region && !error;
          region = LIST_NEXT(region, link))
-        pin_region(region, endpoint);
+        error = pin_region(region, endpoint);
+    return error;
 }
 
 void regions_forget_pins(const struct endpoint *endpoint)
@@ -184,16 +199,50 @@ static int close_region(struct fid *handle)
         progress_make(domain);
     while (!LIST_EMPTY(&region->grants))
         progress_make_later(domain);
-    if (domain->pins_regions)
+    if (is_pinned(region))
         unpin_region(region);
+    counter_detach(&region->counter);
     domain->region_count--;
     domain_unlock(domain);
     free(region);
     return 0;
 }
 
-static struct fi_ops object_calls = {CLOSED_BY(close_region), .bind = UNSUPPORTED,
-                                     .control = UNSUPPORTED};
+/* A region belongs to every endpoint of its domain, so binding it to one changes nothing. */
+static int bind_region(struct fid *handle, struct fid *other, uint64_t flags)
+{
+    struct region *region = OBJECT_OF(region, handle);
+
+    if (other->fclass != FI_CLASS_CNTR)
+        return other->fclass == FI_CLASS_EP ? 0 : -FI_EINVAL;
+    if (flags != FI_REMOTE_WRITE)
+        return -FI_EBADFLAGS;
+    domain_lock(region->domain);
+    int error = counter_attach(&region->counter, other, region->domain);
+    domain_unlock(region->domain);
+    return error;
+}
+
+/* It is enabled from the start. */
+static int control(struct fid *handle, int command, void *argument)
+{
+    return command == FI_ENABLE ? 0 : -FI_ENOSYS;
+}
+
+static struct fi_ops object_calls = {CLOSED_BY(close_region), .bind = bind_region,
+                                     .control = control};
+
+static int pin_everywhere(struct region *region)
+{
+    struct domain *domain = region->domain;
+    int error = 0;
+
+    LIST_INSERT_HEAD(&domain->pinned_regions, region, link);
+    for (struct endpoint *one = LIST_FIRST(&domain->endpoints); one && !error;
+         one = LIST_NEXT(one, link))
+        error = pin_region(region, one);
+    return error;
+}
 
 static int enter_region(struct domain *domain, struct region *region)
 {
@@ -206,35 +255,34 @@ static int enter_region(struct domain *domain, struct region *region)
     /* A key matters only for remote access, and programs give the same one to all other regions. */
     if (region->access && find_region(domain, region->handle.key))
         return -FI_ENOKEY;
-    if (region->access && !tsearch(&region->handle.key, &domain->regions, compare_keys))
-        return -FI_ENOMEM;
-    domain->region_count++;
-    if (!domain->pins_regions)
-        return 0;
-    LIST_INSERT_HEAD(&domain->pinned_regions, region, link);
-    for (struct endpoint *one = LIST_FIRST(&domain->endpoints); one; one = LIST_NEXT(one, link))
-        pin_region(region, one);
-    return 0;
+    int error = is_pinned(region) ? pin_everywhere(region) : 0;
+    if (!error && region->access && !tsearch(&region->handle.key, &domain->regions, compare_keys))
+        error = -FI_ENOMEM;
+    if (error && is_pinned(region))
+        unpin_region(region);
+    domain->region_count += !error;
+    return error;
 }
 
-static int register_ranges(struct fid *handle, const struct iovec *iov, size_t count,
-                           uint64_t access, uint64_t offset, uint64_t key, uint64_t flags,
-                           struct fid_mr **result, void *context)
+static int register_memory(struct domain *domain, const struct fi_mr_attr *attributes,
+                           qs_memory_kind kind, uint64_t flags, struct fid_mr **result)
 {
-    struct domain *domain = OBJECT_OF(domain, handle);
+    const struct iovec *iov = attributes->mr_iov;
+    size_t count = attributes->iov_count;
 
-    if (flags)
+    if (flags & ~(FI_RMA_EVENT | FI_HMEM_DEVICE_ONLY))
         return -FI_EBADFLAGS;
-    if (count > MAX_IOV || (count > 0 && !iov) || offset != 0)
+    if (count > MAX_IOV || (count > 0 && !iov) || attributes->offset != 0)
         return -FI_EINVAL;
     struct region *region = malloc(sizeof(*region));
     if (!region)
         return -FI_ENOMEM;
     *region = (struct region){
-        .handle = {{FI_CLASS_MR, context, &object_calls}, region, key},
+        .handle = {{FI_CLASS_MR, attributes->context, &object_calls}, region, attributes->requested_key},
         .domain = domain,
         .count = count,
-        .access = access_of(access),
+        .access = access_of(attributes->access),
+        .kind = kind,
     };
     for (size_t i = 0; i < count; i++)
         region->ranges[i] = (qs_range){iov[i].iov_base, iov[i].iov_len};
@@ -248,6 +296,15 @@ static int register_ranges(struct fid *handle, const struct iovec *iov, size_t c
     return error;
 }
 
+static int register_ranges(struct fid *handle, const struct iovec *iov, size_t count,
+                           uint64_t access, uint64_t offset, uint64_t key, uint64_t flags,
+                           struct fid_mr **result, void *context)
+{
+    return register_memory(OBJECT_OF(domain, handle),
+                           &(struct fi_mr_attr){iov, count, access, offset, key, context},
+                           QS_MEMORY_HOST, flags, result);
+}
+
 static int register_buffer(struct fid *handle, const void *buffer, size_t size, uint64_t access,
                            uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **result,
                            void *context)
@@ -259,13 +316,17 @@ static int register_buffer(struct fid *handle, const void *buffer, size_t size, 
 static int register_attributes(struct fid *handle, const struct fi_mr_attr *attributes,
                                uint64_t flags, struct fid_mr **result)
 {
-    uint32_t version = OBJECT_OF(domain, handle)->fabric->handle.api_version;
+    struct domain *domain = OBJECT_OF(domain, handle);
+    enum fi_hmem_iface device = domain->takes_gpu_memory ? attributes->iface : FI_HMEM_SYSTEM;
 
-    if (version >= FI_VERSION(1, 5) && attributes->auth_key_size > 0)
+    if (domain->fabric->handle.api_version >= FI_VERSION(1, 5) && attributes->auth_key_size > 0)
         return -FI_ENOSYS;
-    return register_ranges(handle, attributes->mr_iov, attributes->iov_count, attributes->access,
-                           attributes->offset, attributes->requested_key, flags, result,
-                           attributes->context);
+    if (device != FI_HMEM_SYSTEM && device != FI_HMEM_CUDA) {
+        WARN("the only device memory that can be registered is CUDA's\n");
+        return -FI_ENOSYS;
+    }
+    return register_memory(domain, attributes,
+                           device == FI_HMEM_CUDA ? QS_MEMORY_CUDA : QS_MEMORY_HOST, flags, result);
 }
 
 struct fi_ops_mr region_calls = {

@@ -21,7 +21,7 @@ int transfer_check(const struct endpoint *endpoint, const struct direction *dire
 {
     if (!endpoint->is_enabled)
         return -FI_EOPBADSTATE;
-    if (!direction->queue)
+    if (!direction->is_bound)
         return -FI_ENOCQ;
     if (transfer->count > MAX_IOV)
         return -FI_EINVAL;
@@ -55,9 +55,10 @@ struct request *request_new(struct endpoint *endpoint, struct queue *queue, void
     request->source = FI_ADDR_NOTAVAIL;
     request->endpoint = endpoint;
     request->queue = queue;
+    request->counter = NULL;
     request->op.id = 0;
     request->reports_success = true;
-    request->is_cancelled = false;
+    request->is_cancelled = request->is_injected = false;
     request->status = QS_OK;
     request->overflow = 0;
     TAILQ_INSERT_TAIL(&endpoint->pending, request, link);
@@ -76,21 +77,56 @@ struct request *request_begin(struct endpoint *endpoint, const struct direction 
     return request;
 }
 
-bool request_copy(struct request *request, qs_range *ranges, size_t *count, size_t size)
+bool ranges_are_host(const struct endpoint *endpoint, const qs_range *ranges, size_t count)
+{
+    for (size_t i = 0; endpoint->domain->takes_gpu_memory && i < count; i++) {
+        if (qs_memory_kind_of(endpoint->worker, ranges[i].address, ranges[i].size) !=
+            QS_MEMORY_HOST) {
+            WARN("a GPU's memory cannot be injected, or be a list of an atomic operation\n");
+            return false;
+        }
+    }
+    return true;
+}
+
+void *ranges_gather(void *place, size_t size, const qs_range *ranges, size_t count)
+{
+    size_t done = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        size_t part = smaller(ranges[i].size, size - done);
+
+        if (part > 0)
+            memcpy((char *)place + done, ranges[i].address, part);
+        done += part;
+    }
+    return place;
+}
+
+void *request_make_room(struct request *request, size_t size)
 {
     struct domain *domain = request->endpoint->domain;
-    char *end = request->copy = domain->copy_count < MAX_COPIES ? malloc(size + 1) : NULL;
 
-    if (!end)
-        return false;
-    domain->copy_count++;
-    for (size_t i = 0; i < *count; i++) {
-        if (ranges[i].size > 0)
-            end = mempcpy(end, ranges[i].address, ranges[i].size);
-    }
-    ranges[0] = (qs_range){request->copy, size};
-    *count = 1;
-    return true;
+    request->copy = domain->copy_count < MAX_COPIES ? malloc(size + 1) : NULL;
+    request->is_injected = request->outgoing.flags & FI_INJECT;
+    domain->copy_count += request->copy != NULL;
+    return request->copy;
+}
+
+int request_copy_if_injected(struct request *request, size_t size)
+{
+    struct outgoing *outgoing = &request->outgoing;
+
+    if (!(outgoing->flags & FI_INJECT))
+        return 0;
+    if (!ranges_are_host(request->endpoint, outgoing->ranges, outgoing->count))
+        return request_refuse(request, -FI_EINVAL);
+    if (!request_make_room(request, size))
+        return request_refuse(request, -FI_EAGAIN);
+    outgoing->ranges[0] =
+        (qs_range){ranges_gather(request->copy, size, outgoing->ranges, outgoing->count), size};
+    outgoing->count = 1;
+    return 0;
 }
 
 void request_free(struct domain *domain, struct request *request)
@@ -111,14 +147,16 @@ static void retire(struct request *request, bool is_reported)
 
     TAILQ_REMOVE(&endpoint->pending, request, link);
     if (request->copy) {
-        if (request->error && endpoint->is_closing)
+        if (request->error && request->is_injected && endpoint->is_closing)
             WARN("injected bytes may not have arrived before the endpoint closed: %s\n",
                  qs_status_name(request->status));
         free(request->copy);
         request->copy = NULL;
         endpoint->domain->copy_count--;
     }
-    if (is_reported && !endpoint->is_closing)
+    if (request->counter && !endpoint->is_closing)
+        counter_count(request->counter, !request->error);
+    if (is_reported && request->queue && !endpoint->is_closing)
         queue_add(request->queue, request);
     else
         request_free(endpoint->domain, request);
@@ -126,7 +164,14 @@ static void retire(struct request *request, bool is_reported)
 
 void request_drop(struct request *request)
 {
+    request->counter = NULL;
     retire(request, false);
+}
+
+int request_refuse(struct request *request, int error)
+{
+    request_drop(request);
+    return error;
 }
 
 void request_fail(struct request *request, int error, const void *data, size_t size)
@@ -154,10 +199,8 @@ int request_started(struct request *request, qs_status status)
 {
     if (status == QS_OK)
         return 0;
-    if (status == QS_AGAIN || status == QS_INVALID || status == QS_NO_RESOURCES) {
-        request_drop(request);
-        return report_refusal(status);
-    }
+    if (status == QS_AGAIN || status == QS_INVALID || status == QS_NO_RESOURCES)
+        return request_refuse(request, report_refusal(status));
     request_finish(request, status, qs_last_error());
     return 0;
 }

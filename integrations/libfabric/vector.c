@@ -100,10 +100,15 @@ static int insert(struct fid_av *handle, const void *names, size_t count, fi_add
     if (error)
         return error;
     for (size_t i = 0; i < count; i++) {
-        const char *given = (const char *)names + i * address_size(domain->format);
+        const char *given = (const char *)names + i * address_size(&domain->parameters);
         struct name name;
-        bool is_valid = name_from_address(&domain->parameters, domain->format, given, &name);
+        bool is_valid = name_from_address(&domain->parameters, given, &name);
 
+        if (is_valid && address_is_out_of_reach(&domain->parameters, given)) {
+            explain_loopback("a peer is on another host, or in another network namespace, and "
+                             "listens on loopback alone");
+            is_valid = false;
+        }
         inserted += insert_one(vector, is_valid ? &name : NULL, i, addresses, flags, context);
     }
     return inserted;
@@ -147,7 +152,7 @@ static int look_up(struct fid_av *handle, fi_addr_t address, void *name, size_t 
 
     domain_lock(vector->domain);
     bool found = holds(vector, address) &&
-                 name_to_address(&vector->names[address], vector->domain->format, name, size);
+                 name_to_address(&vector->domain->parameters, &vector->names[address], name, size);
     domain_unlock(vector->domain);
     return found ? 0 : -FI_EINVAL;
 }
@@ -156,7 +161,7 @@ static const char *describe(struct fid_av *handle, const void *address, char *bu
 {
     const struct domain *domain = OBJECT_OF(vector, handle)->domain;
     struct name name;
-    bool is_valid = name_from_address(&domain->parameters, domain->format, address, &name);
+    bool is_valid = name_from_address(&domain->parameters, address, &name);
 
     *size = (size_t)snprintf(buffer, *size, "%s", is_valid ? name.text : "(malformed)") + 1;
     return buffer;

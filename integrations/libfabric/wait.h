@@ -1,4 +1,4 @@
-/* The wait object of a completion or event queue: an eventfd that the program can sleep on. */
+/* The wait object of a queue or a counter: an eventfd that the program can sleep on. */
 #ifndef WAIT_H
 #define WAIT_H
 
@@ -9,6 +9,14 @@
 #include <unistd.h>
 
 #define NO_WAIT_FD (-1)
+/* How long a call that blocks polls for itself, before it sleeps. */
+#define WAIT_SPIN_NS (50 * QS_US)
+
+/* A descriptor that is signalled only while someone may be asleep on it. */
+struct wait_object {
+    int fd;
+    bool is_awaited;
+};
 
 /* Gives NO_WAIT_FD for FI_WAIT_NONE. Returns zero or a negative error. */
 static inline int wait_open(enum fi_wait_obj kind, int *fd)
@@ -22,7 +30,7 @@ static inline int wait_open(enum fi_wait_obj kind, int *fd)
     return *fd < 0 ? -errno : 0;
 }
 
-/* Answers fi_control() for a queue. */
+/* Answers fi_control(). */
 static inline int wait_control(int fd, int command, void *argument)
 {
     if (command == FI_GETWAITOBJ)
@@ -54,6 +62,26 @@ static inline void wait_reset(int fd)
         eventfd_read(fd, &(eventfd_t){0});
 }
 
+static inline void wait_wake(struct wait_object *object)
+{
+    if (object->is_awaited) {
+        object->is_awaited = false;
+        wait_signal(object->fd);
+    }
+}
+
+static inline void wait_prepare(struct wait_object *object)
+{
+    if (!object->is_awaited)
+        wait_reset(object->fd);
+    object->is_awaited = true;
+}
+
+static inline struct timespec timespec_of(uint64_t time_ns)
+{
+    return (struct timespec){(time_t)(time_ns / QS_SECOND), (long)(time_ns % QS_SECOND)};
+}
+
 /* A negative timeout has no end. */
 static inline uint64_t deadline_after(int timeout_ms)
 {
@@ -68,8 +96,7 @@ static inline bool wait_until(int fd, uint64_t deadline_ns)
 
     if (now_ns >= deadline_ns)
         return false;
-    uint64_t left_ns = deadline_ns - now_ns;
-    struct timespec left = {(time_t)(left_ns / QS_SECOND), (long)(left_ns % QS_SECOND)};
+    const struct timespec left = timespec_of(deadline_ns - now_ns);
     return ppoll(&watched, 1, deadline_ns == QS_FOREVER ? NULL : &left, NULL) > 0;
 }
 

@@ -1,17 +1,6 @@
 /* Reads and writes. Side b owns the memory, and polls only where a test says so. */
 #include "side.h"
 
-#define KEY UINT64_C(0xfedcba9876543210)
-#define BOTH_WAYS (FI_REMOTE_READ | FI_REMOTE_WRITE)
-
-static struct fid_mr *expose(struct side *side, void *bytes, size_t size, uint64_t access)
-{
-    struct fid_mr *region = NULL;
-
-    OK(fi_mr_reg(side->domain, bytes, size, access, 0, KEY, 0, &region, NULL));
-    return region;
-}
-
 static void reads_and_writes_reach_a_target_that_never_polls(void **state)
 {
     struct pair *pair = *state;

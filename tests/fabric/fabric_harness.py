@@ -7,7 +7,10 @@ from pathlib import Path
 
 from cli_harness import Process, ProgramTest
 
+from bench.mpi import Mpi
+
 JOB_GUARD_S = 280
+WINDOWS = Path(__file__).resolve().parent / "mpi" / "windows.c"
 HPCC_INPUT = """\
 These two lines are ignored.
 
@@ -95,9 +98,24 @@ class FabricTest(ProgramTest):
         self.environment |= {"FI_LOG_LEVEL": "info", "FI_LOG_PROV": "quiesce"}
         mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
         text = self.output(self.launch(*mpirun, "-np", ranks, *words))
-        lanes = re.findall(r"a lane with (\w+):\S+ is up", text)
-        self.assertEqual(set(lanes), {transport}, text[-4000:])
+        self.check_lanes(text, {transport})
         return text
+
+    def check_lanes(self, log: str, transports: set[str]) -> None:
+        lanes = re.findall(r"a lane with (\w+):\S+ is up", log)
+        self.assertEqual(set(lanes), transports, log[-4000:])
+
+    def start_windows(self, mpi: Mpi, prefixes: list[list[str]]) -> Process:
+        """Each rank has a prefix for its command."""
+        program = mpi.compile(WINDOWS, self.folder)
+        self.environment |= {**mpi.on_provider, "FI_LOG_LEVEL": "info", "FI_LOG_PROV": "quiesce"}
+        ranks = [word for prefix in prefixes for word in (":", "-n", 1, *prefix, program)]
+        return self.launch(*mpi.command(), *ranks[1:])
+
+    def check_windows(self, mpi: Mpi, transports: set[str], prefixes: list[list[str]]) -> None:
+        text = self.output(self.start_windows(mpi, prefixes))
+        self.assertEqual(text.count(" is right"), len(prefixes), text[-4000:])
+        self.check_lanes(text, transports)
 
     def check_hpcc(self, transport: str, *prefix: str) -> None:
         (self.folder / "hpccinf.txt").write_text(HPCC_INPUT)

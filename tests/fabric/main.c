@@ -9,12 +9,17 @@ int main(int count, char **words)
         return run_full_domain_test();
     if (count == 2 && strcmp(words[1], "--pinning") == 0)
         return run_pinning_test();
+    if (count == 2 && strcmp(words[1], "--gpu") == 0)
+        return run_gpu_tests();
     if (count == 2)
         cmocka_set_test_filter(words[1]);
     int failures = run_info_tests();
     failures += run_message_tests();
     failures += run_many_tests();
     failures += run_access_tests();
+    failures += run_atomic_tests();
+    failures += run_counter_tests();
+    failures += run_order_tests();
     failures += run_promise_tests();
     failures += run_wait_tests();
     return failures != 0;

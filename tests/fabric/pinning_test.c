@@ -5,7 +5,6 @@
 
 #define REGION_BYTES (8 * MIB)
 #define PART_BYTES (64 * (size_t)1024)
-#define KEY 7
 
 static size_t pinned_bytes(void)
 {

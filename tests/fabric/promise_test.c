@@ -3,6 +3,7 @@
 
 #include <signal.h>
 #include <spawn.h>
+#include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -170,10 +171,13 @@ static void thaw_process(union sigval process)
 }
 
 /* It introduces itself, and exits with success once it has received the numbers. */
-int play_victim(const char *name)
+int play_victim(const char *hex_name)
 {
     struct side side;
+    char name[NAME_BYTES];
 
+    for (size_t i = 0; i < NAME_BYTES; i++)
+        name[i] = (char)strtoul((char[]){hex_name[2 * i], hex_name[2 * i + 1], 0}, NULL, 16);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     side_open(&side, USUAL, 0);
     OK(fi_inject(side.endpoint, side.name, NAME_BYTES, side_insert(&side, name)));
@@ -187,10 +191,13 @@ int play_victim(const char *name)
 static pid_t start_victim(struct side *side, fi_addr_t *address)
 {
     char name[NAME_BYTES];
+    char hex_name[2 * NAME_BYTES + 1];
     pid_t victim = 0;
 
+    for (size_t i = 0; i < NAME_BYTES; i++)
+        (void)snprintf(hex_name + 2 * i, 3, "%02hhx", side->name[i]);
     OK(posix_spawn(&victim, "/proc/self/exe", NULL, NULL,
-                   (char *[]){"victim", "--victim", side->name, NULL}, environ));
+                   (char *[]){"victim", "--victim", hex_name, NULL}, environ));
     OK(fi_recv(side->endpoint, name, sizeof(name), NULL, FI_ADDR_UNSPEC, name));
     expect(side, 0, name);
     *address = side_insert(side, name);

@@ -12,18 +12,16 @@ struct fi_info *hints_new(uint64_t capabilities)
     return hints;
 }
 
-void side_open_with(struct side *side, uint64_t capabilities, uint64_t bind_flags, int mr_mode)
+void side_prepare(struct side *side, struct fi_info *hints, uint64_t bind_flags)
 {
     static unsigned count;
-    struct fi_info *hints = hints_new(capabilities);
     struct fi_info *info = NULL;
     struct fi_av_attr vector = {.type = count++ % 2 ? FI_AV_MAP : FI_AV_TABLE};
     struct fi_cq_attr queue = {.size = 4, .format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_FD};
     size_t size = sizeof(side->name);
 
-    hints->domain_attr->mr_mode = mr_mode;
     OK(fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &info));
-    assert_int_equal(info->domain_attr->mr_mode, mr_mode);
+    assert_int_equal(info->domain_attr->mr_mode, hints->domain_attr->mr_mode);
     OK(fi_fabric(info->fabric_attr, &side->fabric, NULL));
     OK(fi_domain(side->fabric, info, &side->domain, NULL));
     OK(fi_av_open(side->domain, &vector, &side->vector, NULL));
@@ -31,10 +29,18 @@ void side_open_with(struct side *side, uint64_t capabilities, uint64_t bind_flag
     OK(fi_endpoint(side->domain, info, &side->endpoint, NULL));
     OK(fi_ep_bind(side->endpoint, &side->vector->fid, 0));
     OK(fi_ep_bind(side->endpoint, &side->queue->fid, FI_TRANSMIT | FI_RECV | bind_flags));
-    OK(fi_enable(side->endpoint));
     OK(fi_getname(&side->endpoint->fid, side->name, &size));
     fi_freeinfo(info);
     fi_freeinfo(hints);
+}
+
+void side_open_with(struct side *side, uint64_t capabilities, uint64_t bind_flags, int mr_mode)
+{
+    struct fi_info *hints = hints_new(capabilities);
+
+    hints->domain_attr->mr_mode = mr_mode;
+    side_prepare(side, hints, bind_flags);
+    OK(fi_enable(side->endpoint));
 }
 
 void side_open(struct side *side, uint64_t capabilities, uint64_t bind_flags)
@@ -66,14 +72,29 @@ fi_addr_t side_insert(struct side *side, const char *name)
     return address;
 }
 
+struct fid_mr *expose(struct side *side, void *bytes, size_t size, uint64_t access)
+{
+    struct fid_mr *region = NULL;
+
+    OK(fi_mr_reg(side->domain, bytes, size, access, 0, KEY, 0, &region, NULL));
+    return region;
+}
+
+void pair_introduce(struct pair *pair)
+{
+    OK(fi_enable(pair->a.endpoint));
+    OK(fi_enable(pair->b.endpoint));
+    assert_int_equal(side_insert(&pair->a, pair->b.name), OTHER);
+    assert_int_equal(side_insert(&pair->b, pair->a.name), OTHER);
+}
+
 int pair_open(void **state)
 {
     static struct pair pair;
 
-    side_open(&pair.a, USUAL, 0);
-    side_open(&pair.b, USUAL, 0);
-    assert_int_equal(side_insert(&pair.a, pair.b.name), OTHER);
-    assert_int_equal(side_insert(&pair.b, pair.a.name), OTHER);
+    side_prepare(&pair.a, hints_new(USUAL), 0);
+    side_prepare(&pair.b, hints_new(USUAL), 0);
+    pair_introduce(&pair);
     *state = &pair;
     return 0;
 }

@@ -9,6 +9,10 @@ from pathlib import Path
 from cli_harness import noise
 from fabric_harness import FabricTest
 
+from bench.mpi import MPICH
+
+TESTS = Path(os.environ["QUIESCE_PROGRAM"]).with_name("quiesce-fabric-test")
+
 
 class GuestTest(FabricTest):
     def setUp(self):
@@ -21,9 +25,15 @@ class GuestTest(FabricTest):
     def test_netpipe_on_verbs(self):
         self.check_netpipe("rdma")
 
+    def test_windows_on_verbs(self):
+        self.check_windows(MPICH, {"rdma"}, [[]] * 2)
+
+    def test_atomics_counters_and_orders_on_verbs(self):
+        for pattern in ("each_*", "they_keep_*", "by_default_*", "reads_writes_*", "a_read_f*"):
+            subprocess.run([TESTS, pattern], env=self.environment, check=True)
+
     def test_regions_are_registered_with_the_nic(self):
-        tests = Path(os.environ["QUIESCE_PROGRAM"]).with_name("quiesce-fabric-test")
-        subprocess.run([tests, "--pinning"], env=self.environment, check=True)
+        subprocess.run([TESTS, "--pinning"], env=self.environment, check=True)
 
 
 if __name__ == "__main__":
