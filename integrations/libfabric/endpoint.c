@@ -1,14 +1,14 @@
 /* An endpoint is one worker, which listens from the start. */
 #include "objects.h"
 
-#define EVENTS_AT_ONCE 8
+#define EVENTS_AT_ONCE 32
 /* How long a close waits for a peer that refuses connections, and so is most likely gone. */
 #define GONE_PEER_PATIENCE_NS (2 * QS_SECOND)
 #define DEFAULT_LEAST_MULTI_RECEIVE 64
 #define MAX_PORT_PICKS 1000
 #define MIB (UINT64_C(1) << 20)
 
-static void take_event(struct endpoint *endpoint, const qs_event *event)
+static __attribute__((noinline)) void take_news(struct endpoint *endpoint, const qs_event *event)
 {
     if (event->kind == QS_EVENT_STUCK)
         WARN("%s\n", event->detail);
@@ -19,14 +19,20 @@ static void take_event(struct endpoint *endpoint, const qs_event *event)
     contact_went_down(endpoint, event->peer);
 }
 
-/* Completions come by callbacks, so the events are only news of peers. */
+/* Sends and plain receives complete as events, which is the library's fastest way. */
 void endpoint_poll(struct endpoint *endpoint)
 {
     qs_event events[EVENTS_AT_ONCE];
     int count = qs_poll(endpoint->worker, events, EVENTS_AT_ONCE);
 
-    for (int i = 0; i < count; i++)
-        take_event(endpoint, &events[i]);
+    for (const qs_event *event = events; event < events + count; event++) {
+        if (event->kind == QS_EVENT_RECV)
+            receive_finish(event->user, event);
+        else if (event->kind == QS_EVENT_SEND)
+            request_finish(event->user, event->status, event->detail);
+        else
+            take_news(endpoint, event);
+    }
     if (endpoint->lacks_contacts)
         contacts_add_all(endpoint);
     if (endpoint->lacks_notice_receive)
@@ -117,6 +123,8 @@ static int close_endpoint(struct fid *handle)
     /* A program takes an error from fi_close() to mean that the endpoint is still open. */
     if (status != QS_OK)
         WARN("%s\n", qs_last_error());
+    while (!TAILQ_EMPTY(&endpoint->pending)) /* The close stands for their events. */
+        request_drop(TAILQ_FIRST(&endpoint->pending));
     contacts_free(endpoint);
     regions_forget_pins(endpoint);
     if (endpoint->transmit.queue)

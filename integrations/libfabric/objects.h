@@ -341,6 +341,7 @@ void endpoint_poll(struct endpoint *endpoint);
 ssize_t send_start(struct fid_ep *handle, const struct transfer *transfer);
 ssize_t receive_start(struct fid_ep *handle, const struct transfer *transfer);
 qs_status send_issue(struct request *request);
+void receive_finish(struct request *request, const qs_event *event);
 /* Reports a message that was matched, whose size the entry has already. */
 void receive_finish_matched(struct request *request, const qs_event *event, qs_status status);
 

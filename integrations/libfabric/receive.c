@@ -37,7 +37,7 @@ void receive_finish_matched(struct request *request, const qs_event *event, qs_s
 }
 
 /* Until now the entry's length was the room in the buffer. */
-static void finish_received(struct request *request, const qs_event *event)
+void receive_finish(struct request *request, const qs_event *event)
 {
     if (event->status != QS_OK && event->status != QS_TRUNCATED) {
         request->entry.len = 0;
@@ -47,11 +47,6 @@ static void finish_received(struct request *request, const qs_event *event)
     request->entry.len = smaller(request->entry.len, event->size);
     request->overflow = event->size - request->entry.len;
     receive_finish_matched(request, event, event->status);
-}
-
-static void received(qs_worker *worker, const qs_event *event)
-{
-    finish_received(event->user, event);
 }
 
 /* The program must learn that the buffer is free, unless its last message has said so. */
@@ -109,7 +104,7 @@ static void received_one_of_many(qs_worker *worker, const qs_event *event)
         one->entry.flags |= FI_MULTI_RECV;
     }
     one->reports_success = whole->reports_success || whole->many.is_released;
-    finish_received(one, event);
+    receive_finish(one, event);
 }
 
 static void discarded(qs_worker *worker, const qs_event *event)
@@ -167,7 +162,7 @@ static qs_status take_claimed(struct request *request, const struct transfer *tr
     if (transfer->flags & FI_DISCARD)
         return discard(request, message);
     return qs_recv_claimed(request->endpoint->worker, message, ranges, transfer->count,
-                           &QS_OP_OPTIONS(.callback = received, .user = request), &request->op);
+                           &QS_OP_OPTIONS(.user = request), &request->op);
 }
 
 static qs_status post(struct request *request, const struct transfer *transfer, qs_peer sender,
@@ -175,7 +170,7 @@ static qs_status post(struct request *request, const struct transfer *transfer, 
 {
     struct endpoint *endpoint = request->endpoint;
     qs_op_options options =
-        QS_OP_OPTIONS(.callback = received, .user = request, .tag_ignore = transfer->ignore,
+        QS_OP_OPTIONS(.user = request, .tag_ignore = transfer->ignore,
                       .space = space_of(transfer));
 
     if (transfer->count > 1)

@@ -3,11 +3,6 @@
 
 #define SEND_FLAGS (TRANSMIT_FLAGS | FI_REMOTE_CQ_DATA | FI_MORE | FI_MATCH_COMPLETE)
 
-static void sent(qs_worker *worker, const qs_event *event)
-{
-    request_finish(event->user, event->status, event->detail);
-}
-
 static uint32_t flags_for(uint64_t flags)
 {
     uint32_t result = flags & FI_MORE ? QS_MORE : QS_NOW;
@@ -27,7 +22,7 @@ qs_status send_issue(struct request *request)
     const qs_op_options options =
         QS_OP_OPTIONS(.flags = flags_for(outgoing->flags), .data = outgoing->data,
                       .space = outgoing->space, .deadline_ns = outgoing->deadline_ns,
-                      .callback = sent, .user = request);
+                      .user = request);
 
     return qs_sendv(request->endpoint->worker, outgoing->target->peer, outgoing->key,
                     outgoing->ranges, outgoing->count, &options, &request->op);
