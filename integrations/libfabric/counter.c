@@ -120,11 +120,10 @@ static void sleep_until_changed(struct counter *counter, uint64_t deadline_ns)
 
     progress_hand_over(counter->domain);
     domain_unlock(counter->domain);
-    domain_lock(counter->domain);
+    domain_lock_mutex(counter->domain);
     counter->sleepers++;
     if (counter->changes == changes)
-        pthread_cond_clockwait(&counter->changed, &counter->domain->lock, CLOCK_MONOTONIC,
-                               &deadline);
+        lock_await(&counter->domain->lock, &counter->changed, &deadline);
     counter->sleepers--;
 }
 

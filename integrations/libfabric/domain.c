@@ -9,15 +9,20 @@
 
 #define TAKEOVER_NS (4 * QS_MS)
 
-/* A thread that must wait does so inside the runner, whose thread then cannot take turn after turn.
- */
-void domain_lock(struct domain *domain)
+/* A thread that must wait does so inside the runner, whose thread then gets no turn before it. */
+__attribute__((noinline)) void domain_lock_mutex(struct domain *domain)
 {
-    if (pthread_mutex_trylock(&domain->lock) == 0)
+    if (lock_try_mutex(&domain->lock))
         return;
     qs_runner_enter(domain->runner, &domain->background);
-    pthread_mutex_lock(&domain->lock);
+    lock_take_mutex(&domain->lock);
     qs_runner_leave(domain->runner);
+}
+
+void domain_lock(struct domain *domain)
+{
+    if (!lock_take_by_bias(&domain->lock))
+        domain_lock_mutex(domain);
 }
 
 /* The runner comes before the lock in the order of locking, so its pause is ended only here. */
@@ -26,7 +31,7 @@ void domain_unlock(struct domain *domain)
     bool must_end_pause = domain->must_end_pause;
 
     domain->must_end_pause = false;
-    pthread_mutex_unlock(&domain->lock);
+    lock_release(&domain->lock);
     if (must_end_pause && qs_runner_enter(domain->runner, &domain->background) == QS_OK) {
         qs_cancel(domain->background, domain->pause);
         qs_runner_leave(domain->runner);
@@ -47,7 +52,7 @@ void progress_rearm(struct domain *domain)
 
 void progress_make(struct domain *domain)
 {
-    domain->was_polled = true;
+    atomic_store_explicit(&domain->was_polled, true, memory_order_relaxed);
     progress_rearm(domain);
     poll_endpoints(domain);
 }
@@ -106,18 +111,24 @@ static void watch(qs_worker *background, qs_op pause, struct endpoint *endpoint)
 static void take_turn(qs_worker *background, const qs_event *event)
 {
     struct domain *domain = event->user;
-    qs_op_options options = QS_OP_OPTIONS(.callback = take_turn, .user = domain);
+    qs_op_options options =
+        QS_OP_OPTIONS(.timeout_ns = TAKEOVER_NS, .callback = take_turn, .user = domain);
 
-    pthread_mutex_lock(&domain->lock);
+    /* The program's poll has disarmed the domain, and it is not disturbed. */
+    if (atomic_exchange(&domain->was_polled, false)) {
+        qs_task(background, QS_ANY_PEER, NULL, NULL, &options, &domain->pause);
+        return;
+    }
+    lock_take_mutex(&domain->lock);
     domain->is_armed = false;
-    options.timeout_ns = domain->was_polled ? TAKEOVER_NS : poll_in_background(domain);
+    options.timeout_ns = poll_in_background(domain);
     domain->was_polled = false;
     qs_task(background, QS_ANY_PEER, NULL, NULL, &options, &domain->pause);
     for (struct endpoint *one = LIST_FIRST(&domain->endpoints); one; one = LIST_NEXT(one, link)) {
         if (domain->is_armed && !one->is_closing)
             watch(background, domain->pause, one);
     }
-    pthread_mutex_unlock(&domain->lock);
+    lock_release_in_background(&domain->lock);
 }
 
 static int open_runner(struct domain *domain)
@@ -152,7 +163,7 @@ static int close_domain(struct fid *handle)
         free(spare);
     }
     atomic_fetch_sub(&domain->fabric->users, 1);
-    pthread_mutex_destroy(&domain->lock);
+    pthread_mutex_destroy(&domain->lock.mutex);
     free(domain);
     return 0;
 }
@@ -192,7 +203,7 @@ int domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_doma
         return -FI_ENOMEM;
     *domain = (struct domain){
         .handle = {{FI_CLASS_DOMAIN, context, &object_calls}, &domain_calls, &region_calls},
-        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .lock = LOCK_INITIALIZER,
         .fabric = OBJECT_OF(fabric, fabric),
         .takes_gpu_memory = info->caps & FI_HMEM,
         .pins_regions =

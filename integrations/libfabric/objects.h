@@ -6,12 +6,10 @@
 #define OBJECTS_H
 
 #include "keys.h"
+#include "lock.h"
 #include "name.h"
 #include "order.h"
 #include "wait.h"
-
-#include <pthread.h>
-#include <stdatomic.h>
 
 enum space {
     SPACE_MESSAGES,
@@ -104,12 +102,12 @@ struct request {
 
 struct domain {
     struct fid_domain handle;
-    pthread_mutex_t lock;
+    struct lock lock;
     LIST_HEAD(, endpoint) endpoints;
     struct requests spare_requests;
     size_t request_count; /* In use. */
     size_t copy_count;
-    bool was_polled; /* By the program, since the pause began. */
+    atomic_bool was_polled; /* By the program, since the pause began. It needs no lock. */
     bool is_armed;   /* The endpoints' workers are armed, and the pause watches them. */
     bool must_end_pause;
     qs_runner *runner;     /* The next two need it entered, and not the lock. */
@@ -239,6 +237,8 @@ static inline struct outgoing outgoing_of(const struct transfer *transfer, enum 
 int domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **result,
                 void *context);
 void domain_lock(struct domain *domain);
+/* The same, but never by bias, as lock_await() needs. */
+void domain_lock_mutex(struct domain *domain);
 void domain_unlock(struct domain *domain);
 /* Polls every endpoint for the program. The runner's thread then does not poll for a while. */
 void progress_make(struct domain *domain);

@@ -55,12 +55,19 @@ static int send_message(struct endpoint *endpoint, const struct transfer *transf
         error = contact_find(endpoint, transfer->address, &contact);
     if (error)
         return error;
+    struct counter *counter = endpoint->counters[COUNT_SEND];
+    bool is_silent = transfer->flags & SILENT;
+    if (is_silent && inject(endpoint, contact, transfer, ranges[0])) {
+        if (counter)
+            counter_count(counter, true);
+        return 0;
+    }
     struct request *request =
         request_begin(endpoint, &endpoint->transmit, transfer, transfer->kind | FI_SEND);
     if (!request)
         return -FI_EAGAIN;
-    request->counter = endpoint->counters[COUNT_SEND];
-    if (inject(endpoint, contact, transfer, ranges[0])) {
+    request->counter = counter;
+    if (!is_silent && inject(endpoint, contact, transfer, ranges[0])) {
         request_finish(request, QS_OK, NULL);
         return 0;
     }
