@@ -48,7 +48,7 @@ static struct contact *contact_new(struct endpoint *endpoint, qs_peer peer, cons
     return contact;
 }
 
-static __attribute__((noinline)) int contact_add(struct endpoint *endpoint, fi_addr_t address)
+static OUT_OF_LINE int contact_add(struct endpoint *endpoint, fi_addr_t address)
 {
     const struct vector *vector = endpoint->vector;
     qs_peer peer;
@@ -86,7 +86,7 @@ int contact_find(struct endpoint *endpoint, fi_addr_t address, struct contact **
     return 0;
 }
 
-void contacts_add_all(struct endpoint *endpoint)
+OUT_OF_LINE void contacts_add_all(struct endpoint *endpoint)
 {
     struct contact *contact = NULL;
 
@@ -96,7 +96,7 @@ void contacts_add_all(struct endpoint *endpoint)
 }
 
 /* An endpoint's messages to itself arrive from a second peer. This sends one to learn which. */
-static __attribute__((noinline)) qs_status meet_self(struct endpoint *endpoint)
+static OUT_OF_LINE qs_status meet_self(struct endpoint *endpoint)
 {
     const qs_op_options options = QS_OP_OPTIONS(.space = SPACE_SELF, .timeout_ns = SELF_TIMEOUT_NS);
     qs_worker *worker = endpoint->worker;
@@ -138,7 +138,7 @@ static struct contact **recent_place(struct endpoint *endpoint, qs_peer sender)
     return &endpoint->recent_senders[sender.id % RECENT_SENDERS];
 }
 
-fi_addr_t contact_identify(struct endpoint *endpoint, qs_peer sender, struct name *name)
+OUT_OF_LINE fi_addr_t contact_identify(struct endpoint *endpoint, qs_peer sender, struct name *name)
 {
     struct contact **recent = recent_place(endpoint, sender);
 

@@ -26,7 +26,7 @@ static void note_change(struct counter *counter)
         pthread_cond_broadcast(&counter->changed);
 }
 
-void counter_count(struct counter *counter, bool is_success)
+OUT_OF_LINE void counter_count(struct counter *counter, bool is_success)
 {
     counter->successes += is_success;
     counter->errors += !is_success;

@@ -10,7 +10,7 @@
 #define TAKEOVER_NS (4 * QS_MS)
 
 /* A thread that must wait does so inside the runner, whose thread then gets no turn before it. */
-__attribute__((noinline)) void domain_lock_mutex(struct domain *domain)
+OUT_OF_LINE void domain_lock_mutex(struct domain *domain)
 {
     if (lock_try_mutex(&domain->lock))
         return;
@@ -25,6 +25,14 @@ void domain_lock(struct domain *domain)
         domain_lock_mutex(domain);
 }
 
+static OUT_OF_LINE void end_pause(struct domain *domain)
+{
+    if (qs_runner_enter(domain->runner, &domain->background) == QS_OK) {
+        qs_cancel(domain->background, domain->pause);
+        qs_runner_leave(domain->runner);
+    }
+}
+
 /* The runner comes before the lock in the order of locking, so its pause is ended only here. */
 void domain_unlock(struct domain *domain)
 {
@@ -32,10 +40,8 @@ void domain_unlock(struct domain *domain)
 
     domain->must_end_pause = false;
     lock_release(&domain->lock);
-    if (must_end_pause && qs_runner_enter(domain->runner, &domain->background) == QS_OK) {
-        qs_cancel(domain->background, domain->pause);
-        qs_runner_leave(domain->runner);
-    }
+    if (must_end_pause)
+        end_pause(domain);
 }
 
 static void poll_endpoints(struct domain *domain)
@@ -55,6 +61,11 @@ void progress_make(struct domain *domain)
     atomic_store_explicit(&domain->was_polled, true, memory_order_relaxed);
     progress_rearm(domain);
     poll_endpoints(domain);
+}
+
+OUT_OF_LINE void progress_make_aside(struct domain *domain)
+{
+    progress_make(domain);
 }
 
 void progress_make_later(struct domain *domain)

@@ -8,7 +8,7 @@
 #define MAX_PORT_PICKS 1000
 #define MIB (UINT64_C(1) << 20)
 
-static __attribute__((noinline)) void take_news(struct endpoint *endpoint, const qs_event *event)
+static OUT_OF_LINE void take_news(struct endpoint *endpoint, const qs_event *event)
 {
     if (event->kind == QS_EVENT_STUCK)
         WARN("%s\n", event->detail);

@@ -1,4 +1,5 @@
 #include "lock.h"
+#include "provider.h"
 
 #include <linux/membarrier.h>
 #include <sys/syscall.h>
@@ -54,7 +55,7 @@ static void offer_bias(struct lock *lock, void *thread)
     atomic_store(&lock->is_biased, lock_is_favouring(lock));
 }
 
-void lock_release_mutex(struct lock *lock)
+OUT_OF_LINE void lock_release_mutex(struct lock *lock)
 {
     void *thread = __builtin_thread_pointer();
 

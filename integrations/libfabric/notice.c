@@ -71,7 +71,7 @@ static void received_notice(qs_worker *worker, const qs_event *event)
 }
 
 /* While the domain is full, notices stay unmatched, which in the end slows their senders. */
-void notice_await(struct endpoint *endpoint)
+OUT_OF_LINE void notice_await(struct endpoint *endpoint)
 {
     struct request *request =
         request_begin(endpoint, &endpoint->receive, &(struct transfer){.flags = FI_COMPLETION}, 0);

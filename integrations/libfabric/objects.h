@@ -242,6 +242,8 @@ void domain_lock_mutex(struct domain *domain);
 void domain_unlock(struct domain *domain);
 /* Polls every endpoint for the program. The runner's thread then does not poll for a while. */
 void progress_make(struct domain *domain);
+/* The same, kept out of a flattened caller that seldom needs it. */
+void progress_make_aside(struct domain *domain);
 /* Unlocks, sleeps briefly, locks and polls. A call that has to block loops on this. */
 void progress_make_later(struct domain *domain);
 /* Has the runner arm the workers again. Call it after any other poll, and for a new endpoint. */

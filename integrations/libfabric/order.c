@@ -91,7 +91,7 @@ static struct request *next_held(const struct order *order)
     return TAILQ_EMPTY(&order->retries) ? TAILQ_FIRST(&order->held) : TAILQ_FIRST(&order->retries);
 }
 
-int order_submit(struct request *request)
+OUT_OF_LINE int order_submit(struct request *request)
 {
     struct order *order = order_of(request);
     uint64_t timeout_ns = request->endpoint->domain->parameters.timeout_ns;

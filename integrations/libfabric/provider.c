@@ -139,7 +139,7 @@ int error_of(qs_status status)
     }
 }
 
-int report_refusal(qs_status status)
+OUT_OF_LINE int report_refusal(qs_status status)
 {
     if (status != QS_AGAIN)
         WARN("%s\n", qs_last_error());

@@ -49,6 +49,10 @@
     .size = sizeof(struct fi_ops), .close = (function), .ops_open = UNSUPPORTED,                   \
     .tostr = UNSUPPORTED, .ops_set = UNSUPPORTED
 
+/* A call of the fast path, into which all else is inlined but for what is OUT_OF_LINE. */
+#define FLATTENED __attribute__((flatten))
+#define OUT_OF_LINE __attribute__((noinline))
+
 #define WARN(...) FI_WARN(&provider, FI_LOG_CORE, __VA_ARGS__)
 
 struct parameters {

@@ -60,7 +60,7 @@ static ssize_t read_from(struct fid_cq *handle, void *entries, size_t capacity, 
     return result;
 }
 
-static ssize_t read_entries(struct fid_cq *handle, void *entries, size_t capacity)
+static FLATTENED ssize_t read_entries(struct fid_cq *handle, void *entries, size_t capacity)
 {
     return read_from(handle, entries, capacity, NULL);
 }

@@ -3,7 +3,7 @@
 
 #define PEEK_FLAGS (FI_PEEK | FI_CLAIM | FI_DISCARD)
 
-static void finish_from_stranger(struct request *request, const struct name *name)
+static OUT_OF_LINE void finish_from_stranger(struct request *request, const struct name *name)
 {
     char address[NAME_BYTES];
     size_t size = sizeof(address);
@@ -123,7 +123,7 @@ static qs_status discard(struct request *request, qs_message message)
 }
 
 /* A claim is kept in the program's own struct fi_context, as libfabric intends. */
-static int peek(struct request *request, const struct transfer *transfer, qs_peer sender)
+static OUT_OF_LINE int peek(struct request *request, const struct transfer *transfer, qs_peer sender)
 {
     struct endpoint *endpoint = request->endpoint;
     const qs_op_options options =
@@ -153,7 +153,7 @@ static int peek(struct request *request, const struct transfer *transfer, qs_pee
     return 0;
 }
 
-static qs_status take_claimed(struct request *request, const struct transfer *transfer,
+static OUT_OF_LINE qs_status take_claimed(struct request *request, const struct transfer *transfer,
                               const qs_range *ranges)
 {
     qs_message message;
@@ -209,7 +209,7 @@ static int receive_message(struct endpoint *endpoint, const struct transfer *tra
     int error = transfer_check(endpoint, &endpoint->receive, transfer, ranges, &size);
 
     if (!error && (transfer->flags & FI_PEEK))
-        progress_make(endpoint->domain);
+        progress_make_aside(endpoint->domain);
     if (!error && !is_claimed)
         error = contact_find_sender(endpoint, transfer->address, &sender);
     if (error)

@@ -11,7 +11,7 @@ ssize_t transfer_start(struct fid_ep *handle, const struct transfer *transfer,
     domain_lock(endpoint->domain);
     int error = start(endpoint, transfer);
     if (error == -FI_EAGAIN)
-        progress_make(endpoint->domain);
+        progress_make_aside(endpoint->domain);
     domain_unlock(endpoint->domain);
     return error;
 }
@@ -113,7 +113,7 @@ void *request_make_room(struct request *request, size_t size)
     return request->copy;
 }
 
-int request_copy_if_injected(struct request *request, size_t size)
+OUT_OF_LINE int request_copy_if_injected(struct request *request, size_t size)
 {
     struct outgoing *outgoing = &request->outgoing;
 
@@ -174,7 +174,7 @@ int request_refuse(struct request *request, int error)
     return error;
 }
 
-void request_fail(struct request *request, int error, const void *data, size_t size)
+OUT_OF_LINE void request_fail(struct request *request, int error, const void *data, size_t size)
 {
     request->error = error;
     request->error_data = size > 0 ? malloc(size) : NULL;
