@@ -122,7 +122,8 @@ qs_status access_issue(struct request *request)
     const struct outgoing *outgoing = &request->outgoing;
     const struct known_key *known = keys_recall(&outgoing->target->keys, outgoing->key);
 
-    if (!known || outgoing->must_ask || order_awaits_sends(&outgoing->target->order, outgoing->kind))
+    if (!known || outgoing->must_ask ||
+        order_awaits_sends(&outgoing->target->order, outgoing->kind))
         return ask(request);
     qs_status status = use_grant(request, known);
     return may_ask_again(request, status) ? ask(request) : status;

@@ -5,10 +5,9 @@
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
 static const qs_atomic_type types[] = {
-    [FI_INT8] = QS_INT8,     [FI_UINT8] = QS_UINT8,   [FI_INT16] = QS_INT16,
-    [FI_UINT16] = QS_UINT16, [FI_INT32] = QS_INT32,   [FI_UINT32] = QS_UINT32,
-    [FI_INT64] = QS_INT64,   [FI_UINT64] = QS_UINT64, [FI_FLOAT] = QS_FLOAT,
-    [FI_DOUBLE] = QS_DOUBLE,
+    [FI_INT8] = QS_INT8,   [FI_UINT8] = QS_UINT8,   [FI_INT16] = QS_INT16, [FI_UINT16] = QS_UINT16,
+    [FI_INT32] = QS_INT32, [FI_UINT32] = QS_UINT32, [FI_INT64] = QS_INT64, [FI_UINT64] = QS_UINT64,
+    [FI_FLOAT] = QS_FLOAT, [FI_DOUBLE] = QS_DOUBLE,
 };
 
 static const qs_atomic_function functions[] = {

@@ -1,7 +1,8 @@
 /* libfabric's many forms of an atomic operation, turned into one. */
 #include "atomic.h"
 
-#define ONE_PART(address, count) ((struct element_list){&(struct fi_ioc){(void *)(address), (count)}, 1})
+#define ONE_PART(address, count)                                                                   \
+    ((struct element_list){&(struct fi_ioc){(void *)(address), (count)}, 1})
 #define TARGET(peer, remote_address, key, user, transfer_flags)                                    \
     .transfer = {.address = (peer),                                                                \
                  .remote = {(remote_address), SIZE_MAX, (key)},                                    \
@@ -36,7 +37,10 @@ static ssize_t update_parts(struct fid_ep *endpoint, const struct fi_ioc *operan
 {
     return atomic_start(endpoint, &(struct atomic_transfer){
                                       TARGET(peer, address, key, context, usual_flags(endpoint)),
-                                      FORM_UPDATE, type, function, {operand, count}});
+                                      FORM_UPDATE,
+                                      type,
+                                      function,
+                                      {operand, count}});
 }
 
 static ssize_t update(struct fid_ep *endpoint, const void *operand, size_t count, void *descriptor,
@@ -69,7 +73,10 @@ static ssize_t fetch_parts(struct fid_ep *endpoint, const struct fi_ioc *operand
 {
     return atomic_start(endpoint, &(struct atomic_transfer){
                                       TARGET(peer, address, key, context, usual_flags(endpoint)),
-                                      FORM_FETCH, type, function, {operand, count},
+                                      FORM_FETCH,
+                                      type,
+                                      function,
+                                      {operand, count},
                                       .result = {result, result_count}});
 }
 
@@ -100,8 +107,12 @@ static ssize_t compare_parts(struct fid_ep *endpoint, const struct fi_ioc *opera
 {
     return atomic_start(endpoint, &(struct atomic_transfer){
                                       TARGET(peer, address, key, context, usual_flags(endpoint)),
-                                      FORM_COMPARE, type, function, {operand, count},
-                                      {expected, expected_count}, {result, result_count}});
+                                      FORM_COMPARE,
+                                      type,
+                                      function,
+                                      {operand, count},
+                                      {expected, expected_count},
+                                      {result, result_count}});
 }
 
 static ssize_t compare(struct fid_ep *endpoint, const void *operand, size_t count, void *descriptor,
@@ -161,7 +172,9 @@ int atomic_query(struct fid_domain *domain, enum fi_datatype type, enum fi_op fu
 {
     if (flags != 0 && flags != FI_FETCH_ATOMIC && flags != FI_COMPARE_ATOMIC)
         return flags & (FI_TAGGED | FI_HMEM) ? -FI_EOPNOTSUPP : -FI_EBADFLAGS;
-    enum atomic_form form = !flags ? FORM_UPDATE : flags == FI_FETCH_ATOMIC ? FORM_FETCH : FORM_COMPARE;
+    enum atomic_form form = !flags                     ? FORM_UPDATE
+                            : flags == FI_FETCH_ATOMIC ? FORM_FETCH
+                                                       : FORM_COMPARE;
     if (attributes)
         attributes->size = atomic_element_bytes(form, type, function);
     return find_limit(form, type, function, attributes ? &attributes->count : NULL);

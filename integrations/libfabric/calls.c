@@ -104,8 +104,9 @@ struct fi_ops_msg message_calls = {
     .injectdata = message_inject_data,
 };
 
-static FLATTENED ssize_t tagged_receive(struct fid_ep *endpoint, void *buffer, size_t size, void *descriptor,
-                              fi_addr_t address, uint64_t tag, uint64_t ignore, void *context)
+static FLATTENED ssize_t tagged_receive(struct fid_ep *endpoint, void *buffer, size_t size,
+                                        void *descriptor, fi_addr_t address, uint64_t tag,
+                                        uint64_t ignore, void *context)
 {
     return receive_start(endpoint,
                          &(struct transfer){ONE_BUFFER(buffer, size), .address = address,
@@ -159,7 +160,7 @@ static ssize_t tagged_send_described(struct fid_ep *endpoint, const struct fi_ms
 }
 
 static FLATTENED ssize_t tagged_inject(struct fid_ep *endpoint, const void *buffer, size_t size,
-                             fi_addr_t address, uint64_t tag)
+                                       fi_addr_t address, uint64_t tag)
 {
     return send_start(endpoint,
                       &(struct transfer){ONE_BUFFER(buffer, size), .address = address, .tag = tag,
@@ -176,8 +177,9 @@ static ssize_t tagged_send_data(struct fid_ep *endpoint, const void *buffer, siz
                                     .flags = transmit_flags(endpoint) | FI_REMOTE_CQ_DATA});
 }
 
-static FLATTENED ssize_t tagged_inject_data(struct fid_ep *endpoint, const void *buffer, size_t size,
-                                  uint64_t data, fi_addr_t address, uint64_t tag)
+static FLATTENED ssize_t tagged_inject_data(struct fid_ep *endpoint, const void *buffer,
+                                            size_t size, uint64_t data, fi_addr_t address,
+                                            uint64_t tag)
 {
     return send_start(endpoint, &(struct transfer){ONE_BUFFER(buffer, size), .address = address,
                                                    .data = data, .tag = tag, .kind = FI_TAGGED,

@@ -222,7 +222,8 @@ int domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_doma
         .has_basic_regions = info->domain_attr && info->domain_attr->mr_mode == FI_MR_BASIC,
     };
     TAILQ_INIT(&domain->spare_requests);
-    int error = parameters_read(&domain->parameters, info->addr_format) ? open_runner(domain) : -FI_EINVAL;
+    int error =
+        parameters_read(&domain->parameters, info->addr_format) ? open_runner(domain) : -FI_EINVAL;
     if (error) {
         qs_runner_free(domain->runner);
         free(domain);

@@ -10,7 +10,7 @@
 #define DOMAIN_CAPABILITIES (FI_LOCAL_COMM | FI_REMOTE_COMM)
 #define TRANSMIT_CAPABILITIES (TRANSFERS | FI_SEND | FI_READ | FI_WRITE | FI_HMEM)
 #define RECEIVE_CAPABILITIES                                                                       \
-    (TRANSFERS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_DIRECTED_RECV | FI_MULTI_RECV |       \
+    (TRANSFERS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_DIRECTED_RECV | FI_MULTI_RECV |   \
      FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT | FI_HMEM)
 #define CAPABILITIES (DOMAIN_CAPABILITIES | TRANSMIT_CAPABILITIES | RECEIVE_CAPABILITIES)
 /* Each direction's share of the requests, if every endpoint takes as many. */
@@ -53,8 +53,8 @@ static bool domain_fits(const struct fi_domain_attr *asked)
            asked->mr_key_size <= sizeof(uint64_t) && asked->cq_data_size <= sizeof(uint64_t) &&
            asked->cq_cnt <= MAX_QUEUES && asked->ep_cnt <= MAX_ENDPOINTS &&
            asked->max_ep_tx_ctx <= 1 && asked->max_ep_rx_ctx <= 1 && !asked->max_ep_stx_ctx &&
-           !asked->max_ep_srx_ctx && asked->cntr_cnt <= MAX_COUNTERS && asked->mr_iov_limit <= MAX_IOV &&
-           asked->mr_cnt <= MAX_REGIONS && !asked->auth_key_size;
+           !asked->max_ep_srx_ctx && asked->cntr_cnt <= MAX_COUNTERS &&
+           asked->mr_iov_limit <= MAX_IOV && asked->mr_cnt <= MAX_REGIONS && !asked->auth_key_size;
 }
 
 /* Names the part of the hints that asks for too much, if any does. */
@@ -66,7 +66,8 @@ static const char *find_misfit(const struct fi_info *hints)
     if (hints->addr_format != FI_FORMAT_UNSPEC && hints->addr_format != FI_SOCKADDR &&
         hints->addr_format != FI_SOCKADDR_IN && hints->addr_format != FI_SOCKADDR_IN6)
         return "addr_format";
-    if ((hints->caps & FI_HMEM) && !(hints->domain_attr && (hints->domain_attr->mr_mode & FI_MR_HMEM)))
+    if ((hints->caps & FI_HMEM) &&
+        !(hints->domain_attr && (hints->domain_attr->mr_mode & FI_MR_HMEM)))
         return "caps (FI_HMEM needs FI_MR_HMEM)";
     if (hints->ep_attr && !endpoint_fits(hints->ep_attr))
         return "ep_attr";
@@ -147,7 +148,8 @@ static void offer_domain(struct fi_domain_attr *domain, const struct fi_domain_a
     else if (version < FI_VERSION(1, 5))
         domain->mr_mode = FI_MR_SCALABLE;
     else
-        domain->mr_mode = asked->mr_mode & (FI_MR_ALLOCATED | (capabilities & FI_HMEM ? FI_MR_HMEM : 0));
+        domain->mr_mode =
+            asked->mr_mode & (FI_MR_ALLOCATED | (capabilities & FI_HMEM ? FI_MR_HMEM : 0));
     domain->mr_key_size = domain->cq_data_size = sizeof(uint64_t);
     domain->cq_cnt = MAX_QUEUES;
     domain->ep_cnt = domain->tx_ctx_cnt = domain->rx_ctx_cnt = MAX_ENDPOINTS;
@@ -191,10 +193,9 @@ static bool offer_addresses(struct fi_info *info, const struct parameters *param
         return false;
     if (!names_destination && !hints->dest_addr)
         return true;
-    bool has_destination =
-        names_destination
-            ? name_resolve(parameters, node, service, &destination)
-            : read_hinted(parameters, hints->dest_addr, hints->dest_addrlen, &destination);
+    bool has_destination = names_destination ? name_resolve(parameters, node, service, &destination)
+                                             : read_hinted(parameters, hints->dest_addr,
+                                                           hints->dest_addrlen, &destination);
     return has_destination &&
            offer_address(parameters, &destination, &info->dest_addr, &info->dest_addrlen);
 }
@@ -211,7 +212,8 @@ static uint32_t choose_format(const char *node, const struct fi_info *hints)
 
 static uint64_t asked_reach(const struct fi_info *hints)
 {
-    return (hints->caps | (hints->domain_attr ? hints->domain_attr->caps : 0)) & DOMAIN_CAPABILITIES;
+    return (hints->caps | (hints->domain_attr ? hints->domain_attr->caps : 0)) &
+           DOMAIN_CAPABILITIES;
 }
 
 /*
@@ -232,9 +234,11 @@ static bool can_reach(const struct parameters *parameters, const struct fi_info 
     return false;
 }
 
-static uint64_t choose_capabilities(const struct parameters *parameters, const struct fi_info *hints)
+static uint64_t choose_capabilities(const struct parameters *parameters,
+                                    const struct fi_info *hints)
 {
-    /* These change what a receive means or cost something, so a program has them only if it asks. */
+    /* These change what a receive means or cost something, so a program has them only if it asks.
+     */
     const uint64_t unasked = CAPABILITIES & ~(FI_DIRECTED_RECV | FI_SOURCE_ERR | FI_RMA_EVENT |
                                               FI_HMEM | FI_REMOTE_COMM);
 

@@ -1,5 +1,4 @@
 #include "lock.h"
-#include "provider.h"
 
 #include <linux/membarrier.h>
 #include <sys/syscall.h>
@@ -55,7 +54,7 @@ static void offer_bias(struct lock *lock, void *thread)
     atomic_store(&lock->is_biased, lock_is_favouring(lock));
 }
 
-OUT_OF_LINE void lock_release_mutex(struct lock *lock)
+__attribute__((noinline)) void lock_release_mutex(struct lock *lock)
 {
     void *thread = __builtin_thread_pointer();
 

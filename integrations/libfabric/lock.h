@@ -1,7 +1,7 @@
 /*
  * A mutex that favours one thread. A program that polls takes its domain's lock millions of times a
  * second, nearly always from one thread, and the two atomic instructions of a mutex are then a
- * tenth of a short message's time.
+ * fifth of a poll.
  *
  * While the lock is *biased*, the favoured thread only sets a flag to take it. Any other thread
  * takes the mutex, ends the bias, and waits for that flag to clear. A membarrier() in between
@@ -24,7 +24,10 @@ struct lock {
     unsigned streak;
 };
 
-#define LOCK_INITIALIZER {.mutex = PTHREAD_MUTEX_INITIALIZER}
+#define LOCK_INITIALIZER                                                                           \
+    {                                                                                              \
+        .mutex = PTHREAD_MUTEX_INITIALIZER                                                         \
+    }
 
 static inline bool lock_is_favouring(const struct lock *lock)
 {

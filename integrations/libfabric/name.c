@@ -41,8 +41,9 @@ static bool find_interface(const struct parameters *parameters, char host[NI_MAX
     for (const struct ifaddrs *one = all; one && !found; one = one->ifa_next) {
         found = one->ifa_addr && one->ifa_addr->sa_family == family_of(parameters) &&
                 strcmp(one->ifa_name, parameters->interface) == 0 &&
-                getnameinfo(one->ifa_addr, (socklen_t)address_size(parameters), host, NI_MAXHOST, NULL, 0,
-                            NI_NUMERICHOST) == 0 && !strchr(host, '%');
+                getnameinfo(one->ifa_addr, (socklen_t)address_size(parameters), host, NI_MAXHOST,
+                            NULL, 0, NI_NUMERICHOST) == 0 &&
+                !strchr(host, '%');
     }
     freeifaddrs(all);
     return found;

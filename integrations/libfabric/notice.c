@@ -1,7 +1,7 @@
 /*
- * An access needs no help from the memory's owner, who therefore does not see it. So where the owner
- * counts accesses, or the access has remote CQ data, a *notice* follows it: a message whose tag is
- * the region's key.
+ * An access needs no help from the memory's owner, who therefore does not see it. So where the
+ * owner counts accesses, or the access has remote CQ data, a *notice* follows it: a message whose
+ * tag is the region's key.
  */
 #include "objects.h"
 

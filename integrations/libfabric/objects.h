@@ -15,7 +15,7 @@ enum space {
     SPACE_MESSAGES,
     SPACE_TAGGED,
     SPACE_NOTICES, /* See notice.c. */
-    SPACE_SELF        /* How an endpoint finds the far end of its link to itself. */
+    SPACE_SELF     /* How an endpoint finds the far end of its link to itself. */
 };
 
 #define KEY_METHOD "libfabric.key"
@@ -76,7 +76,7 @@ struct request {
     struct fi_cq_tagged_entry entry;
     fi_addr_t source;
     struct endpoint *endpoint;
-    struct queue *queue;     /* These two may be NULL. */
+    struct queue *queue; /* These two may be NULL. */
     struct counter *counter;
     struct requests *held_in; /* NULL unless it waits for its turn. */
     qs_op op;
@@ -108,7 +108,7 @@ struct domain {
     size_t request_count; /* In use. */
     size_t copy_count;
     atomic_bool was_polled; /* By the program, since the pause began. It needs no lock. */
-    bool is_armed;   /* The endpoints' workers are armed, and the pause watches them. */
+    bool is_armed;          /* The endpoints' workers are armed, and the pause watches them. */
     bool must_end_pause;
     qs_runner *runner;     /* The next two need it entered, and not the lock. */
     qs_worker *background; /* The runner's worker, which has no peers. */
@@ -291,7 +291,8 @@ struct request *request_begin(struct endpoint *endpoint, const struct direction 
                               const struct transfer *transfer, uint64_t flags);
 /* Memory that lasts as long as an outgoing request does, or NULL for "try again". */
 void *request_make_room(struct request *request, size_t size);
-/* With FI_INJECT, replaces the outgoing ranges with a copy. If that fails, the request is dropped. */
+/* With FI_INJECT, replaces the outgoing ranges with a copy. If that fails, the request is dropped.
+ */
 int request_copy_if_injected(struct request *request, size_t size);
 /* Drops a request whose call fails, and returns that error. */
 int request_refuse(struct request *request, int error);

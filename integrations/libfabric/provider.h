@@ -70,7 +70,8 @@ extern struct fi_provider provider;
 
 /* Logs what is wrong, if it fails. With any other format than the two, the interface decides. */
 bool parameters_read(struct parameters *parameters, uint32_t format);
-/* Says on standard error, once, what a job on several hosts needs. libfabric's log is off by default. */
+/* Says on standard error, once, what a job on several hosts needs. libfabric's log is off by
+ * default. */
 void explain_loopback(const char *trouble);
 
 ssize_t refuse_call(void);

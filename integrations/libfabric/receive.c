@@ -8,7 +8,8 @@ static OUT_OF_LINE void finish_from_stranger(struct request *request, const stru
     char address[NAME_BYTES];
     size_t size = sizeof(address);
 
-    if (!name->text[0] || !name_to_address(&request->endpoint->domain->parameters, name, address, &size))
+    if (!name->text[0] ||
+        !name_to_address(&request->endpoint->domain->parameters, name, address, &size))
         size = 0;
     request_fail(request, FI_EADDRNOTAVAIL, address, size);
 }
@@ -123,7 +124,8 @@ static qs_status discard(struct request *request, qs_message message)
 }
 
 /* A claim is kept in the program's own struct fi_context, as libfabric intends. */
-static OUT_OF_LINE int peek(struct request *request, const struct transfer *transfer, qs_peer sender)
+static OUT_OF_LINE int peek(struct request *request, const struct transfer *transfer,
+                            qs_peer sender)
 {
     struct endpoint *endpoint = request->endpoint;
     const qs_op_options options =
@@ -154,7 +156,7 @@ static OUT_OF_LINE int peek(struct request *request, const struct transfer *tran
 }
 
 static OUT_OF_LINE qs_status take_claimed(struct request *request, const struct transfer *transfer,
-                              const qs_range *ranges)
+                                          const qs_range *ranges)
 {
     qs_message message;
 
@@ -170,8 +172,7 @@ static qs_status post(struct request *request, const struct transfer *transfer, 
 {
     struct endpoint *endpoint = request->endpoint;
     qs_op_options options =
-        QS_OP_OPTIONS(.user = request, .tag_ignore = transfer->ignore,
-                      .space = space_of(transfer));
+        QS_OP_OPTIONS(.user = request, .tag_ignore = transfer->ignore, .space = space_of(transfer));
 
     if (transfer->count > 1)
         return qs_recvv(endpoint->worker, sender, transfer->tag, ranges, transfer->count, &options,

@@ -102,7 +102,8 @@ static void answer_for_key(qs_server *server, const qs_incoming *call)
         return;
     }
     struct key_answer answer = {.base = htole64(region->base),
- .wants_notices = htole64((endpoint->capabilities & FI_RMA_EVENT) != 0)};
+                                .wants_notices =
+                                    htole64((endpoint->capabilities & FI_RMA_EVENT) != 0)};
     qs_status status = export_grant(region, endpoint, call->peer, access, answer.grant);
     if (status == QS_OK)
         qs_reply(server, call->request,
@@ -278,7 +279,9 @@ static int register_memory(struct domain *domain, const struct fi_mr_attr *attri
     if (!region)
         return -FI_ENOMEM;
     *region = (struct region){
-        .handle = {{FI_CLASS_MR, attributes->context, &object_calls}, region, attributes->requested_key},
+        .handle = {{FI_CLASS_MR, attributes->context, &object_calls},
+                   region,
+                   attributes->requested_key},
         .domain = domain,
         .count = count,
         .access = access_of(attributes->access),

@@ -32,8 +32,9 @@ qs_status send_issue(struct request *request)
 static bool inject(const struct endpoint *endpoint, struct contact *contact,
                    const struct transfer *transfer, qs_range range)
 {
-    const qs_op_options options = QS_OP_OPTIONS(.flags = flags_for(transfer->flags),
-                                                .data = transfer->data, .space = space_of(transfer));
+    const qs_op_options options =
+        QS_OP_OPTIONS(.flags = flags_for(transfer->flags), .data = transfer->data,
+                      .space = space_of(transfer));
 
     if (transfer->count > 1 || range.size > MAX_INJECT_BYTES ||
         (options.flags & (QS_CONFIRM | QS_UNTIL_RECEIVED)) || !order_is_idle(&contact->order) ||

@@ -4,7 +4,8 @@ if(NOT TARGET quiesce-fi)
 endif()
 
 file(GLOB fabric_sources CONFIGURE_DEPENDS *.c)
-add_executable(quiesce-fabric-test ${fabric_sources})
+add_executable(quiesce-fabric-test ${fabric_sources} ${PROJECT_SOURCE_DIR}/integrations/libfabric/lock.c)
+target_include_directories(quiesce-fabric-test PRIVATE ${PROJECT_SOURCE_DIR}/integrations/libfabric)
 target_link_libraries(quiesce-fabric-test PRIVATE PkgConfig::LIBFABRIC PkgConfig::CMOCKA Threads::Threads
                       ${CMAKE_DL_LIBS})
 add_dependencies(quiesce-fabric-test quiesce-fi quiesce-cuda-stand-in)

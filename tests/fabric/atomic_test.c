@@ -8,12 +8,12 @@ static void each_function_does_what_libfabric_says(void **state)
         int32_t compare;
         int32_t after; /* From 6, with the operand 3. */
     } cases[] = {
-        {FI_MIN, 0, 3},      {FI_MAX, 0, 6},         {FI_SUM, 0, 9},          {FI_PROD, 0, 18},
-        {FI_LOR, 0, 1},      {FI_LAND, 0, 1},        {FI_BOR, 0, 7},          {FI_BAND, 0, 2},
-        {FI_LXOR, 0, 0},     {FI_BXOR, 0, 5},        {FI_ATOMIC_READ, 0, 6},  {FI_ATOMIC_WRITE, 0, 3},
-        {FI_CSWAP, 6, 3},    {FI_CSWAP, 5, 6},       {FI_CSWAP_NE, 5, 3},     {FI_CSWAP_NE, 6, 6},
-        {FI_CSWAP_LE, 6, 3}, {FI_CSWAP_LE, 7, 6},    {FI_CSWAP_LT, -1, 3},    {FI_CSWAP_LT, 6, 6},
-        {FI_CSWAP_GE, 6, 3}, {FI_CSWAP_GE, 5, 6},    {FI_CSWAP_GT, 7, 3},     {FI_CSWAP_GT, 6, 6},
+        {FI_MIN, 0, 3},      {FI_MAX, 0, 6},      {FI_SUM, 0, 9},         {FI_PROD, 0, 18},
+        {FI_LOR, 0, 1},      {FI_LAND, 0, 1},     {FI_BOR, 0, 7},         {FI_BAND, 0, 2},
+        {FI_LXOR, 0, 0},     {FI_BXOR, 0, 5},     {FI_ATOMIC_READ, 0, 6}, {FI_ATOMIC_WRITE, 0, 3},
+        {FI_CSWAP, 6, 3},    {FI_CSWAP, 5, 6},    {FI_CSWAP_NE, 5, 3},    {FI_CSWAP_NE, 6, 6},
+        {FI_CSWAP_LE, 6, 3}, {FI_CSWAP_LE, 7, 6}, {FI_CSWAP_LT, -1, 3},   {FI_CSWAP_LT, 6, 6},
+        {FI_CSWAP_GE, 6, 3}, {FI_CSWAP_GE, 5, 6}, {FI_CSWAP_GT, 7, 3},    {FI_CSWAP_GT, 6, 6},
         {FI_MSWAP, 4, 2},
     };
     struct pair *pair = *state;
@@ -94,8 +94,8 @@ static void a_bad_target_fails_alone_and_changes_nothing(void **state)
     assert_non_null(strstr(expect(&pair->a, FI_EINVAL, pair).error_data, "not aligned"));
     OK(fi_atomic(pair->a.endpoint, &one, 1, NULL, OTHER, 16, KEY, FI_UINT64, FI_SUM, pair));
     expect(&pair->a, FI_EACCES, pair);
-    OK(fi_fetch_atomic(pair->a.endpoint, &one, 1, NULL, &old, NULL, OTHER, 0, KEY, FI_UINT64, FI_SUM,
-                       pair));
+    OK(fi_fetch_atomic(pair->a.endpoint, &one, 1, NULL, &old, NULL, OTHER, 0, KEY, FI_UINT64,
+                       FI_SUM, pair));
     expect(&pair->a, FI_EACCES, pair);
     OK(fi_atomic(pair->a.endpoint, &one, 1, NULL, OTHER, 8, KEY, FI_UINT64, FI_SUM, pair));
     assert_int_equal(expect(&pair->a, 0, pair).entry.flags, FI_ATOMIC | FI_WRITE);
@@ -114,10 +114,13 @@ static void what_it_cannot_do_is_refused_by_the_query_and_the_call(void **state)
     assert_true(attributes.size == 2 && attributes.count == 1 << 29);
     assert_int_equal(fi_query_atomic(side->domain, FI_INT16, FI_CSWAP, &attributes, 0),
                      -FI_EOPNOTSUPP);
-    assert_int_equal(fi_atomicvalid(side->endpoint, FI_LONG_DOUBLE, FI_SUM, &count), -FI_EOPNOTSUPP);
-    assert_int_equal(fi_atomicvalid(side->endpoint, FI_INT8, FI_ATOMIC_READ, &count), -FI_EOPNOTSUPP);
-    assert_int_equal(fi_atomic(side->endpoint, words, 1, NULL, OTHER, 0, KEY, FI_FLOAT, FI_BOR, NULL),
+    assert_int_equal(fi_atomicvalid(side->endpoint, FI_LONG_DOUBLE, FI_SUM, &count),
                      -FI_EOPNOTSUPP);
+    assert_int_equal(fi_atomicvalid(side->endpoint, FI_INT8, FI_ATOMIC_READ, &count),
+                     -FI_EOPNOTSUPP);
+    assert_int_equal(
+        fi_atomic(side->endpoint, words, 1, NULL, OTHER, 0, KEY, FI_FLOAT, FI_BOR, NULL),
+        -FI_EOPNOTSUPP);
     assert_int_equal(
         fi_atomic(side->endpoint, words, SIZE_MAX, NULL, OTHER, 0, KEY, FI_INT64, FI_SUM, NULL),
         -FI_EMSGSIZE);

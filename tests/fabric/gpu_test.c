@@ -4,7 +4,12 @@
 #include <dlfcn.h>
 
 #define SIZE (256 * (size_t)1024)
-#define CUDA(name, type) (((union { void *symbol; type call; }){dlsym(driver, name)}).call)
+#define CUDA(name, type)                                                                           \
+    (((union {                                                                                     \
+         void *symbol;                                                                             \
+         type call;                                                                                \
+     }){dlsym(driver, name)})                                                                      \
+         .call)
 
 typedef int (*with_flags)(unsigned);
 typedef int (*with_device)(void **, int);

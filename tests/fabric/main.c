@@ -22,5 +22,6 @@ int main(int count, char **words)
     failures += run_order_tests();
     failures += run_promise_tests();
     failures += run_wait_tests();
+    failures += run_lock_test();
     return failures != 0;
 }

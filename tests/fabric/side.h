@@ -27,7 +27,8 @@
 #define KEY UINT64_C(0xfedcba9876543210)
 #define BOTH_WAYS (FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
-#define USUAL (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE)
+#define USUAL                                                                                      \
+    (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE)
 /* The address of the first name that a side inserts. */
 #define OTHER 0
 
@@ -92,6 +93,7 @@ int run_counter_tests(void);
 int run_order_tests(void);
 int run_promise_tests(void);
 int run_wait_tests(void);
+int run_lock_test(void);
 /* It needs verbs, where registering pins memory. */
 int run_pinning_test(void);
 /* They need a libcuda.so.1. */
