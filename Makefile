@@ -41,7 +41,6 @@ sanitized:
 
 # What is too slow for `make test`: see docs/testing.md.
 test-slow: test
-	@scripts/find-tool mpich >/dev/null
 	ctest --preset release -C slow -R '^(fabric-(mpi5?|guest|full-domain)|(python|volume)-guest|contract-tcp.gpu|threads-verbs|guest|directory-failover|cli-cache_(200_kills|restarts|crowd|verbs))$$'
 	ctest --test-dir build/sanitize --output-on-failure -j 2 -LE verbs
 	ctest --test-dir build/sanitize --output-on-failure -R '^contract-verbs$$'

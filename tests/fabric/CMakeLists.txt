@@ -52,7 +52,10 @@ if(TARGET PkgConfig::MPI)
 endif()
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  add_test(NAME fabric-guest CONFIGURATIONS slow COMMAND ${PROJECT_SOURCE_DIR}/tests/guest/run
+  # The guest has no network to fetch MPICH with.
+  add_test(NAME fabric-guest CONFIGURATIONS slow
+           COMMAND sh -c [[QUIESCE_MPICH_DIR=$("$0" mpich) && export QUIESCE_MPICH_DIR && exec "$@"]]
+           ${PROJECT_SOURCE_DIR}/scripts/find-tool ${PROJECT_SOURCE_DIR}/tests/guest/run
            ${python} ${CMAKE_CURRENT_SOURCE_DIR}/test_fabric_guest.py -v)
   set_tests_properties(fabric-guest PROPERTIES LABELS verbs RESOURCE_LOCK guest TIMEOUT 660 ENVIRONMENT "${variables}")
 endif()
