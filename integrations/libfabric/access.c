@@ -57,7 +57,7 @@ static qs_status use_grant(struct request *request, const struct known_key *know
 
     outgoing->sends_notice = known->wants_notices || (outgoing->flags & FI_REMOTE_CQ_DATA);
     if (outgoing->kind == KIND_ATOMIC) {
-        order_note_atomic(request, true);
+        order_note_atomic(request, &known->remote);
         return qs_atomic(worker, peer, &known->remote, offset, &outgoing->atomic, &options,
                          &request->op);
     }
@@ -110,23 +110,40 @@ static qs_status ask(struct request *request)
     outgoing->has_asked = true;
     outgoing->earlier_sends = outgoing->target->order.sends;
     if (outgoing->kind == KIND_ATOMIC)
-        order_note_atomic(request, false);
+        order_note_atomic(request, NULL);
     return qs_call(
         request->endpoint->worker, outgoing->target->peer, &call,
         &QS_OP_OPTIONS(.callback = answered, .user = request, .deadline_ns = outgoing->deadline_ns),
         &request->op);
 }
 
-qs_status access_issue(struct request *request)
+static bool allows(const struct known_key *known, const struct request *request)
+{
+    const struct outgoing *outgoing = &request->outgoing;
+    uint32_t needed = (outgoing_fetches(outgoing) ? QS_ACCESS_READ : 0U) |
+                      (outgoing_changes(outgoing) ? QS_ACCESS_WRITE : 0U);
+    uint64_t offset = outgoing->address - known->base;
+
+    return (known->remote.access & needed) == needed && offset <= known->remote.size &&
+           request->entry.len <= known->remote.size - offset;
+}
+
+const struct known_key *access_find_key(const struct request *request)
 {
     const struct outgoing *outgoing = &request->outgoing;
     const struct known_key *known = keys_recall(&outgoing->target->keys, outgoing->key);
 
-    if (!known || outgoing->must_ask ||
-        order_awaits_sends(&outgoing->target->order, outgoing->kind))
-        return ask(request);
-    qs_status status = use_grant(request, known);
-    return may_ask_again(request, status) ? ask(request) : status;
+    return known && allows(known, request) && !outgoing->must_ask &&
+                   !order_awaits_sends(&outgoing->target->order, outgoing->kind)
+               ? known
+               : NULL;
+}
+
+qs_status access_issue(struct request *request)
+{
+    const struct known_key *known = access_find_key(request);
+
+    return known ? use_grant(request, known) : ask(request);
 }
 
 static int access_memory(struct endpoint *endpoint, const struct transfer *transfer)

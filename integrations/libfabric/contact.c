@@ -37,7 +37,7 @@ static struct contact *contact_new(struct endpoint *endpoint, qs_peer peer, cons
 
     if (!contact)
         return NULL;
-    *contact = (struct contact){.endpoint = endpoint, .peer = peer};
+    *contact = (struct contact){.endpoint = endpoint, .peer = peer, .address = FI_ADDR_NOTAVAIL};
     order_init(&contact->order, &endpoint->order_rules);
     if (strcmp(name, endpoint->name.text) == 0)
         endpoint->self = contact;
@@ -156,8 +156,18 @@ OUT_OF_LINE fi_addr_t contact_identify(struct endpoint *endpoint, qs_peer sender
     return contact->address;
 }
 
+static void set_leftovers(struct contact *contact, bool has_leftovers)
+{
+    contact->endpoint->contacts_with_leftovers += (size_t)has_leftovers - contact->has_leftovers;
+    contact->has_leftovers = has_leftovers;
+    if (contact->is_under_review)
+        LIST_REMOVE(contact, review_link);
+    contact->is_under_review = false;
+}
+
 static void contact_free(struct contact *contact)
 {
+    set_leftovers(contact, false);
     for (size_t i = 0; i < RECENT_SENDERS; i++) {
         if (contact->endpoint->recent_senders[i] == contact)
             contact->endpoint->recent_senders[i] = NULL;
@@ -192,16 +202,34 @@ static void close_if_unused(struct contact *contact)
 {
     struct endpoint *endpoint = contact->endpoint;
 
+    set_leftovers(contact, false);
     if (contact->places > 0 || !order_is_idle(&contact->order) || contact == endpoint->self ||
         contact->is_closing || endpoint->is_closing)
         return;
     qs_peer_info info = query(endpoint, contact->peer);
-    if (info.state == QS_PEER_STATE_UP || info.unexpected_count > 0)
+    set_leftovers(contact, info.state != QS_PEER_STATE_UP && info.unexpected_count > 0);
+    if (info.state == QS_PEER_STATE_UP || contact->has_leftovers)
         return;
     qs_peer_keep(endpoint->worker, contact->peer, NULL);
     close_peer(contact);
     if (!contact->is_closing)
         qs_peer_keep(endpoint->worker, contact->peer, contact);
+}
+
+OUT_OF_LINE void contact_note_received(struct endpoint *endpoint, qs_peer sender)
+{
+    struct contact *contact = query(endpoint, sender).user;
+
+    if (contact && contact->has_leftovers && !contact->is_under_review) {
+        contact->is_under_review = true;
+        LIST_INSERT_HEAD(&endpoint->under_review, contact, review_link);
+    }
+}
+
+OUT_OF_LINE void contacts_review(struct endpoint *endpoint)
+{
+    while (!LIST_EMPTY(&endpoint->under_review))
+        close_if_unused(LIST_FIRST(&endpoint->under_review));
 }
 
 void contact_remove(struct endpoint *endpoint, fi_addr_t address)
@@ -221,6 +249,17 @@ void contact_remove(struct endpoint *endpoint, fi_addr_t address)
     }
 }
 
+/* The library frees a stranger with its last message, whose entry has yet to give its name. */
+static struct contact *keep_stranger(struct endpoint *endpoint, qs_peer peer)
+{
+    const qs_peer_info info = query(endpoint, peer);
+
+    if (!(endpoint->capabilities & FI_SOURCE_ERR) || info.unexpected_count == 0 ||
+        strcmp(info.name, endpoint->name.text) == 0)
+        return NULL;
+    return contact_new(endpoint, peer, info.name);
+}
+
 /* The event's own `user` may be a contact that has been freed since, so the peer is looked for. */
 void contact_went_down(struct endpoint *endpoint, qs_peer peer)
 {
@@ -228,6 +267,8 @@ void contact_went_down(struct endpoint *endpoint, qs_peer peer)
 
     while (contact && contact->peer.id != peer.id)
         contact = LIST_NEXT(contact, link);
+    if (!contact)
+        contact = keep_stranger(endpoint, peer);
     if (contact) {
         keys_forget_all(&contact->keys);
         close_if_unused(contact);

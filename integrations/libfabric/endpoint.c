@@ -33,6 +33,8 @@ void endpoint_poll(struct endpoint *endpoint)
         else
             take_news(endpoint, event);
     }
+    if (!LIST_EMPTY(&endpoint->under_review) && count < EVENTS_AT_ONCE)
+        contacts_review(endpoint);
     if (endpoint->lacks_contacts)
         contacts_add_all(endpoint);
     if (endpoint->lacks_notice_receive)

@@ -15,10 +15,9 @@ enum notice_flags {
 
 static uint64_t notice_flags_of(const struct outgoing *outgoing)
 {
-    if (outgoing->kind != KIND_ATOMIC)
-        return outgoing->kind == KIND_READ ? NOTICE_FETCHES : NOTICE_CHANGES;
-    return NOTICE_ATOMIC | (outgoing->atomic.result ? NOTICE_FETCHES : 0U) |
-           (outgoing->atomic.function != QS_ATOMIC_LOAD ? NOTICE_CHANGES : 0U);
+    return (outgoing->kind == KIND_ATOMIC ? NOTICE_ATOMIC : 0U) |
+           (outgoing_fetches(outgoing) ? NOTICE_FETCHES : 0U) |
+           (outgoing_changes(outgoing) ? NOTICE_CHANGES : 0U);
 }
 
 qs_status notice_send(struct request *request, qs_callback done)

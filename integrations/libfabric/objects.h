@@ -162,6 +162,11 @@ struct contact {
     size_t places;     /* How often it is in the vector. */
     struct order order;
     struct keys keys;
+    /* It is wanted only for messages that are still here. It is `under_review` once one has gone.
+     */
+    bool has_leftovers;
+    bool is_under_review;
+    LIST_ENTRY(contact) review_link;
     bool is_closing;
 };
 
@@ -193,6 +198,8 @@ struct endpoint {
 
     struct vector *vector;
     LIST_HEAD(, contact) all_contacts;
+    LIST_HEAD(, contact) under_review;
+    size_t contacts_with_leftovers;
     struct contact *self;
     struct contact *recent_senders[RECENT_SENDERS];
     size_t least_multi_receive;
@@ -231,6 +238,16 @@ static inline struct outgoing outgoing_of(const struct transfer *transfer, enum 
                              .key = kind == KIND_SEND ? transfer->tag : transfer->remote.key,
                              .address = transfer->remote.addr,
                              .count = transfer->count ? transfer->count : 1};
+}
+
+static inline bool outgoing_fetches(const struct outgoing *outgoing)
+{
+    return outgoing->kind == KIND_READ || outgoing->atomic.result;
+}
+
+static inline bool outgoing_changes(const struct outgoing *outgoing)
+{
+    return outgoing->kind != KIND_READ && outgoing->atomic.function != QS_ATOMIC_LOAD;
 }
 
 /* domain.c */
@@ -329,6 +346,10 @@ fi_addr_t contact_identify(struct endpoint *endpoint, qs_peer sender, struct nam
 void contacts_add_all(struct endpoint *endpoint);
 void contact_remove(struct endpoint *endpoint, fi_addr_t address);
 void contact_went_down(struct endpoint *endpoint, qs_peer peer);
+/* Call for each message that is received, while there are contacts with leftovers. */
+void contact_note_received(struct endpoint *endpoint, qs_peer sender);
+/* Closes those whose last message has gone. Call it when no event is left that could name them. */
+void contacts_review(struct endpoint *endpoint);
 /* Starts graceful closes. */
 void contacts_close(struct endpoint *endpoint);
 /* Whether a read, a write or a close of any peer is under way. */
@@ -350,6 +371,8 @@ void receive_finish_matched(struct request *request, const qs_event *event, qs_s
 
 /* access.c. The first takes the lock itself. */
 ssize_t access_start(struct fid_ep *handle, const struct transfer *transfer);
+/* The key as it is known, or NULL if the request would have to ask for it. */
+const struct known_key *access_find_key(const struct request *request);
 /* Starts a read, a write or an atomic operation whose turn has come. */
 qs_status access_issue(struct request *request);
 

@@ -39,24 +39,30 @@ static struct order *order_of(const struct request *request)
 
 /*
  * An atomic operation leaves the library's order while it asks for its key. So several run at once
- * only with one key, which either works for all of them or fails them all in turn.
+ * only with one grant, which either works for all of them or fails them all in turn.
  */
-static bool may_start(const struct order *order, const struct outgoing *outgoing)
+static bool may_start(const struct order *order, const struct request *request)
 {
+    enum kind own = request->outgoing.kind;
+
     for (unsigned kind = 0; kind < KIND_SEND; kind++) {
-        if (order->running[kind] > 0 && (order->rules->follows[outgoing->kind] & BIT(kind)))
+        if (order->running[kind] > 0 && (order->rules->follows[own] & BIT(kind)))
             return false;
     }
-    return outgoing->kind != KIND_ATOMIC || order->running[KIND_ATOMIC] == 0 ||
-           (order->takes_atomics && order->atomic_key == outgoing->key);
+    if (own != KIND_ATOMIC || order->running[KIND_ATOMIC] == 0)
+        return true;
+    const struct known_key *known = order->takes_atomics ? access_find_key(request) : NULL;
+    return known &&
+           memcmp(known->remote.token, order->atomic_grant.token, sizeof(known->remote.token)) == 0;
 }
 
-void order_note_atomic(struct request *request, bool is_issued)
+void order_note_atomic(struct request *request, const qs_remote *grant)
 {
     struct order *order = order_of(request);
 
-    order->takes_atomics = is_issued && (order->takes_atomics || order->running[KIND_ATOMIC] == 1);
-    order->atomic_key = request->outgoing.key;
+    order->takes_atomics = grant != NULL;
+    if (grant)
+        order->atomic_grant = *grant;
 }
 
 static qs_status start(struct order *order, struct request *request)
@@ -98,7 +104,7 @@ OUT_OF_LINE int order_submit(struct request *request)
 
     /* What it waits for has an earlier deadline, so it starts in time to meet its own. */
     request->outgoing.deadline_ns = timeout_ns == QS_FOREVER ? 0 : qs_now_ns() + timeout_ns;
-    if (!next_held(order) && may_start(order, &request->outgoing))
+    if (!next_held(order) && may_start(order, request))
         return request_started(request, start(order, request));
     hold(&order->held, request);
     return 0;
@@ -108,7 +114,7 @@ static void release(struct order *order)
 {
     struct request *request = NULL;
 
-    while ((request = next_held(order)) && may_start(order, &request->outgoing)) {
+    while ((request = next_held(order)) && may_start(order, request)) {
         unhold(request);
         qs_status status = start(order, request);
         if (status != QS_OK)
@@ -140,7 +146,7 @@ void order_retry(struct request *request)
     struct order *order = order_of(request);
 
     if (request->outgoing.kind == KIND_ATOMIC)
-        order_note_atomic(request, false);
+        order_note_atomic(request, NULL);
     order->running[request->outgoing.kind]--;
     hold(&order->retries, request);
     release(order);

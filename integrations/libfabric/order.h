@@ -34,8 +34,8 @@ struct order {
     struct requests retries; /* Held again, and so older than any in `held`. */
     struct requests held;
     size_t running[KIND_SEND];
-    bool takes_atomics; /* More with `atomic_key` may join those that are running. */
-    uint64_t atomic_key;
+    bool takes_atomics; /* More with `atomic_grant` may join those that are running. */
+    qs_remote atomic_grant;
     uint64_t sends;
     uint64_t arrived_sends; /* How many of those the peer is known to have. */
 };
@@ -62,8 +62,8 @@ int order_submit(struct request *request);
 void order_finish(struct request *request, qs_status status, const char *detail);
 /* Starts a running one again, ahead of all that is held. */
 void order_retry(struct request *request);
-/* Says whether a running atomic operation is now in the library's order, or is not. */
-void order_note_atomic(struct request *request, bool is_issued);
+/* A running atomic operation enters the library's order with this grant, or with NULL leaves it. */
+void order_note_atomic(struct request *request, const qs_remote *grant);
 /* Finishes a held request as cancelled. */
 void order_cancel(struct request *request);
 

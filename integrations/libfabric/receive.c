@@ -18,6 +18,8 @@ void receive_finish_matched(struct request *request, const qs_event *event, qs_s
 {
     struct endpoint *endpoint = request->endpoint;
 
+    if (endpoint->contacts_with_leftovers > 0)
+        contact_note_received(endpoint, event->peer);
     if (request->entry.flags & FI_TAGGED)
         request->entry.tag = event->tag;
     if (event->flags & QS_WITH_DATA) {
@@ -92,11 +94,15 @@ static void received_one_of_many(qs_worker *worker, const qs_event *event)
         qs_cancel(worker, whole->op);
     struct request *one =
         request_new(whole->endpoint, whole->queue, whole->entry.op_context, whole->entry.flags);
+    struct counter *counter = whole->endpoint->counters[COUNT_RECEIVE];
     if (!one) {
-        queue_overrun(whole->queue);
+        if (whole->queue)
+            queue_overrun(whole->queue);
+        if (counter)
+            counter_count(counter, false);
         return;
     }
-    one->counter = whole->endpoint->counters[COUNT_RECEIVE];
+    one->counter = counter;
     one->entry.buf = (char *)whole->entry.buf + event->offset;
     one->entry.len = whole->entry.len - event->offset;
     if (frees_buffer(whole, event)) {

@@ -124,7 +124,10 @@ void atomics_issue(struct peer *peer)
 
 static COLD void fail_atomic(struct op *op, struct atomic_reply reply)
 {
-    if (atomic_of(op)->answered == 0 && atomic_of(op)->frames == 0)
+    /* The frames that are still unanswered have the same token, and so the same fate. */
+    bool refuses_all = reply.status != QS_INVALID && reply.status != QS_OUT_OF_RANGE;
+
+    if (atomic_of(op)->answered == 0 && (atomic_of(op)->frames == 0 || refuses_all))
         op->effect = QS_EFFECT_NONE;
     if (reply.status != QS_INVALID)
         op_end(op, reply.status);

@@ -82,6 +82,45 @@ static void they_keep_their_order_while_the_key_is_asked_for(void **state)
     }
 }
 
+/* The second does not fit the grant that has ended, and so could get the new one first. */
+static void they_keep_their_order_when_the_key_comes_back_with_more_memory(void **state)
+{
+    struct pair *pair = *state;
+    const uint64_t ones[2] = {1, 1};
+    const uint64_t twos[2] = {2, 2};
+    uint64_t memory[2] = {0};
+
+    for (size_t count = 1; count <= 2; count++) {
+        struct fid_mr *region = expose(&pair->b, memory, count * sizeof(*memory), BOTH_WAYS);
+
+        OK(fi_inject_atomic(pair->a.endpoint, ones, 1, OTHER, 0, KEY, FI_UINT64, FI_ATOMIC_WRITE));
+        OK(fi_atomic(pair->a.endpoint, twos, count, NULL, OTHER, 0, KEY, FI_UINT64, FI_ATOMIC_WRITE,
+                     pair));
+        expect(&pair->a, 0, pair);
+        OK(fi_close(&region->fid));
+        assert_int_equal(memory[0], 2);
+    }
+    expect_nothing(&pair->a);
+}
+
+static void a_long_one_counts_once_on_a_key_that_is_registered_anew(void **state)
+{
+    struct pair *pair = *state;
+    uint8_t *ones = bytes_new(MIB / 8, 1);
+    uint8_t *memory = bytes_new(MIB / 8, 0);
+
+    for (int round = 1; round <= 2; round++) {
+        struct fid_mr *region = expose(&pair->b, memory, MIB / 8, BOTH_WAYS);
+
+        OK(fi_atomic(pair->a.endpoint, ones, MIB / 8, NULL, OTHER, 0, KEY, FI_UINT8, FI_SUM, pair));
+        expect(&pair->a, 0, pair);
+        OK(fi_close(&region->fid));
+        assert_true(bytes_all(memory, MIB / 8, round));
+    }
+    free(ones);
+    free(memory);
+}
+
 static void a_bad_target_fails_alone_and_changes_nothing(void **state)
 {
     struct pair *pair = *state;
@@ -137,6 +176,8 @@ int run_atomic_tests(void)
         PAIR_TEST(each_function_does_what_libfabric_says),
         PAIR_TEST(lists_may_be_scattered_or_injected),
         PAIR_TEST(they_keep_their_order_while_the_key_is_asked_for),
+        PAIR_TEST(they_keep_their_order_when_the_key_comes_back_with_more_memory),
+        PAIR_TEST(a_long_one_counts_once_on_a_key_that_is_registered_anew),
         PAIR_TEST(a_bad_target_fails_alone_and_changes_nothing),
         PAIR_TEST(what_it_cannot_do_is_refused_by_the_query_and_the_call),
     };

@@ -117,6 +117,30 @@ static void sides_that_connect_at_once_have_one_peer_each(void **state)
     }
 }
 
+/* A known peer leaves after it, and the end of a receive from that one shows that the news is in.
+ */
+static void a_stranger_that_has_left_is_still_named(void **state)
+{
+    struct pair *pair = *state;
+    struct side side;
+
+    side_open(&side, USUAL | FI_SOURCE_ERR, 0);
+    OK(fi_inject(pair->a.endpoint, NULL, 0, side_insert(&pair->a, side.name)));
+    side_close_endpoint(&pair->a);
+    fi_addr_t known = side_insert(&side, pair->b.name);
+    OK(fi_tinject(pair->b.endpoint, NULL, 0, side_insert(&pair->b, side.name), 0));
+    OK(fi_trecv(side.endpoint, NULL, 0, NULL, known, 1, 0, &known));
+    side_close_endpoint(&pair->b);
+    expect(&side, FI_ECONNRESET, &known);
+    expect_nothing(&side);
+
+    OK(fi_recv(side.endpoint, NULL, 0, NULL, FI_ADDR_UNSPEC, pair));
+    struct outcome outcome = expect(&side, FI_EADDRNOTAVAIL, pair);
+    assert_memory_equal(outcome.error_data, pair->a.name, NAME_BYTES);
+    expect_nothing(&side);
+    side_close(&side);
+}
+
 static void a_stranger_is_named_and_its_messages_follow_its_insertion(void **state)
 {
     struct side *stranger = &((struct pair *)*state)->a;
@@ -173,6 +197,7 @@ int run_message_tests(void)
         PAIR_TEST(delivery_is_complete_only_once_received),
         PAIR_TEST(selective_completion_reports_what_is_asked_and_every_error),
         cmocka_unit_test(sides_that_connect_at_once_have_one_peer_each),
+        PAIR_TEST(a_stranger_that_has_left_is_still_named),
         PAIR_TEST(a_stranger_is_named_and_its_messages_follow_its_insertion),
         PAIR_TEST(a_small_queue_drops_nothing),
     };
