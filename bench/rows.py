@@ -22,7 +22,7 @@ ROWS = [
     Row("shm-stream-1M", Workload("shm", "stream", MIB, 1500),
         BANDWIDTH, UCX_STREAM, goal=at_least(2)),
     Row("shm-stream-1M-heap", Workload("shm", "stream", MIB, 1000, "heap"),
-        BANDWIDTH, UCX_STREAM, goal=at_least(1)),
+        BANDWIDTH, UCX_STREAM, goal=at_least(1.3)),
     Row("shm-stream-1M-cold", Workload("shm", "stream", MIB, 1024, working_set_bytes=GIB),
         BANDWIDTH, [Memcpy()], WarmQuiesce(), at_least(0.85)),
     Row("tcp-latency-8", Workload("tcp", "latency", 8, 10_000),

@@ -67,7 +67,7 @@ typedef struct qs_worker_options {
     uint64_t fence_grace_ns;
     /**
      * How long qs_wait() spins before it sleeps. Default 20 us; 1 for never. While a long transfer
-     * streams in over TCP, any wait spins for four times that after each packet.
+     * streams in, any wait spins for four times that after each part of it.
      */
     uint64_t spin_ns;
 

@@ -3,6 +3,7 @@
 #define ACCESS_PRIVATE_H
 
 #include "access/access.h"
+#include "os/clock.h"
 
 /* The most grants and offers to which a lane's holder keeps keys. The rest of the room is slack. */
 #define MAX_IMPORTS (CHANNEL_MAX_EXPOSURES - 1024)
@@ -106,6 +107,7 @@ struct slice {
     uint32_t size;
     bool is_write;
     bool started;
+    bool is_relayed; /* See relay.c. It takes none of the lane's window. */
     bool is_orphan;  /* A write that has started, and whose operation has ended. */
     bool is_wiping;  /* A GPU clears its bytes, and they are read again only after that. */
     bool was_direct; /* For one that waits for its dead lane's receipt. */
@@ -174,6 +176,24 @@ struct paged {
     struct paged_array arrays[];
 };
 
+/* relay.c */
+struct relay {
+    struct timer timer;
+    uint64_t chosen_ns;     /* When the latest slice that could be relayed had its turn. */
+    uint64_t launched_ns;   /* When the latest was relayed. */
+    uint64_t emptied_ns;    /* When the last one on the lane had come. */
+    uint64_t sleeps;        /* The worker's count of them, at the latest choice. */
+    uint64_t direct_mib_ns; /* What it takes to read 1 MiB directly. Zero until that is known. */
+    uint64_t lap_began_ns;
+    uint32_t lap_bytes;
+    uint16_t lap_slices;
+    uint16_t slices; /* On the lane. */
+    uint16_t streak; /* Since the last pause. */
+    uint16_t pause_slices;
+    uint16_t slices_to_skip;
+    bool is_stalled; /* Those on the lane were late. */
+};
+
 /* What this folder adds to a lane. */
 struct lane_traffic {
     struct peer_lane base;
@@ -194,6 +214,7 @@ struct lane_traffic {
     uint32_t import_count;
     uint32_t import_keys;
     uint32_t imports_asked;
+    struct relay relay;
     struct bulk_out out;
     struct bulk_in in;
     struct lane_served served;
@@ -336,6 +357,21 @@ void import_drop(struct lane *lane, struct imported_key *imported);
 void imports_drop_all(struct lane *lane);
 void take_keys(struct lane *lane, const struct frame *frame, const uint8_t *payload);
 void take_revoke(struct lane *lane, const struct frame *frame);
+
+/* relay.c */
+enum relay_choice {
+    RELAY_NEVER,
+    RELAY_NOT_NOW, /* It is read directly, and relay_note_direct() follows if that succeeds. */
+    RELAY_NOW,
+    RELAY_LATER /* Once a relayed slice has come, or has been taken back. */
+};
+
+/* How to fetch the slice at this offset, which the keys would allow to be read directly. */
+enum relay_choice relay_choose(const struct op *op, struct lane *lane,
+                               const struct imported_key *imported, uint64_t offset);
+/* Call it for a slice that is about to be launched as RELAY_NOW said. It may shorten the slice. */
+void relay_prepare(struct lane *lane, struct slice *slice);
+void relay_note_direct(struct lane *lane, uint32_t size);
 
 /* slice.c */
 /* This run of the transfer's bytes is in place. It ends when all are. */

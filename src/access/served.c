@@ -157,6 +157,8 @@ void take_read(struct lane *lane, const struct frame *frame, const uint8_t *payl
         discard(read);
         return;
     }
+    if (lane->transport->stream_is_faster) /* A relay lasts only while this side is awake. */
+        worker_expect_input(lane->worker);
     const struct op *grant = served_grant(read, QS_ACCESS_READ);
     if (LIKELY(!grant || !(grant->flags & OP_ON_GPU) || read->size == 0)) {
         queue_reply(read);

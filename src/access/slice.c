@@ -51,6 +51,17 @@ void slice_free(qs_worker *worker, struct slice *slice)
     table_remove(&worker->accesses->slices, &slice->slot);
 }
 
+static void leave_relay(struct slice *slice)
+{
+    struct relay *relay = &traffic_of(slice->lane)->relay;
+
+    slice->is_relayed = false;
+    if (--relay->slices > 0)
+        return;
+    timer_clear(&slice->lane->worker->timers, &relay->timer);
+    relay->emptied_ns = os_now_ns();
+}
+
 static void leave_lane(struct slice *slice)
 {
     struct lane *lane = slice->lane;
@@ -61,6 +72,8 @@ static void leave_lane(struct slice *slice)
     if (is_linked(&slice->unproven)) {
         list_remove(&slice->unproven);
         traffic_of(lane)->unproven_count--;
+    } else if (slice->is_relayed) {
+        leave_relay(slice);
     } else {
         traffic_of(lane)->slice_bytes -= slice->size;
     }
@@ -108,7 +121,7 @@ void slice_launch(struct slice *slice, struct op *op, struct lane *lane,
     list_append(&traffic_of(lane)->slices, &slice->link);
     if (traffic_of(lane)->slice_count++ > 0)
         lane_note_strain(lane);
-    traffic_of(lane)->slice_bytes += slice->size;
+    traffic_of(lane)->slice_bytes += slice->is_relayed ? 0 : slice->size;
     lane_watch(lane);
 }
 

@@ -29,6 +29,7 @@ struct cut {
     const struct staging *staging; /* Of the slice that it is to repeat, or NULL. */
     struct lane *lane;
     struct imported_key *imported;
+    enum relay_choice relay;
 };
 
 void transfer_start(struct op *op, uint64_t total, unsigned keyed_lane)
@@ -225,6 +226,8 @@ static bool issue_direct(struct op *op, const struct cut *cut, struct slice *sli
     }
     if (result == POST_DONE) {
         lane_note_direct(lane, false, slice->size, false);
+        if (cut->relay == RELAY_NOT_NOW)
+            relay_note_direct(lane, slice->size);
         take_cut(op, slice->size);
         slice_succeed(slice, op);
         return true;
@@ -246,7 +249,9 @@ static bool has_keys(const struct cut *cut)
 
 static void issue_from_host(struct op *op, const struct cut *cut, struct slice *slice)
 {
-    if (!has_keys(cut) || !issue_direct(op, cut, slice))
+    if (cut->relay == RELAY_NOW)
+        relay_prepare(cut->lane, slice);
+    if (!has_keys(cut) || cut->relay == RELAY_NOW || !issue_direct(op, cut, slice))
         issue_streamed(op, cut, slice);
 }
 
@@ -367,6 +372,10 @@ static enum verdict issue_one(struct op *op)
         !has_stage_room(op_peer(op)))
         return NO_STAGE;
     enum verdict verdict = choose_lane(op, &cut);
+    if (verdict == ISSUED && has_keys(&cut))
+        cut.relay = relay_choose(op, cut.lane, cut.imported, cut.offset);
+    if (cut.relay == RELAY_LATER)
+        return NO_ROOM;
     if (verdict == ISSUED && cut.imported && cut.imported->state == IMPORT_REFUSED)
         op_end(op, cut.imported->refusal);
     else if (verdict == ISSUED && op->completion.kind == QS_EVENT_WRITE &&

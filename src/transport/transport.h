@@ -212,6 +212,9 @@ struct transport {
     bool (*key_is_dead)(const struct channel *channel, uint64_t key);
     /* May lower the request's size, to what it has taken. */
     enum post_result (*post)(struct channel *channel, struct request *request, qs_status *reason);
+    /* Whether, just now, the other side could send what it has at this address faster than post().
+     */
+    bool (*stream_is_faster)(struct channel *channel, uint64_t address);
     /* Whether a request's local parts may be in this region of a GPU's. */
     bool (*reaches)(struct channel *channel, struct region *region);
     /* Reads a guard of the other side's, and guard_read() follows. False if it has no room. */

@@ -222,6 +222,11 @@ static bool copy_runs(struct shm_channel *shm, const struct request *request)
     return true;
 }
 
+bool shm_is_mapped(struct shm_channel *shm, uint64_t address)
+{
+    return find_chunk(shm, address) != NULL;
+}
+
 bool shm_copy_mapped(struct shm_channel *shm, const struct request *request)
 {
     bool is_whole = copy_runs(shm, request);

@@ -317,4 +317,5 @@ const struct transport shm_transport = {
     .conceal = shm_conceal,
     .key_is_dead = shm_key_is_dead,
     .post = shm_post,
+    .stream_is_faster = shm_stream_is_faster,
 };

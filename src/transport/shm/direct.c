@@ -119,14 +119,30 @@ static void wipe(const struct parts *parts)
         memset(part->iov_base, 0, part->iov_len);
 }
 
+static void catch_up_on_memory(struct shm_channel *shm)
+{
+    if (UNLIKELY(atomic_load(&shm->theirs->memory_notices) != shm->mapped.notices)) {
+        shm_take_notices(shm);
+        REPORT(&shm->channel, signal); /* A bell may have been among them. */
+    }
+}
+
+/* Where the process cannot be read, the stream is the only way, and is used without limits. */
+bool shm_stream_is_faster(struct channel *channel, uint64_t address)
+{
+    struct shm_channel *shm = shm_of(channel);
+
+    catch_up_on_memory(shm);
+    return shm->mapped.segment_address != 0 && !shm->process_is_unreadable &&
+           !shm_is_mapped(shm, address) &&
+           !(atomic_load_explicit(&shm->theirs->asleep, memory_order_relaxed) & SHM_WAKE_ON_INPUT);
+}
+
 enum post_result shm_post(struct channel *channel, struct request *request, qs_status *reason)
 {
     struct shm_channel *shm = shm_of(channel);
 
-    if (UNLIKELY(atomic_load(&shm->theirs->memory_notices) != shm->mapped.notices)) {
-        shm_take_notices(shm);
-        REPORT(channel, signal); /* A bell may have been among them. */
-    }
+    catch_up_on_memory(shm);
     if (UNLIKELY(shm->mapped.segment_address == 0))
         return POST_UNAVAILABLE;
 

@@ -147,6 +147,7 @@ bool shm_share(struct shm_channel *shm, const struct segment *segments, uint32_t
 int shm_take_memory(struct shm_channel *shm, const struct shm_notice *notice, int fd);
 /* Copies from the peer's chunks. Returns false, part way, if some of it is in none. */
 bool shm_copy_mapped(struct shm_channel *shm, const struct request *request);
+bool shm_is_mapped(struct shm_channel *shm, uint64_t address);
 void shm_leave_memory(struct shm_channel *shm);
 
 /* direct.c */
@@ -156,6 +157,7 @@ bool shm_conceal(struct channel *channel, struct exposure *exposure, qs_status r
 void shm_conceal_all(struct shm_channel *shm);
 
 bool shm_key_is_dead(const struct channel *channel, uint64_t key);
+bool shm_stream_is_faster(struct channel *channel, uint64_t address);
 enum post_result shm_post(struct channel *channel, struct request *request, qs_status *reason);
 
 #endif
