@@ -202,7 +202,7 @@ static void check_peer_event(struct app *app, const qs_event *event)
     sim_trace("app %u: peer event %d: %s", app->number, event->kind, qs_status_name(event->status));
     if (event->kind == QS_EVENT_STUCK) {
         sim_count("outcome: a driver is stuck");
-        app->heard_stuck = true;
+        app->heard_stuck_ns = sim_now_ns();
     } else if (event->kind == QS_EVENT_PEER_UP) {
         take_peer_up(app, connection, event->peer);
     } else if (event->kind == QS_EVENT_PEER_DOWN) {
@@ -236,8 +236,10 @@ static uint64_t check_on_time(const struct app *app)
         bound_ns += LANE_TIMEOUT_NS;
     LIST_FOR_EACH (call, &app->pending, struct call, link) {
         uint64_t late_ns = add_saturating(max_u64(call->due_ns, app->excused_until_ns), bound_ns);
+        /* The library tells once, which may have been of an earlier delay to the same operation. */
+        bool was_told = app->heard_stuck_ns >= min_u64(app->stuck_since_ns, call->due_ns);
 
-        if (late_ns < sim_now_ns() && !(app->driver_is_stuck && app->heard_stuck))
+        if (late_ns < sim_now_ns() && !(app->driver_is_stuck && was_told))
             broken(PROMISE_ON_TIME, "%s %u is still pending %llu us after it should have stopped",
                    kind_name(call->kind), call_number(call),
                    (unsigned long long)((sim_now_ns() - call->due_ns) / QS_US));

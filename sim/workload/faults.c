@@ -65,7 +65,7 @@ static void set_driver(const struct fault *fault, bool on)
     if (bad != SIM_DRIVER_STUCK)
         return;
     fault->app->driver_is_stuck = on;
-    fault->app->heard_stuck &= !on;
+    fault->app->stuck_since_ns = sim_now_ns();
     /* The library asks a stuck driver again once in each lane timeout. */
     if (!on)
         fault->app->excused_until_ns = sim_now_ns() + LANE_TIMEOUT_NS;

@@ -169,7 +169,8 @@ struct app {
     bool frozen;
     bool asleep;
     bool driver_is_stuck;
-    bool heard_stuck;
+    uint64_t stuck_since_ns;
+    uint64_t heard_stuck_ns;
     bool driver_has_failed;    /* So it may not be able to say how much of a write had landed. */
     uint64_t excused_until_ns; /* It could not run, or its driver would not stop, before this. */
     struct list pending;
