@@ -168,6 +168,17 @@ void app_kill(struct app *app)
     forget_life(app);
 }
 
+/* Only that close's completion counts what it loses, and the worker's own close does not. */
+static bool is_being_forced_shut(const struct app *app, const struct connection *connection)
+{
+    LIST_FOR_EACH (call, &app->pending, struct call, link) {
+        if (call->kind == QS_EVENT_CLOSE && (call->flags & QS_FORCE) &&
+            call->connection == connection)
+            return true;
+    }
+    return false;
+}
+
 /* Its buffers are freed as soon as the close returns, so a sanitizer sees any later access. */
 void app_close(struct app *app)
 {
@@ -189,7 +200,7 @@ void app_close(struct app *app)
                qs_status_name(status));
     for (struct call *call = run.calls; call < run.calls + run.call_count; call++) {
         if (call->app == app && call->life == app->life)
-            call->outlived_sender = status == QS_OK;
+            call->outlived_sender = status == QS_OK && !is_being_forced_shut(app, call->connection);
     }
     check_callbacks_ran(app);
     leave(app);
