@@ -187,3 +187,31 @@ SCENARIO(a_worker_serves_calls_and_a_cache_together)
     assert_ok(fleet_await(fleet_call()));
     assert_status(ask_cache(cache), QS_NO_METHOD);
 }
+
+/* The server in the middle has received the cancel by the time that it closes, and not the call. */
+SCENARIO(a_cancel_outlasts_a_server_that_closes_at_once)
+{
+    fleet_start(fleet_any_scheme());
+    qs_peer peer = fleet_peer(fleet.client, first);
+    qs_worker *worker = at(first->node);
+
+    qs_server_close(first->server);
+    run_for(QS_MS);
+    const struct fleet_call *ahead = fleet_call_peer(fleet.client, peer);
+    const struct fleet_call *cancelled = fleet_call_peer(fleet.client, peer);
+    run_for(QS_MS);
+    assert_ok(qs_cancel(at(fleet.client), cancelled->op));
+    run_for(QS_MS);
+    assert_int_equal(worker_stats(first->node).unexpected_count, 3);
+
+    at(first->node);
+    assert_ok(qs_server_open(worker, NULL, &first->server));
+    qs_server_close(first->server);
+    first->server = NULL;
+    run_for(QS_MS);
+    assert_int_equal(worker_stats(first->node).unexpected_count, 0);
+    if (ahead->ended_ns == 0)
+        assert_ok(qs_cancel(at(fleet.client), ahead->op));
+    run_for(10 * QS_MS);
+    assert_int_equal(cancelled->runs, 0);
+}

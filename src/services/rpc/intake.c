@@ -58,6 +58,14 @@ static COLD void take_cancels(qs_server *server)
     }
 }
 
+/* Its call may still wait in the worker, where the next server would find it. */
+static COLD void take_last_cancel(qs_server *server)
+{
+    if (server->intake.cancelled_peer.id != 0)
+        cancel_call(server, server->intake.cancelled_peer, server->intake.cancelled_id);
+    server->intake.cancelled_peer.id = 0;
+}
+
 static void cancel_came(qs_worker *worker, const qs_event *event)
 {
     qs_server *server = event->user;
@@ -222,8 +230,10 @@ bool server_can_run_handler(const qs_server *server)
 
 NOINLINE void server_serve(qs_server *server)
 {
-    if (UNLIKELY(server->is_closed))
+    if (UNLIKELY(server->is_closed)) {
+        take_last_cancel(server);
         return;
+    }
     request_track_held(server);
     if (UNLIKELY(server->intake.cancelled_peer.id != 0))
         take_cancels(server);
