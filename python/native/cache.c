@@ -317,19 +317,16 @@ static PyObject *open_node(PyObject *module, PyObject *arguments)
     return service_opened(service, &turn);
 }
 
+static qs_status read_node_stats(void *node, void *stats)
+{
+    return qs_cache_server_query(node, stats);
+}
+
 static PyObject *query_node(PyObject *module, PyObject *arguments)
 {
-    qs_cache_stats stats = QS_INIT(qs_cache_stats);
-    struct service *service = NULL;
-
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "O!", service_type, &service))
-        return NULL;
-    struct turn turn = service_turn_begin(service);
-    if (turn.status == QS_OK)
-        turn.status = qs_cache_server_query(service->handle, &stats);
-    return turn_end(&turn) == QS_OK ? PyBytes_FromStringAndSize((char *)&stats, sizeof(stats))
-                                    : raise_refusal(turn.status);
+    return service_query(arguments, read_node_stats, &QS_INIT(qs_cache_stats),
+                         sizeof(qs_cache_stats));
 }
 
 static qs_status start_drain(struct operation *operation, qs_worker *worker)

@@ -32,19 +32,16 @@ static PyObject *open_channel(PyObject *module, PyObject *arguments)
     return service_opened(service, &turn);
 }
 
+static qs_status read_channel_stats(void *channel, void *stats)
+{
+    return qs_channel_query(channel, stats);
+}
+
 static PyObject *query_channel(PyObject *module, PyObject *arguments)
 {
-    qs_channel_stats stats = QS_INIT(qs_channel_stats);
-    struct service *service = NULL;
-
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "O!", service_type, &service))
-        return NULL;
-    struct turn turn = service_turn_begin(service);
-    if (turn.status == QS_OK)
-        turn.status = qs_channel_query(service->handle, &stats);
-    return turn_end(&turn) == QS_OK ? PyBytes_FromStringAndSize((char *)&stats, sizeof(stats))
-                                    : raise_refusal(turn.status);
+    return service_query(arguments, read_channel_stats, &QS_INIT(qs_channel_stats),
+                         sizeof(qs_channel_stats));
 }
 
 /* Gives None past the last. */

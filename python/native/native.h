@@ -163,6 +163,9 @@ qs_status turn_end(struct turn *turn);
 struct service *service_new(struct engine *engine, void (*close)(struct service *, qs_worker *));
 /* Ends the turn in which the service was opened, and returns it or raises. */
 PyObject *service_opened(struct service *service, struct turn *turn);
+/* Gives the bytes of `stats`, once `query` has filled it for the service in the arguments. */
+PyObject *service_query(PyObject *arguments, qs_status (*query)(void *handle, void *stats),
+                        void *stats, Py_ssize_t size);
 void service_close(struct service *service, qs_worker *worker);
 
 /* close.c */

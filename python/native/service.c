@@ -62,3 +62,17 @@ static PyMethodDef methods[] = {{"close", close_method, METH_NOARGS}, {0}};
 PyType_Spec service_spec = {
     "quiesce._native.Service", sizeof(struct service), 0, PRIVATE_TYPE_FLAGS,
     (PyType_Slot[]){{Py_tp_dealloc, service_free}, {Py_tp_methods, methods}, {0}}};
+
+PyObject *service_query(PyObject *arguments, qs_status (*query)(void *handle, void *stats),
+                        void *stats, Py_ssize_t size)
+{
+    struct service *service = NULL;
+
+    if (!PyArg_ParseTuple(arguments, "O!", service_type, &service))
+        return NULL;
+    struct turn turn = service_turn_begin(service);
+    if (turn.status == QS_OK)
+        turn.status = query(service->handle, stats);
+    return turn_end(&turn) == QS_OK ? PyBytes_FromStringAndSize(stats, size)
+                                    : raise_refusal(turn.status);
+}

@@ -41,6 +41,13 @@ static void cancel_call(qs_server *server, qs_peer peer, uint64_t id)
     }
 }
 
+static COLD void take_received_cancel(qs_server *server)
+{
+    if (server->intake.cancelled_peer.id != 0)
+        cancel_call(server, server->intake.cancelled_peer, server->intake.cancelled_id);
+    server->intake.cancelled_peer.id = 0;
+}
+
 static COLD void take_cancels(qs_server *server)
 {
     const qs_op_options any =
@@ -50,20 +57,11 @@ static COLD void take_cancels(qs_server *server)
     /* That request is neither queued nor known yet. Its callback comes back here. */
     if (has_matched(server, server->intake.request_receive))
         return;
-    cancel_call(server, server->intake.cancelled_peer, server->intake.cancelled_id);
-    server->intake.cancelled_peer.id = 0;
+    take_received_cancel(server);
     while (qs_peek(server->worker, QS_ANY_PEER, own_tag(server), &any, &cancel) == QS_OK) {
         qs_discard(server->worker, cancel.message);
         cancel_call(server, cancel.peer, cancel.tag);
     }
-}
-
-/* Its call may still wait in the worker, where the next server would find it. */
-static COLD void take_last_cancel(qs_server *server)
-{
-    if (server->intake.cancelled_peer.id != 0)
-        cancel_call(server, server->intake.cancelled_peer, server->intake.cancelled_id);
-    server->intake.cancelled_peer.id = 0;
 }
 
 static void cancel_came(qs_worker *worker, const qs_event *event)
@@ -231,7 +229,8 @@ bool server_can_run_handler(const qs_server *server)
 NOINLINE void server_serve(qs_server *server)
 {
     if (UNLIKELY(server->is_closed)) {
-        take_last_cancel(server);
+        /* Its call may still wait in the worker, where the next server would find it. */
+        take_received_cancel(server);
         return;
     }
     request_track_held(server);
