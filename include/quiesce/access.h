@@ -2,10 +2,13 @@
  * @file
  * Grants, and one-sided reads and writes.
  *
- * The owner grants memory, exports the grant and sends those bytes in a message. The holder imports
- * them and then reads or writes. The owner takes no part in an access, but should keep polling:
- * TCP needs that for every access, shared memory for writes, and every transport for the first use
- * of a grant that has several ranges or is open to any peer, and to reopen a lost lane.
+ * The *owner* of some memory grants it, exports the grant and sends the exported bytes in a
+ * message. The *holder* imports them, and then reads or writes. The owner's program takes no part
+ * in an access, but should keep polling. Polling is needed:
+ * - on TCP, for every access;
+ * - on shared memory, for writes;
+ * - on every transport, to reopen a lost lane, and for the first use of a grant that has several
+ *   ranges or is open to any peer.
  */
 #ifndef QUIESCE_ACCESS_H
 #define QUIESCE_ACCESS_H
@@ -27,14 +30,14 @@ enum qs_access_flags {
  * Lets @p peer, or QS_ANY_PEER, access @p ranges as if they were one run of bytes.
  *
  * A grant is an operation. Its `timeout_ns` is its lifetime, which by default has no end. Its one
- * completion, QS_EVENT_GRANT, comes after it is revoked, expires or loses its peer, and says that
- * the memory is the caller's again.
+ * completion, QS_EVENT_GRANT, comes after it is revoked, expires or loses its peer, and only then
+ * is the memory the caller's again.
  */
 QS_API qs_status qs_grant(qs_worker *worker, qs_peer peer, const qs_range *ranges, size_t count,
                           uint32_t access, const qs_op_options *options, qs_op *grant);
 
 /**
- * Writes a grant's portable form, with the lifetime that it has left. The bytes are a secret.
+ * Writes a grant's portable form, with the lifetime that it has left. Treat the bytes as a secret.
  *
  * @retval QS_REVOKED, QS_EXPIRED  The grant is ending.
  */
@@ -42,7 +45,7 @@ QS_API qs_status qs_grant_export(qs_worker *worker, qs_op grant, uint8_t bytes[Q
 
 /**
  * Sets a grant's lifetime to @p lifetime_ns from now, or to QS_FOREVER. Holders go by the lifetime
- * that they imported, so export it to them again.
+ * that they imported, so export the grant to them again.
  *
  * @retval QS_REVOKED, QS_EXPIRED  Too late: the grant is ending.
  */
@@ -54,7 +57,7 @@ QS_API qs_status qs_revoke(qs_worker *worker, qs_op grant);
 /** A holder's view of a grant. It is a plain value, with nothing to free. */
 typedef struct qs_remote {
     uint64_t size;       /**< Bytes granted. */
-    uint64_t expires_ns; /**< When it lapses by qs_now_ns() here, or QS_FOREVER. */
+    uint64_t expires_ns; /**< When it expires on this side's qs_now_ns(), or QS_FOREVER. */
     uint32_t access;     /**< From qs_access_flags. */
     uint32_t reserved[5];
     uint64_t token[3]; /**< Opaque. */
@@ -64,12 +67,13 @@ typedef struct qs_remote {
 QS_API qs_status qs_grant_import(const void *bytes, size_t size, qs_remote *remote);
 
 /**
- * Says that this side is done with a grant of @p peer's. Its owner can then end it at once, with no
- * wait for an answer from here. It may be used again, more slowly.
+ * Tells @p peer that this side has finished with one of its grants. The owner can then end the
+ * grant at once, without waiting for an answer from this side. The grant may still be used
+ * afterwards, more slowly.
  */
 QS_API qs_status qs_grant_forget(qs_worker *worker, qs_peer peer, const qs_remote *remote);
 
-/** One part of a batch: @p size bytes at @p offset in a grant, and their place here. */
+/** One part of a batch: @p size bytes at @p offset in a grant, and their local address. */
 typedef struct qs_piece {
     const qs_remote *remote;
     uint64_t offset;
@@ -79,29 +83,31 @@ typedef struct qs_piece {
 } qs_piece;
 
 /**
- * Starts reading a peer's granted memory into @p destination. After a failure its contents are
- * unspecified and will not change.
+ * Starts reading a peer's granted memory into @p destination. After a failure the buffer's contents
+ * are unspecified and will not change.
  *
- * @retval QS_OUT_OF_RANGE, QS_DENIED, QS_EXPIRED  @p remote does not allow it.
+ * @retval QS_OUT_OF_RANGE, QS_DENIED, QS_EXPIRED  @p remote does not allow the read.
  */
 QS_API qs_status qs_read(qs_worker *worker, qs_peer peer, const qs_remote *remote, uint64_t offset,
                          void *destination, size_t size, const qs_op_options *options, qs_op *op);
 
 /**
  * Starts writing @p source into a peer's granted memory, and refuses as qs_read() does. Success
- * means that the bytes are in place. Writes are not ordered with each other or with sends. A failed
- * write may land in part, but never over a write to that peer started after its completion.
- * That order is kept for one peer handle; a graceful close that succeeds settles it for good.
- * Takes QS_NOTIFY, and with that QS_WITH_DATA and QS_CONFIRM.
+ * means that the bytes are in place. Takes QS_NOTIFY, and with that QS_WITH_DATA and QS_CONFIRM.
+ *
+ * Writes are not ordered with each other or with sends. A failed write may land in part, but never
+ * on top of a write to the same peer that started after the failed one's completion. This guarantee
+ * covers writes through one peer handle. After a graceful close succeeds, it covers all later
+ * writes.
  */
 QS_API qs_status qs_write(qs_worker *worker, qs_peer peer, const qs_remote *remote, uint64_t offset,
                           const void *source, size_t size, const qs_op_options *options, qs_op *op);
 
-/** Reads @p count pieces as one operation. If one fails, all stop, and then it completes. */
+/** As qs_read(), for @p count pieces. If one fails, all stop before the operation completes. */
 QS_API qs_status qs_readv(qs_worker *worker, qs_peer peer, const qs_piece *pieces, size_t count,
                           const qs_op_options *options, qs_op *op);
 
-/** Writes @p count pieces as one operation. If one fails, all stop, and then it completes. */
+/** As qs_write(), for @p count pieces. If one fails, all stop before the operation completes. */
 QS_API qs_status qs_writev(qs_worker *worker, qs_peer peer, const qs_piece *pieces, size_t count,
                            const qs_op_options *options, qs_op *op);
 

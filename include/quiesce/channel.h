@@ -1,8 +1,9 @@
 /**
  * @file
  * Channels: calls to whichever of several servers can best take them. A channel belongs to its
- * worker's thread, and checks its servers while that polls. Its calls keep no order. The
- * worker yields QS_EVENT_PEER_UP and QS_EVENT_PEER_DOWN for its peers too, which may be ignored.
+ * worker's thread, and checks its servers' health while the worker polls. Its calls are not
+ * ordered. The worker also yields QS_EVENT_PEER_UP and QS_EVENT_PEER_DOWN for the channel's peers,
+ * and these may be ignored.
  */
 #ifndef QUIESCE_CHANNEL_H
 #define QUIESCE_CHANNEL_H
@@ -21,16 +22,20 @@ typedef struct qs_channel_options {
      */
     uint32_t connections;
     /**
-     * The most tries of one call, with its hedge. Default 3. A try is not counted if it certainly
-     * had no effect and its server has gone or is draining. Nor is the first move from a busy one.
+     * The most tries of one call, including its hedge (see QS_HEDGED). Default 3. A try is not
+     * counted if it certainly had no effect and its server has gone or is draining. Nor is the
+     * first move away from a busy server.
      */
     uint32_t max_tries;
     /**
-     * The budget for further tries: it starts at 100, grows by this many for each 100 calls, and
-     * stops at 1,000. Default 10, at most 1,000.
+     * Retries and hedges come out of a budget, which starts at 100 tries and holds at most 1,000.
+     * Every 100 calls add this many tries to it. Default 10, at most 1,000.
      */
     uint32_t retry_percent;
-    /** How long a QS_HEDGED call waits for its first server. Default: longer than 95% take. */
+    /**
+     * How long a QS_HEDGED call waits for its first server. Default: the time within which 95% of
+     * such calls are answered.
+     */
     uint64_t hedge_ns;
 } qs_channel_options;
 
@@ -40,7 +45,8 @@ typedef struct qs_channel_options {
 /**
  * Opens a channel, and starts connecting. Commas or blanks separate the @p addresses, each of which
  * is a server. A host's name stands for all its addresses, and is looked up again every 5 s. The
- * channel uses at most QS_MAX_SERVERS. Closing the worker closes it too.
+ * channel uses at most QS_MAX_SERVERS servers. Close it with qs_channel_close(), or by closing the
+ * worker.
  *
  * @retval QS_BAD_ADDRESS  An address is malformed, or there is none.
  */
@@ -51,23 +57,25 @@ QS_API qs_status qs_channel_open(qs_worker *worker, const char *addresses,
 QS_API void qs_channel_close(qs_channel *channel);
 
 /**
- * As qs_call(), to the healthy server that has the fewest of this channel's calls. A try that fails
- * is made again elsewhere, within the one deadline, if it certainly had no effect or the call is
- * QS_IDEMPOTENT. So any other call runs at most once. A handler's own error is final.
+ * As qs_call(), to the healthy server that has the fewest of this channel's calls. A failed try is
+ * repeated on another server, within the same deadline, if it certainly had no effect or the call
+ * is QS_IDEMPOTENT. So a call without that flag runs at most once. A handler's own error is never
+ * retried.
  *
- * A busy server gives the call back after 0.1 s if another may take it. Otherwise it fails as
- * QS_OVERLOADED once it has waited for half its time, or at once behind a backlog of this
- * channel's. While no server is up, the call waits; with QS_FAIL_FAST it fails as QS_UNREACHABLE
- * once each has been tried, for at most 2 s. So does any call, with the cause, if no server's
- * address or key can work.
+ * - A busy server hands the call back after 0.1 s if another server may take it. Otherwise the call
+ *   fails as QS_OVERLOADED after waiting for half its timeout, or at once if this channel already
+ *   has a backlog there.
+ * - While no server is up, the call waits. With QS_FAIL_FAST it fails as QS_UNREACHABLE once each
+ *   server has been tried, which takes at most 2 s.
+ * - If no server's address or key can work, every call fails with that cause.
  *
- * A call is hedged only if its room for a reply's attachment is host memory of at most 4 MiB. The
- * completion's `peer` means nothing.
+ * A call is hedged only if its `reply_attachment` is host memory of at most 4 MiB. The completion's
+ * `peer` has no meaning.
  */
 QS_API qs_status qs_channel_call(qs_channel *channel, const qs_call_arguments *arguments,
                                  const qs_op_options *options, qs_op *op);
 
-/** qs_channel_call() and then qs_await(). After a refusal the event has that status. */
+/** qs_channel_call() and then qs_await(), so it blocks. A refusal's status is put in @p event. */
 QS_API qs_status qs_channel_call_wait(qs_channel *channel, const qs_call_arguments *arguments,
                                       const qs_op_options *options, qs_event *event);
 
@@ -89,7 +97,7 @@ typedef struct qs_channel_stats {
 /** Reads the channel's counters. */
 QS_API qs_status qs_channel_query(const qs_channel *channel, qs_channel_stats *stats);
 
-/** What a channel makes of a server. A call goes to one of the first of these that there is. */
+/** A server's health, as a channel sees it. A call goes to a server in the best state available. */
 typedef enum qs_server_state {
     QS_SERVER_UP = 1,
     QS_SERVER_BUSY = 2,   /**< It has just refused a call: it is overloaded, or lacks a method. */
@@ -100,7 +108,7 @@ typedef enum qs_server_state {
 typedef struct qs_channel_server {
     uint32_t struct_size; /**< Set by the caller to sizeof(qs_channel_server). */
     qs_server_state state;
-    uint64_t tries; /**< All that have gone to it. */
+    uint64_t tries; /**< All the tries that have been sent to this server. */
     uint64_t in_flight;
     char address[QS_ADDRESS_BYTES];
     char last_failure[QS_TEXT_BYTES]; /**< Why it last went down; otherwise empty. */
@@ -109,7 +117,7 @@ typedef struct qs_channel_server {
 /**
  * Describes server number @p index. The numbers change when a name's addresses do.
  *
- * @retval QS_NOT_FOUND  There are no more.
+ * @retval QS_NOT_FOUND  @p index is past the last server.
  */
 QS_API qs_status qs_channel_server_query(const qs_channel *channel, unsigned index,
                                          qs_channel_server *server);

@@ -2,9 +2,9 @@
  * @file
  * A page of metrics in Prometheus's text format, as the `quiesce` program serves at /metrics.
  *
- * Open one for each scrape, add what it should cover, and take its text. A figure that is added
- * twice is summed, so one page can cover all the workers of a server. Each call that adds something
- * is made on that worker's thread. Only one thread at a time may use the page.
+ * Open a page for each scrape, add what it should cover, and take its text. A figure that is added
+ * twice is summed, so one page can cover all the workers of a server. Add an object's figures from
+ * the thread of that object's worker. Only one thread at a time may use the page.
  */
 #ifndef QUIESCE_METRICS_H
 #define QUIESCE_METRICS_H
@@ -18,7 +18,7 @@ QS_BEGIN_DECLS
 
 typedef struct qs_metrics qs_metrics;
 
-/** Starts an empty page. */
+/** Starts an empty page, which the caller must free with qs_metrics_close(). */
 QS_API qs_status qs_metrics_open(qs_metrics **metrics);
 
 /** Adds qs_worker_stats, and the operations that have failed, by cause. */
@@ -40,21 +40,21 @@ QS_API qs_status qs_metrics_add_cache_server(qs_metrics *metrics, qs_cache_serve
 /** Adds a volume's figures and calls, and its worker. Any thread may call it. */
 QS_API qs_status qs_metrics_add_volume_server(qs_metrics *metrics, qs_volume_server *server);
 
-/** Gives the page, which lasts until the next call with @p metrics. */
+/** Gives the page's text, which the page owns. It is valid until the next call with @p metrics. */
 QS_API qs_status qs_metrics_text(qs_metrics *metrics, const char **text);
 
-/** NULL is allowed. */
+/** Frees the page and its text. NULL is allowed. */
 QS_API void qs_metrics_close(qs_metrics *metrics);
 
 /** Describes one field of qs_cache_stats. */
 typedef struct qs_figure {
     const char *name;
     const char *help;
-    uint32_t offset;   /**< Of its uint64_t in the struct. */
-    uint32_t is_total; /**< 1 if it only grows, and 0 for an amount. */
+    uint32_t offset;   /**< The offset of its uint64_t in the struct. */
+    uint32_t is_total; /**< 1 if it only grows, and 0 for a current amount. */
 } qs_figure;
 
-/** Gives each field of qs_cache_stats in turn, and then NULL. */
+/** Describes field number @p index of qs_cache_stats. Returns NULL past the last. */
 QS_API const qs_figure *qs_cache_figure(unsigned index);
 
 QS_END_DECLS

@@ -1,8 +1,9 @@
 /**
  * @file
- * A worker for threaded programs. A runner's own thread polls it, and any thread may use it between
- * qs_runner_enter() and qs_runner_leave(). Every function here may be called from any thread, from
- * callbacks, and while entered. A forked child must not use a runner.
+ * A *runner* is a worker for threaded programs. The runner's own thread polls the worker. Any other
+ * thread may use the worker between qs_runner_enter() and qs_runner_leave(), and is then *entered*.
+ * Every function here may be called from any thread, from callbacks, and while entered. A forked
+ * child must not use a runner.
  */
 #ifndef QUIESCE_RUNNER_H
 #define QUIESCE_RUNNER_H
@@ -20,9 +21,9 @@ typedef struct qs_runner_options {
     uint32_t reserved;
     const qs_worker_options *worker; /**< May be NULL. */
     /**
-     * Takes every event, on the runner's thread and not entered, so it may also take the program's
-     * own locks. Operations' callbacks and handlers run on that thread too, but entered. If it is
-     * NULL, events are dropped.
+     * Receives every event, on the runner's thread. The thread is not entered meanwhile, so this
+     * function may take the program's own locks. Operations' callbacks and RPC handlers run on the
+     * same thread, but entered. If `on_event` is NULL, events are dropped.
      */
     void (*on_event)(qs_runner *runner, const qs_event *event, void *user);
     void *user;
@@ -31,12 +32,16 @@ typedef struct qs_runner_options {
 #define QS_RUNNER_OPTIONS(...)                                                                     \
     ((qs_runner_options){.struct_size = sizeof(qs_runner_options), __VA_ARGS__})
 
-/** Opens a worker and starts its thread, with every signal masked. */
+/**
+ * Opens a worker and starts its thread, with every signal masked. The caller must free the runner
+ * with qs_runner_free().
+ */
 QS_API qs_status qs_runner_open(const qs_runner_options *options, qs_runner **runner);
 
 /**
- * Blocks until the worker is this thread's alone. Leave soon: nothing is polled meanwhile. Entries
- * nest. Use the runner's functions to wait and to close, not the worker's.
+ * Blocks until this thread has sole use of the worker, and gives it in @p worker. Leave soon:
+ * nothing is polled meanwhile. Entries nest. Use the runner's functions to wait and to close, not
+ * the worker's.
  *
  * @retval QS_CLOSED  The runner is closing, and is not entered.
  */
@@ -46,16 +51,18 @@ QS_API qs_status qs_runner_enter(qs_runner *runner, qs_worker **worker);
 QS_API void qs_runner_leave(qs_runner *runner);
 
 /**
- * As qs_await(), and other threads may enter while it blocks. Call it without having left or
- * awaited since the operation started, or the completion may have gone to `on_event` already. To
- * wait for several operations, make them parts of a task. The operation's own callback never runs.
+ * As qs_await(), but other threads may enter while it blocks. Do not leave the runner or await
+ * anything else between starting @p op and this call, or the completion may already have gone to
+ * `on_event`. To wait for several operations, make them parts of a task. The operation's own
+ * callback never runs.
  */
 QS_API qs_status qs_runner_await(qs_runner *runner, qs_op op, qs_event *event);
 
 /**
  * Refuses new entries, ends every operation as QS_CLOSED and closes the worker. Each completion is
- * still delivered, once. Blocks until all that is done; but on the runner's thread it returns at
- * once, and it happens when the callback returns. A thread that was entered must only leave next.
+ * still delivered, once. Blocks until all that is done, except on the runner's own thread. There
+ * the call returns at once, and the close happens when the current callback returns. A thread that
+ * calls this while entered may do nothing more with the worker, and must leave.
  *
  * @retval QS_UNCONFIRMED  As qs_worker_close(). The runner is closed.
  * @retval QS_STUCK        As qs_worker_close(). The runner keeps trying.

@@ -1,4 +1,4 @@
-/** @file The library's version and clock, settings as people write them, and this machine. */
+/** @file The library's version and clock, parsers for settings, and this machine's transports. */
 #ifndef QUIESCE_SYSTEM_H
 #define QUIESCE_SYSTEM_H
 
@@ -11,22 +11,28 @@ QS_BEGIN_DECLS
 #define QS_VERSION_MINOR 1
 #define QS_VERSION_PATCH 0
 
-/** The version of the library that is running, such as "1.1.0". It may be later than that. */
+/**
+ * The version of the library that is running, such as "1.1.0". It may be newer than the headers.
+ */
 QS_API const char *qs_version(void);
 
 /** The monotonic clock that deadlines use. */
 QS_API uint64_t qs_now_ns(void);
 
-/** Whether that clock has reached @p time_ns. Cheaper than reading it, unless the time is near. */
+/**
+ * Whether qs_now_ns() has reached @p time_ns. Cheaper than reading the clock, unless the time is
+ * near.
+ */
 QS_API int qs_has_passed(uint64_t time_ns);
 
 /**
  * Reads a time such as `250ms`, `.5`, `1.5 min` or `1h 30m`, to the nearest nanosecond. The units
  * are ns, us, ms, s, m or min, h, d and w, or their names in full, in any case. A bare number is
- * seconds. Several parts each need a unit, the largest first. Blanks around them are ignored.
+ * seconds. A time in several parts needs a unit on each, with the largest first. Blanks around the
+ * parts are ignored.
  *
- * @retval QS_INVALID  It is malformed, has a fraction of the unit ns, rounds to zero from above, or
- *                     is 2^63 ns or more.
+ * @retval QS_INVALID  The time is malformed, has a fraction with the unit ns, is above zero but
+ *                     rounds to zero, or is 2^63 ns or more.
  */
 QS_API qs_status qs_time_parse(const char *text, uint64_t *time_ns);
 
@@ -57,9 +63,9 @@ typedef struct qs_port_info {
     uint32_t struct_size; /**< Set by the caller to sizeof(qs_port_info). */
     uint32_t port;
     uint32_t active;    /**< 1 if the link is up. */
-    uint32_t windows;   /**< 1 if the device has sound memory windows, which are then used. */
+    uint32_t windows;   /**< 1 if it has memory windows that can be used. 0 on Soft-RoCE. */
     uint32_t mtu_bytes; /**< The active MTU. */
-    /** Its IP addresses if it is RoCE, with any that `addresses` has no room for. */
+    /** How many IP addresses a RoCE port has, including any that do not fit in `addresses`. */
     uint32_t address_count;
     char device[64];
     char link_layer[16]; /**< "Ethernet" or "InfiniBand". */
@@ -69,7 +75,7 @@ typedef struct qs_port_info {
 /**
  * Describes RDMA port number @p index of this machine, counted from 0 over all devices. Blocks.
  *
- * @retval QS_NO_DEVICE  There are no more.
+ * @retval QS_NO_DEVICE  @p index is past the last port.
  */
 QS_API qs_status qs_port_query(unsigned index, qs_port_info *info);
 

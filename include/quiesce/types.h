@@ -43,11 +43,11 @@
 #define QS_MAX_SHARING_WORKERS 256
 /** The most servers in one channel, and the most addresses that one lookup gives. */
 #define QS_MAX_SERVERS 1024
-/** Tags match only within one space. Programs use those below this, 0 to 15. */
+/** A space is a separate set of message tags. Programs use the spaces below this, 0 to 15. */
 #define QS_USER_SPACES 16
 /**
- * The rest, up to this, are the library's. Calls take them, since its services use those calls. In
- * the first of them, receives from any peer take the senders of waiting messages in turn.
+ * The number of spaces. Those from 16 up are the library's, and calls accept them only because its
+ * services use the same calls. In space 16, receives from any peer serve the senders in turn.
  */
 #define QS_SPACES 32
 /** Room for any address list, with its terminator. */
@@ -57,7 +57,7 @@
 /** Room for any sentence that the library writes, with its terminator. */
 #define QS_TEXT_BYTES 384
 
-/** One thread's context. It listens, owns peers, memory and operations, and yields events. */
+/** One thread's endpoint. It listens, owns peers, memory and operations, and yields events. */
 typedef struct qs_worker qs_worker;
 
 /*
@@ -75,7 +75,7 @@ typedef struct qs_op {
     uint64_t id;
 } qs_op;
 
-/** Memory of the caller's that is registered. */
+/** A range of the caller's memory, registered with qs_register(). */
 typedef struct qs_region {
     uint64_t id;
 } qs_region;
@@ -85,13 +85,16 @@ typedef struct qs_message {
     uint64_t id;
 } qs_message;
 
-/** A run of local memory. Like an iovec it never grows: a region says what kind its memory is. */
+/**
+ * A contiguous range of local memory. Like an iovec, this struct will never gain fields. The region
+ * that contains the range says whether it is host or GPU memory.
+ */
 typedef struct qs_range {
     void *address;
     size_t size;
 } qs_range;
 
-/** What carries a lane. */
+/** The transport that a lane uses. */
 typedef enum qs_transport {
     QS_TRANSPORT_NONE = 0,
     QS_TRANSPORT_SHM = 1,

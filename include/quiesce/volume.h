@@ -3,16 +3,18 @@
  * A remote block volume: a server exports a file or a block device, and clients read and write it
  * at any offset. Each side has threads of its own, so a forked child must not use either.
  *
- * A volume has an id, and a client uses no other volume than the one that it opened. By default the
- * id follows from the image itself: it outlives restarts, reboots and renames, and differs for a
- * copy, for a new file at the same path, and on another machine.
+ * A volume has an id, and a client only ever uses the volume whose id it opened. By default the id
+ * is derived from the *image*, which is the exported file or device. That id survives restarts,
+ * reboots and renames. It differs for a copy, for a new file at the same path, and on another
+ * machine.
  *
- * A volume has one writer, unless its server is shared. A client claims it when it opens, and has
- * it until it closes, is gone, or another takes over. From then on no change of its can land.
+ * A volume has one writer, unless its server has QS_VOLUME_SHARED. A client *claims* the volume
+ * when it opens, and is the writer until it closes, disappears or another client takes over. After
+ * that, none of its changes can land.
  *
  * The calls on a qs_volume block, and may come from any thread. Those on a qs_volume_client do not
  * block, and use the caller's worker. qs_status_errno() gives the errno value that a block device
- * would.
+ * would report.
  */
 #ifndef QUIESCE_VOLUME_H
 #define QUIESCE_VOLUME_H
@@ -31,10 +33,10 @@ QS_BEGIN_DECLS
 /** The most extents that one call gives. */
 #define QS_VOLUME_MAX_EXTENTS 1024
 
-/** A call refuses a flag that is not meant for it. */
+/** Each description starts with the places where the flag is used. Other calls refuse it. */
 enum qs_volume_flags {
     /**
-     * Options of either side, info: writes, trims and zeroes fail as QS_READ_ONLY. Such a client
+     * Server or client options, info: writes, trims and zeroes fail as QS_READ_ONLY. Such a client
      * claims nothing, so any number can open beside the writer.
      */
     QS_VOLUME_READ_ONLY = 1 << 0,
@@ -64,14 +66,14 @@ typedef struct qs_volume_server_options {
     uint32_t disk_threads; /**< Threads that wait for the disk. Default 16, at most 256. */
     uint32_t reserved;
     /**
-     * The id to serve it under, such as the one that it had before it was moved. Never give two
-     * images the same one. Default: the image's own.
+     * The id to serve the image under, such as the one that it had before it was moved. Never give
+     * two images the same one. Default: the image's own.
      */
     const char *id;
     /**
-     * An existing folder for the record of who writes, if the image is a device or cannot have
-     * extended attributes. Give every server of the image the same one. Default: /var/lib/quiesce,
-     * or ~/.local/state/quiesce for a user who cannot write there.
+     * An existing folder in which to record the current writer, if the image is a device or cannot
+     * have extended attributes. Give every server of the image the same one. Default:
+     * /var/lib/quiesce, or ~/.local/state/quiesce for a user who cannot write there.
      */
     const char *state_folder;
 } qs_volume_server_options;
@@ -80,21 +82,23 @@ typedef struct qs_volume_server_options {
     ((qs_volume_server_options){.struct_size = sizeof(qs_volume_server_options), __VA_ARGS__})
 
 /**
- * Exports the file or block device at @p path, which may grow while it is served. Clients can come
- * once qs_listen() has been called on the server's runner.
+ * Exports the file or block device at @p path, which may grow while it is served. Clients can
+ * connect once qs_listen() has been called on the worker of qs_volume_server_runner(). Free the
+ * server with qs_volume_server_close().
  *
- * @retval QS_BUSY  Another server writes to it, or it is a device that is mounted.
- * @retval QS_NOT_FOUND, QS_DENIED, QS_READ_ONLY, QS_IO_ERROR  It cannot be opened.
+ * @retval QS_BUSY  Another server writes to the image, or the image is a mounted device.
+ * @retval QS_NOT_FOUND, QS_DENIED, QS_READ_ONLY, QS_IO_ERROR  The image cannot be opened.
  */
 QS_API qs_status qs_volume_server_open(const char *path, const qs_volume_server_options *options,
                                        qs_volume_server **server);
 
-/** The runner, to enter for qs_listen() and for queries. It is the server's to close. */
+/** Returns the server's runner, to enter for qs_listen() and queries. The server closes it. */
 QS_API qs_runner *qs_volume_server_runner(const qs_volume_server *server);
 
 /**
  * Waits for the requests that are at the disk, leaves the others for their clients to retry, syncs
- * the file and frees the server. Do not call it while entered. NULL is allowed.
+ * the file and frees the server. Do not call it from a thread that has entered the server's runner.
+ * NULL is allowed.
  *
  * @retval QS_STUCK  As qs_worker_close(). Only then is the server not freed.
  * @return Otherwise the failure of this sync or of any earlier one.
@@ -115,7 +119,10 @@ typedef struct qs_volume_options {
     uint64_t timeout_ns;
     const char *id; /**< Open only the volume with this id. Default: whichever the server has. */
     uint64_t flags; /**< QS_VOLUME_READ_ONLY or QS_VOLUME_TAKE_OVER. */
-    /** What clients that are refused see beside this host and process. Default: its program. */
+    /**
+     * A name for this client, which other clients see with its host and process when they are
+     * refused as QS_BUSY. Default: the program's name.
+     */
     const char *label;
 } qs_volume_options;
 
@@ -123,12 +130,15 @@ typedef struct qs_volume_options {
     ((qs_volume_options){.struct_size = sizeof(qs_volume_options), __VA_ARGS__})
 
 /**
- * Connects to the server at @p address, which is as for qs_connect(). It may start later. Unless
- * the client is read-only, this claims the volume, and waits for the changes that an earlier writer
- * has at the disk. It also waits up to 2 s for a writer that has just lost its connection.
+ * Connects to the server at @p address, which is as for qs_connect(). The server may start later.
+ * Free the client with qs_volume_close().
+ *
+ * Unless the client is read-only, this call claims the volume, and waits for an earlier writer's
+ * changes that are still at the disk. It also waits up to 2 s for a writer that has just lost its
+ * connection.
  *
  * @retval QS_BUSY          Another client is the writer, and qs_last_error() names it. A takeover
- *                          gives this only if that one claimed the volume during this call.
+ *                          gives this only if the other client claimed the volume during this call.
  * @retval QS_TIMED_OUT     No server answered.
  * @retval QS_NOT_FOUND     Until the timeout, only a volume with another id answered.
  * @retval QS_INCOMPATIBLE  What answered is not a volume server of this version.
@@ -161,9 +171,9 @@ typedef struct qs_volume_info {
 QS_API qs_status qs_volume_query(qs_volume *volume, qs_volume_info *info);
 
 /**
- * Asks the server for the image's size, so that the client can use what it has grown by.
+ * Asks the server for the image's size, so that the client can use any space that was added.
  *
- * @retval QS_STALE  It has shrunk.
+ * @retval QS_STALE  The image has shrunk.
  */
 QS_API qs_status qs_volume_refresh(qs_volume *volume);
 
@@ -171,26 +181,27 @@ QS_API qs_status qs_volume_refresh(qs_volume *volume);
 QS_API qs_status qs_volume_server_query(const qs_volume_server *server, qs_volume_info *info);
 
 /**
- * Whether the server can do its job. Any thread may ask.
+ * Reports whether the server's disk is working. Any thread may ask.
  *
  * @retval QS_IO_ERROR, QS_NO_SPACE  A sync has failed, so no flush succeeds until a restart.
  * @retval QS_TIMED_OUT              The disk has had work for the worker's `timeout_ns`, and has
- * finished none of it.
+ *                                   finished none of it.
  */
 QS_API qs_status qs_volume_server_health(qs_volume_server *server);
 
 /*
- * A buffer is the caller's again when its call returns, whatever the result. A change that failed
- * may have been made in part or in full, or may still be, but never over a later change from this
- * client that succeeded. Beside the errors of qs_volume_open(), each call below can give:
+ * A buffer is the caller's again when its call returns, whatever the result. A change (a write,
+ * trim or zero) that failed may have been made in part or in full, or may still be made. It never
+ * lands on top of a later change from this client that succeeded. Besides the errors of
+ * qs_volume_open(), each call below can give:
  *
  * - QS_OUT_OF_RANGE: a read or trim reaches past the end.
  * - QS_NO_SPACE: a write or zero reaches past the end, or the disk is full.
  * - QS_READ_ONLY: the volume or this client takes no changes.
  * - QS_FENCED: another client has claimed the volume since this one did, or a restarted server
- *   cannot tell. Changes and flushes fail from then on, and reads still work.
- * - QS_STALE: the image has shrunk, or the server had another volume or service until the timeout.
- *   That is left untouched.
+ *   cannot tell whether one has. Changes and flushes fail from then on, and reads still work.
+ * - QS_STALE: the image has shrunk, or until the timeout only another volume or service answered at
+ *   the address. That other one is left untouched.
  * - QS_IO_ERROR: the disk failed.
  */
 
@@ -216,8 +227,9 @@ QS_API qs_status qs_volume_zero(qs_volume *volume, uint64_t offset, uint64_t siz
  * failed a sync, every flush and write-through fails until the server is restarted. If this client
  * had changes unflushed then, all its later flushes fail too. The flags must be zero.
  *
- * @retval QS_IO_ERROR  Also, once: changes were unflushed when the server's machine rebooted, its
- *                      image moved, or it was killed and the kernel cannot show that they are safe.
+ * @retval QS_IO_ERROR  The disk failed. One flush also gives this if unflushed changes may be lost:
+ *                      the server's machine rebooted, its image moved, or the server was killed and
+ *                      the kernel cannot show that the changes are safe.
  */
 QS_API qs_status qs_volume_flush(qs_volume *volume, uint32_t flags);
 
@@ -232,17 +244,18 @@ typedef struct qs_volume_extent {
 } qs_volume_extent;
 
 /**
- * Maps the start of a range into data and holes, in order and with no gaps. Unless the range is
- * empty it gives at least one extent, and at most @p capacity or QS_VOLUME_MAX_EXTENTS: call again
- * for the rest. What the server's disk cannot tell apart counts as data.
+ * Lists the data and holes in a range as extents, from its start, in order and with no gaps. Unless
+ * the range is empty, the call gives at least one extent. It gives at most @p capacity or
+ * QS_VOLUME_MAX_EXTENTS: call again for the rest. Where the server's disk cannot tell a hole from
+ * data, the extent counts as data.
  */
 QS_API qs_status qs_volume_extents(qs_volume *volume, uint64_t offset, uint64_t size,
                                    qs_volume_extent *extents, size_t capacity, size_t *count);
 
 /**
- * A client that never blocks. It belongs to its worker's thread, which must keep polling for it to
- * keep its claim through a restart of the server. Its operations take no flags, and complete as
- * QS_EVENT_TASK. The worker also gets the events of its peer, which need no action.
+ * A client that never blocks. It belongs to its worker's thread, which must keep polling if the
+ * client's claim is to survive a restart of the server. Its operations take no flags, and complete
+ * as QS_EVENT_TASK. The worker also gets the events of its peer, which need no action.
  */
 typedef struct qs_volume_client qs_volume_client;
 
@@ -255,7 +268,7 @@ QS_API qs_status qs_volume_client_open(qs_worker *worker, const char *address,
                                        const qs_op_options *options, qs_volume_client **client,
                                        qs_op *op);
 
-/** Each does what the blocking call of that name does. */
+/** Each action does the same as the blocking call of that name, such as qs_volume_read(). */
 typedef enum qs_volume_action {
     QS_VOLUME_READ = 1,
     QS_VOLUME_WRITE = 2,
@@ -282,8 +295,8 @@ typedef struct qs_volume_io {
 
 /**
  * Starts an operation. On QS_OK exactly one completion follows, and until then the buffer belongs
- * to the library, even after a cancel or a deadline. Its `size` is the bytes of the range, the
- * number of extents, or for a refresh the volume's size. Operations in flight have no order.
+ * to the library, even after a cancel or a deadline. The completion's `size` is the range's length,
+ * the number of extents, or for a refresh the volume's size. Operations in flight have no order.
  *
  * A deadline in @p options is for the whole operation. With none, each of its requests has the
  * client's `timeout_ns`. A mistake that the client can see, such as a range past the end, is
@@ -300,8 +313,8 @@ QS_API qs_status qs_volume_client_query(const qs_volume_client *client, qs_volum
 
 /**
  * Ends the client's operations as QS_CLOSED, and starts giving up its claim, by default for at most
- * 1 s. Whatever the result, the client must not be used again. If this refuses or fails, the server
- * frees the volume once it sees that the connection has closed.
+ * 1 s. Whatever the result, the client must not be used again. If this call refuses or the
+ * operation fails, the server releases the claim once it sees that the connection has closed.
  */
 QS_API qs_status qs_volume_client_close(qs_volume_client *client, const qs_op_options *options,
                                         qs_op *op);
