@@ -2,43 +2,30 @@
 #include "cache/request.h"
 #include "common/commands.h"
 #include "common/output.h"
+#include "common/source.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <poll.h>
-#include <unistd.h>
-
-static bool read_to_end(int descriptor, const char *name, qs_range *block)
-{
-    while (block->size <= QS_MAX_BLOCK_BYTES) {
-        ssize_t size = read(descriptor, (uint8_t *)block->address + block->size,
-                            QS_MAX_BLOCK_BYTES + 1 - block->size);
-        if (size > 0) {
-            block->size += (size_t)size;
-        } else if (size == 0) {
-            return block->size > 0 || fail("%s is empty; a block has at least one byte", name);
-        } else if (errno == EAGAIN) { /* Another process made it non-blocking. */
-            poll(&(struct pollfd){.fd = descriptor, .events = POLLIN}, 1, -1);
-        } else if (errno != EINTR) {
-            return fail_system(errno, "read", name);
-        }
-    }
-    return fail("%s is too big, and can never fit: a block has at most %s; split it", name,
-                format_size(QS_MAX_BLOCK_BYTES).text);
-}
-
+/** A block never changes once it is stored, so it must not be a mix of two versions of a file. */
 static bool load(const char *path, qs_range *block)
 {
-    if (is_standard_stream(path)) {
-        return read_to_end(STDIN_FILENO, "standard input", block);
+    struct source source;
+
+    if (!source_open(&source, path)) {
+        return false;
     }
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
-    if (descriptor < 0) {
-        return fail_system(errno, "read", path);
+    while (!source.ended) {
+        ssize_t size = source_read(&source, (uint8_t *)block->address + block->size,
+                                   QS_MAX_BLOCK_BYTES + 1 - block->size);
+        if (size < 0) {
+            return false;
+        }
+        block->size += (size_t)size;
+        if (block->size > QS_MAX_BLOCK_BYTES) {
+            return fail("%s is too big, and can never fit: a block has at most %s; split it",
+                        source.name, format_size(QS_MAX_BLOCK_BYTES).text);
+        }
     }
-    bool loaded = read_to_end(descriptor, path, block);
-    close(descriptor);
-    return loaded;
+    return source_confirm(&source, XXH3_128bits(block->address, block->size), NULL) &&
+           (block->size > 0 || fail("%s is empty; a block has at least one byte", source.name));
 }
 
 static bool run_put(const struct arguments *arguments)

@@ -1,6 +1,6 @@
 /** @file `quiesce send`: reads a file or a pipe into a transfer. */
 #include "common/commands.h"
-#include "transfer/source.h"
+#include "common/source.h"
 #include "transfer/transfer.h"
 
 #include <string.h>

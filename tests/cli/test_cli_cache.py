@@ -1,8 +1,10 @@
 """One node of a cache: its commands and its metrics."""
 
+import os
 import re
 import socket
 import subprocess
+import threading
 import unittest
 import urllib.error
 import urllib.parse
@@ -103,6 +105,31 @@ class Blocks(CacheTest):
         self.fails(self.start_put(address, "k", b""), "standard input is empty")
         self.fails(self.start("cache", "put", address, "k", self.folder), "Is a directory")
         self.assert_figures(address, blocks=0)
+
+    def test_a_file_that_changes_while_it_is_read_is_not_stored(self):
+        address = self.serve(memory="16M")[1]
+        source = self.file_of(bytes(8 * MIB), "changing")
+        done = threading.Event()
+
+        def keep_changing():
+            with source.open("r+b") as file:
+                while not done.is_set():
+                    os.pwrite(file.fileno(), os.urandom(8), 0)
+
+        def put_is_refused():
+            put = self.start("cache", "put", address, "k", source)
+            if put.wait(HANG_GUARD_S) == 0:  # The writer had no turn meanwhile.
+                self.succeeds(self.start("cache", "delete", address, "k"))
+                return False
+            self.fails(put, "changed while it was being read")
+            return True
+
+        writer = threading.Thread(target=keep_changing)
+        writer.start()
+        self.addCleanup(writer.join)
+        self.addCleanup(done.set)
+        wait_until(put_is_refused)
+        self.assert_misses(address, "k")
 
     def test_a_client_needs_the_shared_key_and_a_cache(self):
         key = self.file_of(b"0123456789abcdef", "key")

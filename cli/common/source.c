@@ -1,4 +1,4 @@
-#include "transfer/source.h"
+#include "common/source.h"
 
 #include "common/options.h"
 #include "common/output.h"
