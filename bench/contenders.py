@@ -48,9 +48,10 @@ class Contender(Protocol):
 
 @dataclass(frozen=True)
 class Quiesce:
-    """`quiesce perf` in new processes, at its defaults unless it is given an eager threshold."""
+    """`quiesce perf` in new processes, at its defaults unless it is given other settings."""
 
     eager_bytes: int | None = None
+    window: int | None = None
     label = "Quiesce"
 
     def command(self, host: Host, *words: str) -> list[str]:
@@ -65,6 +66,7 @@ class Quiesce:
         options = [f"--test={workload.test}", f"--size={workload.size_bytes}"]
         options += [f"--count={workload.count}", f"--memory={workload.memory}"]
         options += [f"--working-set={workload.working_set_bytes}", f"--wait={workload.wait}"]
+        options += [f"--window={self.window}"] if self.window else []
         return self.command(host, "run", address, "--json", *options)
 
     @contextmanager

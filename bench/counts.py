@@ -15,7 +15,7 @@ from .host import BenchError, output_of
 from .printing import MIB, print_line, size_name
 
 LIBRARY = "libquiesce-counted.so"
-INSTRUCTION_GOAL = 300
+INSTRUCTION_GOAL = 400
 SIDES = ("sender", "receiver")
 COLUMNS = {
     "polls": "Polls",

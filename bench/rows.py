@@ -5,7 +5,7 @@ A new row is one entry in ROWS. A new baseline is a class with the members of `C
 
 from .bare import Memcpy, RawReads
 from .compare import BANDWIDTH, LATENCY, RATE, Row, at_least, at_most
-from .contenders import PingPong, WarmQuiesce, Workload
+from .contenders import PingPong, Quiesce, WarmQuiesce, Workload
 from .printing import GIB, MIB
 from .ucx import WINDOWS, Ucx
 
@@ -18,7 +18,7 @@ ROWS = [
     Row("shm-latency-8", Workload("shm", "latency", 8, 300_000),
         LATENCY, UCX_LATENCY, goal=at_most(1)),
     Row("shm-stream-8", Workload("shm", "stream", 8, 2_000_000),
-        RATE, UCX_STREAM, goal=at_least(1.25)),
+        RATE, UCX_STREAM, goal=at_least(1.5)),
     Row("shm-stream-1M", Workload("shm", "stream", MIB, 1500),
         BANDWIDTH, UCX_STREAM, goal=at_least(2)),
     Row("shm-stream-1M-heap", Workload("shm", "stream", MIB, 1000, "heap"),
@@ -28,9 +28,11 @@ ROWS = [
     Row("tcp-latency-8", Workload("tcp", "latency", 8, 10_000),
         LATENCY, UCX_LATENCY, goal=at_most(1)),
     Row("tcp-stream-8", Workload("tcp", "stream", 8, 50_000),
-        RATE, UCX_STREAM, goal=at_least(10)),
+        RATE, UCX_STREAM, goal=at_least(20)),
+    Row("tcp-stream-8-deep", Workload("tcp", "stream", 8, 50_000),
+        RATE, UCX_STREAM, Quiesce(window=max(WINDOWS)), at_least(20)),
     Row("tcp-stream-1M", Workload("tcp", "stream", MIB, 400),
-        BANDWIDTH, UCX_STREAM, goal=at_least(1)),
+        BANDWIDTH, UCX_STREAM, goal=at_least(1.1)),
     Row("shm-rpc-64", Workload("shm", "rpc", 64, 200_000),
         LATENCY, [PingPong()], goal=at_most(1.4)),
     Row("tcp-rpc-64", Workload("tcp", "rpc", 64, 10_000),

@@ -24,10 +24,14 @@ FLOOR = 0.9
 RUN_S = 0.025
 LEAST_COUNT = 3
 MAX_SIZE = 64 * MIB
-MAX_EAGER_BYTES = 65_000
+MAX_EAGER_BYTES = 64 * KIB + 256
 SIZES = [8, *(64 * 4**step for step in range(11))]
 # The library's defaults.
-EAGER_BYTES = {"shm": (8 * KIB + 256, 32 * KIB + 256), "tcp": (65_000,), "rdma": (8 * KIB + 256,)}
+EAGER_BYTES = {
+    "shm": (16 * KIB + 256, MAX_EAGER_BYTES),
+    "tcp": (MAX_EAGER_BYTES,),
+    "rdma": (8 * KIB + 256,),
+}
 SERIES = {"shm-pool": ("shm", "pool"), "shm-heap": ("shm", "heap"), "tcp": ("tcp", "pool")}
 TESTS = ("latency", "stream")
 LINE = "{:<9} {:<8} {:>6} {:>11} {:>11} {:>6}  {:<14} {:<28} {}"

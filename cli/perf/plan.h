@@ -14,7 +14,7 @@
 #define MAX_WINDOW 1024
 #define MAX_BUFFER_BYTES GIB
 #define MAX_COUNT UINT64_C(1000000000000)
-#define MAX_EAGER_BYTES 65000
+#define MAX_EAGER_BYTES 65792
 #define EVENT_BATCH 128
 #define ECHO_METHOD "echo"
 /** Calls with more data than this carry it as attachments. */

@@ -90,7 +90,7 @@ typedef struct qs_worker_options {
 
     /**
      * The eager limit: a message that is longer stays with its sender until a receive matches it.
-     * Default 8 KiB or more, depending on the transport. At most 65,000.
+     * Default 8 KiB or more, depending on the transport. At most 65,792.
      */
     uint32_t eager_bytes;
     /** Transfers move in slices of this size. Default: by transport. From 64 to 1 MiB. */

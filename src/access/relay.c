@@ -9,7 +9,7 @@
 #include "access/private.h"
 
 /* The replies fit in the ring together, so they hold up no message if their sender goes away. */
-#define RELAY_SLICE_BYTES (32 * KIB)
+#define RELAY_SLICE_BYTES (64 * KIB)
 #define RELAY_SLICES 3
 #define PATIENCE_NS (50 * QS_US)
 /* After each failure twice as many slices are read directly before the next try, up to this. */

@@ -99,6 +99,7 @@ struct lane_input {
 struct lane_output {
     uint8_t unfinished; /* The writer that is in the middle of a frame. */
     bool blocked;       /* The channel has no room. */
+    bool owes_finish;   /* The transport's finish_kept() is due. */
     uint32_t unfinished_bytes;
     uint64_t flushed_round; /* The poll after which it last sent something at once. */
     struct spool control;   /* Frames that die with the lane. */
@@ -350,8 +351,8 @@ void lane_write_spool(struct lane *lane, struct spool *spool, enum lane_writer w
 bool lane_write_at_once(struct lane *lane, struct spool *spool, struct iovec frame);
 /* Offers the log's unsent bytes, if they are one run and nothing is in their way. Else false. */
 bool lane_write_tail(struct lane *lane, struct spool *spool);
-/* The transport's write_kept(). */
-uint64_t lane_write_kept(struct lane *lane, struct iovec head, struct iovec payload);
+/* The transport's write_kept(). If it may wait, the next poll makes sure that the peer wakes. */
+uint64_t lane_write_kept(struct lane *lane, struct iovec head, struct iovec payload, bool may_wait);
 
 /* Whether a frame that is written now goes straight out. */
 static inline bool lane_output_is_clear(const struct lane *lane)

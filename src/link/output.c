@@ -104,18 +104,31 @@ bool lane_write_tail(struct lane *lane, struct spool *spool)
     return true;
 }
 
-uint64_t lane_write_kept(struct lane *lane, struct iovec head, struct iovec payload)
+static void finish_kept(struct lane *lane)
 {
-    uint64_t slot = lane->transport->write_kept(lane->channel, head, payload);
+    lane->output.owes_finish = false;
+    lane->transport->finish_kept(lane->channel);
+}
 
-    lane->output.flushed_round = lane->worker->round;
+uint64_t lane_write_kept(struct lane *lane, struct iovec head, struct iovec payload, bool may_wait)
+{
+    uint64_t place = lane->transport->write_kept(lane->channel, head, payload);
+
+    if (lane_take_first_turn(lane) || !may_wait) {
+        finish_kept(lane);
+    } else {
+        lane->output.owes_finish = true;
+        lane_flush_soon(lane);
+    }
     lane_count_output(lane, head.iov_len + payload.iov_len);
     note_output(lane);
-    return slot;
+    return place;
 }
 
 NOINLINE void lane_flush(struct lane *lane)
 {
+    if (lane->output.owes_finish && lane_is_open(lane))
+        finish_kept(lane);
     while (!lane->output.blocked && lane_is_open(lane)) {
         if (lane->output.unfinished <= WRITER_CONTROL && spool_unsent(&lane->output.control) > 0) {
             lane_write_spool(lane, &lane->output.control, WRITER_CONTROL);

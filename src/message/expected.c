@@ -10,7 +10,7 @@ struct arrival {
     uint64_t frame_size;
     unsigned space;
     uint32_t flags;
-    bool takes_credit;
+    uint8_t frame_flags;
 };
 
 /* False unless a whole plain message starts here. */
@@ -33,13 +33,13 @@ static bool read_arrival(const uint8_t *at, const uint8_t *end, struct arrival *
                                 .frame_size = header >> 32,
                                 .space = header >> FRAME_SPACE_SHIFT & 0xff,
                                 .flags = with_data ? QS_WITH_DATA : 0,
-                                .takes_credit = !(header & FRAME_IF_EXPECTED << 8)};
+                                .frame_flags = (uint8_t)(header >> 8)};
     return true;
 }
 
 static bool take_credit(struct peer *peer, const struct arrival *arrival)
 {
-    return !arrival->takes_credit ||
+    return (arrival->frame_flags & FRAME_IF_EXPECTED) ||
            credit_take(peer, (struct credit){1, wire_cost(arrival->size)});
 }
 
@@ -104,6 +104,8 @@ size_t messages_take_expected(struct lane *lane, const uint8_t *bytes, size_t si
         } else {
             break;
         }
+        if (UNLIKELY(arrival.frame_flags & FRAME_ACK_NOW))
+            association_ack_now(peer);
     }
     briefs_succeed(lane->worker, briefs, next - briefs->succeeded);
     peer_skip_messages(lane, (size_t)(at - bytes), count);

@@ -77,6 +77,8 @@ qs_status send_ranges(qs_worker *worker, qs_peer peer, uint64_t tag, const qs_ra
                       size_t count, const qs_op_options *options, qs_op *handle);
 /* Whether a message with these flags would be logged now, and whole. */
 bool can_go_whole_now(const struct peer *peer, uint32_t flags, uint64_t size);
+/* Whether the peer would do better to read the buffer, which is in the pool. */
+bool is_better_fetched(const struct peer *peer, const void *source, size_t size);
 enum keeping keeping_for(struct peer *peer, uint32_t flags, size_t size);
 void take_finish(struct peer *peer, const struct frame *frame);
 

@@ -26,7 +26,7 @@ bool can_go_whole_now(const struct peer *peer, uint32_t flags, uint64_t size)
            goes_eagerly(peer, flags, size);
 }
 
-static bool is_better_fetched(const struct peer *peer, const void *source, size_t size)
+bool is_better_fetched(const struct peer *peer, const void *source, size_t size)
 {
     const struct pool_area *pool = pool_area(peer->worker);
 
@@ -105,8 +105,7 @@ static bool log_from_segments(struct op *op)
         op_copy_out(op, (struct cursor){0}, frame + head_size_of(op->flags), size);
         return true;
     }
-    kept_write(peer, frame, head_size_of(op->flags),
-               (struct iovec){op_bytes(op)->segments->address, size});
+    kept_write(peer, op->flags, frame, (struct iovec){op_bytes(op)->segments->address, size});
     association_written(peer);
     return true;
 }

@@ -4,55 +4,79 @@
 /* A payload that crosses shared memory in one cache line, with its heads. */
 #define ONE_LINE_BYTES 32
 
-/* Whether the bytes can be copied within the call, so that the buffer needs no record. */
-static bool prepare_copy(const struct peer *peer, uint32_t flags, const void *source, size_t size)
+/* Says how the bytes can be copied within the call, so that the buffer needs no record. */
+static enum keeping prepare_copy(struct peer *peer, uint32_t flags, const void *source, size_t size)
 {
     if (!peer)
-        return false;
+        return KEEPING_LATER;
     if (size <= ONE_LINE_BYTES)
         lane_claim_output(peer->primary);
-    return peer->refusal == QS_OK && (source || size == 0) &&
-           cpu_may_touch(peer->worker, source, size) && can_go_whole_now(peer, flags, size);
+    if (UNLIKELY(peer->refusal != QS_OK || (!source && size > 0) ||
+                 !cpu_may_touch(peer->worker, source, size) ||
+                 !can_go_whole_now(peer, flags, size)))
+        return KEEPING_LATER;
+    return keeping_for(peer, flags, size);
 }
 
 /* Returns whether all of the frame left. The caller follows with association_written(). */
-static bool fill_and_send(struct peer *to, uint32_t flags, uint8_t *frame, qs_range source)
+static bool fill_and_send(struct peer *to, enum keeping keeping, uint32_t flags, uint8_t *frame,
+                          struct iovec source)
 {
-    copy_bytes(frame + head_size_of(flags), source.address, source.size);
+    if (UNLIKELY(keeping == KEEPING_NOW)) {
+        kept_write(to, flags, frame, source);
+        return true;
+    }
+    copy_bytes(frame + head_size_of(flags), source.iov_base, source.iov_len);
     return !(flags & QS_MORE) && ((flags & QS_NOW) || !lane_has_sent_this_round(to->primary)) &&
            lane_write_at_once(to->primary, &to->association.log,
-                              (struct iovec){frame, head_size_of(flags) + source.size});
+                              (struct iovec){frame, head_size_of(flags) + source.iov_len});
+}
+
+/* A long message may be better fetched, and the ordinary path refuses a buffer that was freed. */
+static bool suits_brief(struct peer *to, const void *source, size_t size)
+{
+    struct extent *extent = NULL;
+
+    return LIKELY(size < LEAST_KEPT_BYTES) ||
+           (!is_better_fetched(to, source, size) &&
+            memory_lookup(to->worker, (void *)source, size, &extent));
 }
 
 /* The entry for a send to be a brief in, or NULL if it cannot be one. */
-static struct brief *find_brief(struct peer *to, const void *source, size_t size,
-                                uint64_t timeout_ns)
+static struct brief *find_brief(struct peer *to, uint64_t timeout_ns)
 {
-    if (UNLIKELY(!prepare_copy(to, 0, source, size) || keeping_for(to, 0, size) != KEEPING_NEVER))
-        return NULL;
     struct briefs *sends = &to->worker->messages->brief_sends;
+
     if (UNLIKELY(briefs_running(sends) > 0) && sends->peer != to)
         ops_expand(to->worker);
     struct brief *brief = briefs_next(to->worker, sends, timeout_ns);
     return LIKELY(brief) ? brief : briefs_prepare(to->worker, sends, timeout_ns);
 }
 
-static HOT_PATH NOINLINE qs_status send_brief(qs_worker *worker, qs_peer peer, uint64_t tag,
-                                              const void *source, size_t size,
-                                              const qs_op_options *options, qs_op *op)
+static NOINLINE qs_status send_ordinary(qs_worker *worker, qs_peer peer, uint64_t tag,
+                                        const void *source, size_t size,
+                                        const qs_op_options *options, qs_op *op)
 {
-    const qs_range range = {(void *)source, size};
+    return send_ranges(worker, peer, tag, &(qs_range){(void *)source, size}, 1, options, op);
+}
+
+static qs_status send_brief(qs_worker *worker, qs_peer peer, uint64_t tag, const void *source,
+                            size_t size, const qs_op_options *options, qs_op *op)
+{
     struct briefs *sends = &worker->messages->brief_sends;
     struct peer *to = peer_lookup(worker, peer.id);
-    struct brief *brief = find_brief(to, source, size, options->timeout_ns);
+    enum keeping keeping = prepare_copy(to, 0, source, size);
+    struct brief *brief = LIKELY(keeping != KEEPING_LATER && suits_brief(to, source, size))
+                              ? find_brief(to, options->timeout_ns)
+                              : NULL;
 
     if (UNLIKELY(!brief))
-        return send_ranges(worker, peer, tag, &(qs_range){(void *)source, size}, 1, options, op);
+        return send_ordinary(worker, peer, tag, source, size, options, op);
     uint8_t *frame = log_message(to, (struct envelope){0, options->space, tag, 0}, size);
     if (UNLIKELY(!frame))
         return fail_with(QS_NO_RESOURCES);
     /* The bytes leave first, and the books are kept while they travel. */
-    bool left = fill_and_send(to, 0, frame, range);
+    bool left = fill_and_send(to, keeping, 0, frame, (struct iovec){(void *)source, size});
     association_written(to);
     brief->peer_handle = to->slot.handle;
     brief->user = options->user;
@@ -75,12 +99,24 @@ static HOT_PATH NOINLINE qs_status send_brief(qs_worker *worker, qs_peer peer, u
     return QS_OK;
 }
 
+/* The same code is compiled twice, so that the shortest messages skip what only longer ones need.
+ */
+static HOT_PATH NOINLINE qs_status send_longer_brief(qs_worker *worker, qs_peer peer, uint64_t tag,
+                                                     const void *source, size_t size,
+                                                     const qs_op_options *options, qs_op *op)
+{
+    return send_brief(worker, peer, tag, source, size, options, op);
+}
+
 HOT_PATH qs_status qs_send(qs_worker *worker, qs_peer peer, uint64_t tag, const void *source,
                            size_t size, const qs_op_options *options, qs_op *op)
 {
-    if (UNLIKELY(!worker || size >= ALWAYS_KEPT_BYTES || (options && !briefs_suit(options))))
-        return send_ranges(worker, peer, tag, &(qs_range){(void *)source, size}, 1, options, op);
-    return send_brief(worker, peer, tag, source, size, options ? options : &op_defaults, op);
+    if (UNLIKELY(!worker || (options && !briefs_suit(options))))
+        return send_ordinary(worker, peer, tag, source, size, options, op);
+    options = options ? options : &op_defaults;
+    if (size > ONE_LINE_BYTES)
+        return send_longer_brief(worker, peer, tag, source, size, options, op);
+    return send_brief(worker, peer, tag, source, size, options, op);
 }
 
 qs_status qs_sendv(qs_worker *worker, qs_peer peer, uint64_t tag, const qs_range *ranges,
@@ -118,20 +154,14 @@ HOT_PATH qs_status qs_inject(qs_worker *worker, qs_peer peer, uint64_t tag, cons
         return status;
     const struct envelope envelope = {options->flags, options->space, tag, options->data};
     struct peer *to = peer_lookup(worker, peer.id);
-    enum keeping keeping =
-        prepare_copy(to, envelope.flags, source, size) && !to->primary->output.blocked
-            ? keeping_for(to, envelope.flags, size)
-            : KEEPING_LATER;
-    if (UNLIKELY(keeping == KEEPING_LATER))
+    enum keeping keeping = prepare_copy(to, envelope.flags, source, size);
+    if (UNLIKELY(keeping == KEEPING_LATER || to->primary->output.blocked))
         return explain_injection(worker, peer, source, size);
     uint8_t *frame = log_message(to, envelope, size);
     if (UNLIKELY(!frame))
         return fail_with(QS_NO_RESOURCES);
-    bool left = keeping == KEEPING_NOW;
-    if (left)
-        kept_write(to, frame, head_size_of(envelope.flags), (struct iovec){(void *)source, size});
-    else
-        left = fill_and_send(to, envelope.flags, frame, (qs_range){(void *)source, size});
+    bool left =
+        fill_and_send(to, keeping, envelope.flags, frame, (struct iovec){(void *)source, size});
     worker_touch(worker);
     log_mark_accepted(to);
     association_written(to);

@@ -1,5 +1,5 @@
 /*
- * Messages whose payload the channel keeps, in slot of the log. The log has the frame's head,
+ * Messages whose payload the channel keeps, instead of the log. The log has the frame's head,
  * marked by a status, and the payload's place in the channel. If the lane stops, the payloads move
  * to the log.
  */
@@ -23,12 +23,13 @@ enum keeping kept_choose(struct peer *peer, size_t size)
     return KEEPING_LATER;
 }
 
-void kept_write(struct peer *peer, uint8_t *frame, size_t head_size, struct iovec payload)
+void kept_write(struct peer *peer, uint32_t flags, uint8_t *frame, struct iovec payload)
 {
+    const struct iovec head = {frame, head_size_of(flags)};
     struct spool *log = &peer->association.log;
 
-    wire_store(frame + head_size,
-               lane_write_kept(peer->primary, (struct iovec){frame, head_size}, payload));
+    wire_store(frame + head.iov_len,
+               lane_write_kept(peer->primary, head, payload, !(flags & QS_NOW)));
     wire_store(frame, wire_load(frame) | KEPT_MARK);
     log->cursor = log->tail;
     log->sent = log->end;

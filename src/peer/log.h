@@ -25,6 +25,8 @@ uint8_t *association_log(struct peer *peer, uint64_t header);
 void association_send(struct peer *peer, const struct frame *frame);
 /* The peer has the log up to here. Returns false if it cannot have reached that position. */
 bool association_acknowledge(struct peer *peer, uint64_t position);
+/* Has an acknowledgement go out in this poll. */
+void association_ack_now(struct peer *peer);
 /* Has the operation wait for the frame that was just logged to leave. */
 void association_track(struct op *op, uint8_t *frame, size_t size);
 /* The same for an earlier frame, behind which no other operation waits. */
@@ -47,7 +49,7 @@ enum keeping {
 /* Whether the primary lane can take a message's frame of this size with no copy in the log. */
 enum keeping kept_choose(struct peer *peer, size_t size);
 /* Writes the frame whose head was just logged. The caller follows with association_written(). */
-void kept_write(struct peer *peer, uint8_t *frame, size_t head_size, struct iovec payload);
+void kept_write(struct peer *peer, uint32_t flags, uint8_t *frame, struct iovec payload);
 
 static inline bool log_has_room(const struct peer *peer)
 {

@@ -168,7 +168,6 @@ void eviction_call_off(struct peer *peer);
 
 /* association.c */
 void association_ack_soon(struct peer *peer);
-void association_ack_now(struct peer *peer);
 void association_ask_for_ack(struct peer *peer);
 void association_serve(struct peer *peer);
 /* Steps to the log's next frame, and returns false after the last. Start with a zeroed walk. */

@@ -12,7 +12,7 @@
 /* In one write, one sink or one side of a request. */
 #define CHANNEL_MAX_PARTS 258
 #define CHANNEL_MAX_EXPOSURES 65536
-#define CHANNEL_MAX_KEPT_BYTES (32 * KIB + 512)
+#define CHANNEL_MAX_KEPT_BYTES (64 * KIB + 512)
 
 /*
  * A word of the owner's that holds `value` for as long as an exposure lasts. Its keys outlive it,
@@ -176,6 +176,9 @@ struct transport {
     bool (*can_keep)(struct channel *channel, size_t size);
     /* Writes a head and a payload as one piece, and returns where the payload is kept. */
     uint64_t (*write_kept)(struct channel *channel, struct iovec head, struct iovec payload);
+    /* Follows one or more of those. Until then a peer that was just falling asleep may miss them.
+     */
+    void (*finish_kept)(struct channel *channel);
     /* Copies a payload back. Returns false if it is gone, which means that the peer has taken it.
      */
     bool (*read_kept)(struct channel *channel, uint64_t place, struct iovec payload);

@@ -16,7 +16,7 @@
 #define FRAME_SPACE_SHIFT 24
 #define FRAME_MAX_FIELDS 13
 #define FRAME_MAX_HEAD_BYTES (FRAME_HEADER_BYTES + 8 * FRAME_MAX_FIELDS)
-#define WIRE_MAX_EAGER_BYTES 65000
+#define WIRE_MAX_EAGER_BYTES 65792 /* 64 KiB, and 256 bytes for an application's own header. */
 #define WIRE_MAX_SLICE_BYTES (1024 * 1024)
 /* READ and WRITE frames on one lane that have no answer yet. */
 #define WIRE_MAX_SLICES 256
@@ -293,11 +293,11 @@ static inline bool frame_decode_header(const uint8_t *bytes, struct frame *frame
     return payload_size <= frame_shapes[type].max_payload_size;
 }
 
-/* Whether the header is that of a short message that asks for nothing, with its head and all at
- * hand. */
+/* Whether the header is that of a short message that needs no confirmation and is all at hand. */
 static inline bool frame_is_plain_message(uint64_t header, size_t at_hand)
 {
-    const uint32_t free_bits = 1 | FRAME_IF_EXPECTED << 8 | (QS_SPACES - 1) << FRAME_SPACE_SHIFT;
+    const uint32_t free_bits =
+        1 | (FRAME_IF_EXPECTED | FRAME_ACK_NOW) << 8 | (QS_SPACES - 1) << FRAME_SPACE_SHIFT;
     uint64_t size = header >> 32;
 
     _Static_assert(FRAME_DATA_MESSAGE == (FRAME_MESSAGE | 1), "one bit tells them apart");

@@ -38,8 +38,11 @@ static NOINLINE size_t take_next(struct lane *lane, const uint8_t *bytes, size_t
     return used;
 }
 
-static HOT_PATH NOINLINE void take_the_rest(struct lane *lane, const uint8_t *bytes, size_t size)
+/* Returns whether a message found no receive, and was stored. */
+static HOT_PATH NOINLINE bool take_the_rest(struct lane *lane, const uint8_t *bytes, size_t size)
 {
+    uint32_t stored_before = messages_stored(lane->worker);
+
     for (size_t used = 0; used < size && lane_is_open(lane);) {
         size_t taken = access_take_plain_atomic(lane, bytes + used, size - used);
 
@@ -47,21 +50,22 @@ static HOT_PATH NOINLINE void take_the_rest(struct lane *lane, const uint8_t *by
         if (used < size)
             used += messages_take_expected(lane, bytes + used, size - used);
     }
+    return messages_stored(lane->worker) > stored_before;
 }
 
+/* Returns false if receives are running out, and events wait that may lead to more being posted. */
 static HOT_PATH bool take_plain(struct lane *lane, const uint8_t *bytes, size_t size)
 {
     uint32_t waiting_before = receives_waiting(lane->worker);
 
     lane_note_input(lane, size);
     size_t used = messages_take_expected(lane, bytes, size);
-    if (UNLIKELY(used < size))
-        take_the_rest(lane, bytes + used, size - used);
+    bool has_stored = UNLIKELY(used < size) && take_the_rest(lane, bytes + used, size - used);
     if (UNLIKELY(lane->state != LANE_READY))
         return true;
     peer_end_input(lane_peer(lane));
     return !worker_has_completions(lane->worker) ||
-           2 * receives_waiting(lane->worker) > waiting_before;
+           (!has_stored && 2 * receives_waiting(lane->worker) > waiting_before);
 }
 
 /* A long payload is decrypted straight into its place. */

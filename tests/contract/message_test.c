@@ -27,7 +27,7 @@ static void transfer_every_size(struct buffer source, struct buffer destination,
 {
     const size_t sizes[] = {0,     1,     8,     63,    64,    65,          511,
                             512,   513,   4095,  4096,  8191,  8192,        8193,
-                            16384, 32768, 65000, 65001, 65537, large_size()};
+                            16384, 32768, 65537, 65792, 65793, large_size()};
     /* The guest spreads the sizes over the rounds. */
     size_t stride = scaled(1, 5);
 

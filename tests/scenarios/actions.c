@@ -54,6 +54,17 @@ struct pair pair_start(unsigned lanes, uint32_t queue_depth)
     return pair;
 }
 
+struct pair pair_on_shared_memory(void)
+{
+    scene_use_one_host();
+    struct node *server = node_start(0);
+    assert_ok(qs_listen(at(server), "shm://pair", server->address));
+    struct pair pair = pair_connect(node_start(0), server);
+
+    run_for(QS_MS);
+    return pair;
+}
+
 struct pair pair_reversed(const struct pair *pair)
 {
     return (struct pair){pair->server, pair->client, pair->to_client, pair->to_server};

@@ -3,17 +3,6 @@
 
 #define SLICES (LARGE_BYTES / SLICE_BYTES)
 
-static struct pair pair_on_shared_memory(void)
-{
-    scene_use_one_host();
-    struct node *server = node_start(0);
-    assert_ok(qs_listen(at(server), "shm://relay", server->address));
-    struct pair pair = pair_connect(node_start(0), server);
-
-    run_for(QS_MS);
-    return pair;
-}
-
 static struct message start_long_message(const struct pair *pair, unsigned pattern)
 {
     return message_start(pair, scene_alloc(LARGE_BYTES), LARGE_BYTES, pattern);

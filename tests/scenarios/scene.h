@@ -112,6 +112,8 @@ void node_listen(struct node *node, const char *scheme, unsigned lanes);
 struct pair pair_connect(struct node *client, struct node *server);
 /* Two new nodes, with every lane up. */
 struct pair pair_start(unsigned lanes, uint32_t queue_depth);
+/* The same on one host. */
+struct pair pair_on_shared_memory(void);
 struct pair pair_reversed(const struct pair *pair);
 /* Each sets both directions. */
 void pair_cut(const struct pair *pair, unsigned link, bool cut);

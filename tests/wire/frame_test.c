@@ -178,7 +178,7 @@ UNIT_TEST(fields_of_an_atomic_match_their_record_on_the_short_path)
 
 UNIT_TEST(limits_that_both_sides_assume_are_those_of_this_version)
 {
-    assert_int_equal(frame_shapes[FRAME_MESSAGE].max_payload_size, 65000);
+    assert_int_equal(frame_shapes[FRAME_MESSAGE].max_payload_size, 65792);
     assert_int_equal(frame_shapes[FRAME_WRITE].max_payload_size, 1048576);
     assert_int_equal(frame_shapes[FRAME_KEYS].max_payload_size, 256 * 24);
     assert_int_equal(frame_shapes[FRAME_ATOMIC_REPLY].max_payload_size, 16384);

@@ -9,7 +9,7 @@
 #include "transport/shm/shm.h"
 
 #define WORD_BYTES 8
-#define LINES_SHIFT 16
+#define LINES_SHIFT 18
 #define LONG_RECORD_BYTES 512
 #define PUBLISH_EVERY_BYTES (16 * KIB)
 
@@ -31,12 +31,18 @@ static inline uint64_t bytes_to_ring_end(uint64_t position)
     return SHM_RING_BYTES - position % SHM_RING_BYTES;
 }
 
+/* With no fence before it, this can miss a peer that is just falling asleep. */
+static inline void wake_if_seen_asleep(struct shm_channel *shm, enum shm_wake_reason reason)
+{
+    if (UNLIKELY(atomic_load_explicit(&shm->theirs->asleep, memory_order_relaxed) & reason))
+        shm_ring_bell(shm);
+}
+
 /* Pairs with the fence in shm_arm(): either the sleeper sees our store, or we see its flag. */
 static inline void wake_if_asleep(struct shm_channel *shm, enum shm_wake_reason reason)
 {
     atomic_thread_fence(memory_order_seq_cst);
-    if (UNLIKELY(atomic_load_explicit(&shm->theirs->asleep, memory_order_relaxed) & reason))
-        shm_ring_bell(shm);
+    wake_if_seen_asleep(shm, reason);
 }
 
 static inline uint64_t room_now(struct shm_channel *shm)

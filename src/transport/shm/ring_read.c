@@ -29,8 +29,8 @@ static bool take_record(struct shm_channel *shm, uint64_t *stop_at)
 {
     _Atomic uint64_t *word = word_at(shm->theirs, shm->consumed);
     uint64_t header = atomic_load_explicit(word, memory_order_acquire);
-    uint32_t size = (uint16_t)header;
-    uint64_t span = (uint16_t)(header >> LINES_SHIFT) * (uint64_t)SHM_LINE_BYTES;
+    uint32_t size = (uint32_t)header % (1U << LINES_SHIFT);
+    uint64_t span = ((uint32_t)header >> LINES_SHIFT) * (uint64_t)SHM_LINE_BYTES;
 
     if (header >> 32 != stamp_for(shm->consumed)) {
         shm->polls_unanswered++;

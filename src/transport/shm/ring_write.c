@@ -10,7 +10,7 @@
 #define MAX_CLAIMED_BYTES (4 * KIB + 128)
 #define SHORT_RECORD_BYTES (3 * SHM_LINE_BYTES - WORD_BYTES)
 /* Short enough for the reader to empty one record while the writer fills the next. */
-#define MAX_RECORD_BYTES (16 * KIB)
+#define MAX_RECORD_BYTES (32 * KIB + 256)
 
 /* There is room for the record itself. */
 static uint64_t span_for(const struct shm_channel *shm, size_t size)
@@ -170,8 +170,15 @@ uint64_t shm_write_kept(struct channel *channel, struct iovec head, struct iovec
     fill_record(shm, bytes + head.iov_len, payload.iov_base, payload.iov_len);
     copy_bytes(bytes, head.iov_base, head.iov_len);
     publish_record(bytes, header);
-    finish_writing(shm, size);
+    wake_if_seen_asleep(shm, SHM_WAKE_ON_INPUT);
+    shm->kept_bytes = (uint32_t)size;
     return place;
+}
+
+/* Its fence waits for the copy's stores, which in a stream can drain while the next send starts. */
+void shm_finish_kept(struct channel *channel)
+{
+    finish_writing(shm_of(channel), shm_of(channel)->kept_bytes);
 }
 
 /* The limit has passed a record's first line only if the peer has published that it took it all. */

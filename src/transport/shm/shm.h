@@ -15,7 +15,7 @@
 #define SHM_LINE_BYTES 64
 /* Processors fetch lines in pairs, so words that different sides write are two lines apart. */
 #define SHM_APART_BYTES 128
-#define SHM_RING_BYTES (128 * KIB)
+#define SHM_RING_BYTES (256 * KIB)
 /* The chunks of its pool that one side can share at a time. A pool of 16 TiB has under 40. */
 #define SHM_CHUNK_SLOTS 128
 
@@ -93,6 +93,7 @@ struct shm_channel {
     uint64_t published;
     uint32_t room_wanted;      /* Zero if it waits for none. */
     uint32_t polls_unanswered; /* Since it last wrote. */
+    uint32_t kept_bytes;       /* The size of the last record from shm_write_kept(). */
     bool is_answering;         /* It has read since it last wrote. */
     bool expects_two_lines;
     bool streaming; /* The last poll found a record. */
@@ -134,6 +135,7 @@ void shm_lose(struct shm_channel *shm, qs_status status, const char *why);
 size_t shm_write(struct channel *channel, const struct iovec *parts, size_t count);
 bool shm_can_keep(struct channel *channel, size_t size);
 uint64_t shm_write_kept(struct channel *channel, struct iovec head, struct iovec payload);
+void shm_finish_kept(struct channel *channel);
 bool shm_read_kept(struct channel *channel, uint64_t place, struct iovec payload);
 
 /* ring_read.c */

@@ -7,7 +7,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#define INPUT_BYTES (64 * KIB)
+#define INPUT_BYTES (128 * KIB)
 /* After a bulk payload another often follows, and what lands in the input buffer is copied again.
  */
 #define INPUT_AFTER_BULK_BYTES 512
@@ -255,7 +255,7 @@ static void tcp_shut_down(qs_worker *worker)
 
 const struct transport tcp_transport = {
     .kind = QS_TRANSPORT_TCP,
-    .eager_bytes = 65000,
+    .eager_bytes = 64 * KIB + 256,
     .batch_bytes = 32 * KIB,
     .slice_bytes = 1 * MIB,
     .window_slices = 4,

@@ -60,15 +60,17 @@ struct ibv_send_wr *verbs_prepare(struct verbs_channel *verbs, enum ibv_wr_opcod
     if (UNLIKELY(sends->chained == verbs->shape.chain))
         post_chain(verbs);
     struct ibv_send_wr *request = &sends->chain[sends->chained];
-    *request = (struct ibv_send_wr){
-        .wr_id = sends->prepared,
-        .next = request + 1,
-        .sg_list = &sends->chain_parts[(size_t)sends->chained * verbs->shape.pieces],
-        .opcode = opcode};
-    sends->chained++;
-    work.first_packet = verbs->packets.next;
+    /* The other fields belong to one opcode each, and clearing them all is slow. */
+    request->wr_id = sends->prepared;
+    request->next = request + 1;
+    request->sg_list = &sends->chain_parts[(size_t)sends->chained++ * verbs->shape.pieces];
+    request->num_sge = 0;
+    request->opcode = opcode;
+    request->send_flags = 0;
+    struct work *entry = verbs_work(verbs, sends->prepared++);
+    *entry = work;
+    entry->first_packet = verbs->packets.next;
     verbs->packets.next += packets;
-    *verbs_work(verbs, sends->prepared++) = work;
     sends->unsignalled_ring_bytes += work.kind == WORK_BUFFER ? work.size : 0;
     sends->awaited |= work.kind >= WORK_REQUEST;
     if ((++sends->unsignalled >= verbs->shape.signal_every ||
@@ -115,7 +117,11 @@ void verbs_commit(struct channel *channel)
 /* A write of no bytes needs no key and takes no receive. */
 void verbs_post_marker(struct verbs_channel *verbs)
 {
-    verbs_prepare(verbs, IBV_WR_RDMA_WRITE, 1, (struct work){WORK_PLAIN});
+    struct ibv_send_wr *write =
+        verbs_prepare(verbs, IBV_WR_RDMA_WRITE, 1, (struct work){WORK_PLAIN});
+
+    write->wr.rdma.remote_addr = 0;
+    write->wr.rdma.rkey = 0;
     verbs->sends.awaited = true;
     verbs_commit(&verbs->channel);
 }

@@ -447,7 +447,10 @@ static inline unsigned verbs_reserve_from_requests(const struct verbs_channel *v
 
 /* Whether the channel is open and has room for work, with `reserve` entries to spare. */
 bool verbs_has_room(const struct verbs_channel *verbs, unsigned reserve);
-/* Adds work to the chain, for the caller to fill in before anything else happens to the channel. */
+/*
+ * Adds work to the chain. The caller sets every field that its opcode uses, before anything else
+ * happens to the channel.
+ */
 struct ibv_send_wr *verbs_prepare(struct verbs_channel *verbs, enum ibv_wr_opcode opcode,
                                   uint32_t packets, struct work work);
 /* Has the last work signal its end, after a flush if there were writes. */

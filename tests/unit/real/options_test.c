@@ -49,7 +49,7 @@ UNIT_TEST(each_option_is_taken_at_its_limits_and_named_past_them)
         {FIELD(max_peers), 1, 1 << 20},
         {FIELD(unexpected_bytes), 1, QS_MAX_SIZE},
         {FIELD(unexpected_count), 1, 1 << 22},
-        {FIELD(eager_bytes), 1, 65000},
+        {FIELD(eager_bytes), 1, 65792},
         {FIELD(slice_bytes), 64, MIB},
         {FIELD(replay_bytes), 256, GIB},
         {FIELD(queue_depth), 4, 1024},
