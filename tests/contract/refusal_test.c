@@ -113,7 +113,7 @@ static void bad_worker_options_step(void *unused)
     const qs_worker_options bad[] = {
         {0},
         QS_WORKER_OPTIONS(.flags = 1U << 31),
-        QS_WORKER_OPTIONS(.eager_bytes = 65001),
+        QS_WORKER_OPTIONS(.eager_bytes = 65793),
         QS_WORKER_OPTIONS(.slice_bytes = 63),
         QS_WORKER_OPTIONS(.queue_depth = 3),
         QS_WORKER_OPTIONS(.replay_bytes = 255),

@@ -5,7 +5,7 @@
 #define STEPS 600
 #define TAGS 32               /* And so more masks than the queue has indexes. */
 #define DECOYS 20000          /* More masks than one poll passes. */
-#define LONG_BYTES (64 * KIB) /* It waits for a receive on every transport. */
+#define LONG_BYTES (65 * KIB) /* It waits for a receive on every transport. */
 #define STEP_NS (20 * QS_MS)  /* For one action to have all its effects. */
 
 enum kind {

@@ -99,7 +99,7 @@ SCENARIO(damage_costs_the_lane_and_the_replay_is_right)
     struct node *server = listening_node(SHARED_KEY);
     const struct pair pair = pair_connect(keyed_node(SHARED_KEY), server);
     const struct pair pairs[] = {pair, pair_reversed(&pair)};
-    void *source = scene_alloc(64 * KIB);
+    void *source = scene_alloc(65 * KIB);
 
     for (size_t i = 0; stage_transport() == QS_TRANSPORT_TCP && i < 6 * COUNT_OF(places); i++) {
         const struct pair *way = &pairs[i % 2];
@@ -109,7 +109,7 @@ SCENARIO(damage_costs_the_lane_and_the_replay_is_right)
         struct tamper *tamper =
             tamper_with(lane_to(way->client, way->to_server), DAMAGE_FLIP + i / 2 % 3,
                         places[i / 6] + (i / 2 % 3 == 2), 1 + i, (uint8_t)i);
-        struct message message = message_start(way, source, 64 * KIB, (unsigned)i);
+        struct message message = message_start(way, source, 65 * KIB, (unsigned)i);
         message_expect_intact(&message);
         assert_true(tamper->has_hit);
         assert_int_equal(worker_stats(pair.client).lane_failures, failures + 1);

@@ -42,7 +42,6 @@ struct side *const server = &sides[1];
 struct side *const bystander = &sides[2];
 struct side *self;
 
-static bool polls_between_steps = true;
 
 static void send_order(int pipe_end, const struct order *order)
 {
@@ -198,26 +197,6 @@ void end_step(struct side *side, void *argument, size_t size)
     if (size > 0) {
         memcpy(argument, reply.argument, size);
     }
-}
-
-void run_step(struct side *side, step_function *step, void *argument, size_t size)
-{
-    if (side == self) {
-        step(argument);
-        return;
-    }
-    begin_step(side, step, argument, size);
-    end_step(side, argument, size);
-}
-
-static void set_polling_step(void *polling)
-{
-    polls_between_steps = *(bool *)polling;
-}
-
-void set_polling(struct side *side, bool polling)
-{
-    RUN(side, set_polling_step, &polling);
 }
 
 static int signal_and_wait(const struct side *side, int signal_number, int wait_options)

@@ -38,6 +38,7 @@ void end_step(struct side *side, void *argument, size_t size);
 
 /** Whether the side polls between steps, as it does at first. A step that waits always polls. */
 void set_polling(struct side *side, bool polling);
+extern PER_SIDE bool polls_between_steps;
 
 /** These return once the signal has taken effect. */
 void freeze(struct side *side);

@@ -45,7 +45,6 @@ struct side *const bystander = &sides[2];
 PER_SIDE struct side *self;
 
 static struct actor conductor;
-static PER_SIDE bool polls_between_steps = true;
 
 static struct actor *actor_at(size_t index)
 {
@@ -192,26 +191,6 @@ void end_step(struct side *side, void *argument, size_t size)
     if (size > 0) {
         memcpy(argument, side->argument, size);
     }
-}
-
-void run_step(struct side *side, step_function *step, void *argument, size_t size)
-{
-    if (side == self) {
-        step(argument);
-        return;
-    }
-    begin_step(side, step, argument, size);
-    end_step(side, argument, size);
-}
-
-static void set_polling_step(void *polling)
-{
-    polls_between_steps = *(bool *)polling;
-}
-
-void set_polling(struct side *side, bool polling)
-{
-    RUN(side, set_polling_step, &polling);
 }
 
 void freeze(struct side *side)
