@@ -176,8 +176,7 @@ struct transport {
     bool (*can_keep)(struct channel *channel, size_t size);
     /* Writes a head and a payload as one piece, and returns where the payload is kept. */
     uint64_t (*write_kept)(struct channel *channel, struct iovec head, struct iovec payload);
-    /* Follows one or more of those. Until then a peer that was just falling asleep may miss them.
-     */
+    /* Follows a run of write_kept(). Until then a peer that is falling asleep may miss them. */
     void (*finish_kept)(struct channel *channel);
     /* Copies a payload back. Returns false if it is gone, which means that the peer has taken it.
      */

@@ -42,7 +42,6 @@ struct side *const server = &sides[1];
 struct side *const bystander = &sides[2];
 struct side *self;
 
-
 static void send_order(int pipe_end, const struct order *order)
 {
     size_t size = offsetof(struct order, argument) + order->size;
