@@ -92,8 +92,10 @@ def feed(process: Process, data: bytes) -> None:
 
 
 def stop(process: Process) -> None:
-    process.terminate()
+    # Thaws first. LeakSanitizer stops an exiting process with SIGSTOP, and waits forever if a
+    # SIGCONT discards that signal.
     process.send_signal(signal.SIGCONT)
+    process.terminate()
     process.wait(HANG_GUARD_S)
 
 
